@@ -55,7 +55,7 @@ setup(
             "tensorboard",
             "trustme",
         ],
-        "test-cluster": ["mlflow-skinny"],
+        "test-cluster": ["alembic", "mlflow-skinny", "sqlalchemy"],
         "yarn": ["conda-pack>=0.8", "hdfs-native>=0.14", "venv-pack2>=0.9"],
     },
 )

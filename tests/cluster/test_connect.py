@@ -15,16 +15,17 @@ from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.tuning import ParamGridBuilder, TrainValidationSplit, TrainValidationSplitModel
 from pyspark.sql import SparkSession
 
-from sparktf import KerasEstimator
-from tests.support.downloads import ROOT, SPARK_HOME
+from sparktf import KerasEstimator, KerasModel
+from tests.support.downloads import ROOT, spark_submit
 from tests.support.models import (
     assert_same_weights,
     classifier,
     column,
+    large_embedding,
     quiet,
     table,
 )
-from tests.support.servers import QUICK_JVM, free_port, running, wait_until
+from tests.support.servers import free_port, running, wait_until
 from tests.support.sessions import BASE_CONF
 
 
@@ -40,11 +41,9 @@ def spark(sessions, home):
     conf = BASE_CONF | {"spark.connect.grpc.binding.address": "127.0.0.1"}
     conf |= {"spark.connect.grpc.binding.port": port}
     conf |= {"spark.sparktf.store": home / "store", "spark.local.dir": home}
-    command = [SPARK_HOME / "bin/spark-submit", "--master=local[2]"]
-    conf["spark.driver.extraJavaOptions"] = QUICK_JVM
-    command += [f"--conf={name}={value}" for name, value in conf.items()]
-    command += ["--class=org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"]
-    variables = {**os.environ, "SPARK_HOME": str(SPARK_HOME), "PYTHONPATH": str(ROOT)}
+    main = "--class=org.apache.spark.sql.connect.service.SparkConnectServer"
+    command = spark_submit(conf, "--master=local[2]", main, "spark-internal")
+    variables = {**os.environ, "PYTHONPATH": str(ROOT)}
     server = running(command, home / "server.log", cwd=home, env=variables)
     # The client marks the whole process as one that uses Spark Connect, through its environment.
     with server, mock.patch.dict(os.environ):
@@ -101,3 +100,17 @@ def test_a_tuner_picks_the_better_configuration(spark, tmp_path):
     assert tuned.validationMetrics[0] < 0.95 < tuned.validationMetrics[1]
     assert evaluator.evaluate(tuned.transform(frame)) > 0.95
     assert isinstance(tuned.getEstimator(), KerasEstimator)
+
+
+def test_a_model_larger_than_a_message_fits_round_trips_and_scores(spark, tmp_path):
+    rows = {
+        "features": np.random.default_rng(0).integers(0, 800_000, (40, 2)),
+        "label": np.ones(40),
+    }
+    network, frame = large_embedding(), frame_of(spark, rows)
+
+    quiet(network).fit(frame).save(tmp_path / "model")
+    predicted = column(KerasModel.load(tmp_path / "model").transform(frame), "prediction")
+
+    network.fit(rows["features"], rows["label"], shuffle=False, verbose=0)
+    np.testing.assert_allclose(predicted, network(rows["features"])[:, 0], atol=1e-5)

@@ -1,28 +1,27 @@
 """Executors in processes of their own, with low limits on what Spark may carry."""
 
 import os
-import signal
 from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
-from keras import layers
 
 from sparktf import KerasModel, SparkTFError
 from sparktf._spark import tasks
-from tests.support.faults import Fault
-from tests.support.models import assert_same_weights, column, dense, frame_of, quiet, table
+from tests.support.faults import Fault, kill_executor
+from tests.support.models import (
+    assert_same_weights,
+    column,
+    dense,
+    frame_of,
+    large_embedding,
+    quiet,
+    table,
+)
 
 ROOT = str(Path(__file__).parents[2])
 LIMITS = {"spark.rpc.message.maxSize": "8", "spark.driver.maxResultSize": "8m"}
-
-
-def kill_executor():
-    pid = os.getpid()
-    while b"CoarseGrainedExecutorBackend" not in Path(f"/proc/{pid}/cmdline").read_bytes():
-        pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1])
-    os.kill(pid, signal.SIGKILL)
 
 
 def test_a_large_embedding_survives_an_executor_and_round_trips(sessions, tmp_path, caplog):
@@ -31,9 +30,7 @@ def test_a_large_embedding_survives_an_executor_and_round_trips(sessions, tmp_pa
         "features": np.random.default_rng(0).integers(0, 800_000, (40, 2)),
         "label": np.ones(40),
     }
-    parts = [keras.Input((2,), dtype="int64"), layers.Embedding(800_000, 64), layers.Flatten()]
-    network = keras.Sequential([*parts, layers.Dense(1)])
-    network.compile(keras.optimizers.SGD(0.1), "mse")
+    network = large_embedding()
     fault = Fault(tmp_path / "pid", kill_executor, epoch=1, rank=1)
     frame = frame_of(spark, rows)
     options = {"num_workers": 2, "epochs": 2, "store": tmp_path / "store", "callbacks": [fault]}

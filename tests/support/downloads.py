@@ -1,4 +1,4 @@
-"""Jars and servers that the cluster tests fetch once, into the ignored .cache directory."""
+"""Where the cluster tests find Spark, jars and servers. The last two are fetched once."""
 
 import hashlib
 import shutil
@@ -11,8 +11,14 @@ from tests.support.servers import program
 
 ROOT = Path(__file__).parents[2]
 SPARK_HOME = Path(pyspark.__file__).parent
+PROGRAMS = ROOT / "tests/cluster/programs"
 _CACHE = ROOT / ".cache"
 _POM = ROOT / "tests/cluster/pom.xml"
+
+
+def spark_submit(conf, *arguments):
+    confs = [f"--conf={name}={value}" for name, value in conf.items()]
+    return ["env", f"SPARK_HOME={SPARK_HOME}", SPARK_HOME / "bin/spark-submit", *confs, *arguments]
 
 
 def jars(profile):

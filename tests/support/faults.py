@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -26,6 +27,13 @@ class Fault(keras.callbacks.Callback):
         if (own_rank(), self.epoch, batch) == self.when and not self.marker.exists():
             self.marker.write_text(str(os.getpid()))
             self.act()
+
+
+def kill_executor():
+    pid = os.getpid()
+    while b"CoarseGrainedExecutorBackend" not in Path(f"/proc/{pid}/cmdline").read_bytes():
+        pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1])
+    os.kill(pid, signal.SIGKILL)
 
 
 def is_running(pid):

@@ -2,16 +2,15 @@
 
 import os
 import subprocess
-import sys
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
 from hdfs_native import Client
 
-from tests.support.downloads import ROOT, SPARK_HOME, jars
-from tests.support.servers import QUICK_JVM, free_port, program, running, wait_until
+from tests.support.downloads import PROGRAMS, SPARK_HOME, jars, spark_submit
+from tests.support.servers import QUICK_JVM, free_port, program, run_to_end, running, wait_until
 
 USER = "alice"  # not the account that the daemons and containers run as
 
@@ -46,18 +45,18 @@ class Hadoop:
         """An HDFS client with the superuser's rights."""
         return Client(self.uri)
 
-    def submit(self, *arguments, environment=None, timeout=600):
-        """Runs spark-submit to its end, and fails with what the driver printed."""
-        confs = [f"--conf={name}={value}" for name, value in self.spark_conf.items()]
-        variables = {**os.environ, **self.environment, "SPARK_HOME": str(SPARK_HOME)}
-        variables |= {"PYSPARK_PYTHON": sys.executable, **(environment or {})}
-        log = self.home / "submit.log"
-        command = [SPARK_HOME / "bin/spark-submit", *confs, *arguments]
-        with running(command, log, env=variables, cwd=self.home) as process:
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(timeout)
-            outputs = [log, *sorted(self.home.glob("logs/*/*/*_000001/stdout"))[-1:]]
-            assert process.poll() == 0, "\n".join(file.read_text()[-6000:] for file in outputs)
+    def submit(self, *arguments):
+        self.run(*spark_submit(self.spark_conf, *arguments))
+
+    def run(self, *command):
+        try:
+            variables = {**os.environ, **self.environment}
+            run_to_end(command, self.home / "submit.log", env=variables, cwd=self.home)
+        finally:  # in cluster mode, the driver prints to the first container's log
+            for log in sorted(self.home.glob("logs/*/*/*_000001/stdout"), key=os.path.getmtime)[
+                -1:
+            ]:
+                print(log.read_text()[-6000:])
 
 
 @contextmanager
@@ -71,7 +70,7 @@ def start_hadoop(home):
     java = java or Path(program("java")).resolve()
     command = [java, "-Xmx1g", *QUICK_JVM.split(), "-cp", classpath]
     command += ["--add-opens=java.base/java.lang=ALL-UNNAMED"]
-    command += [ROOT / "tests/cluster/programs/Hadoop.java", home]
+    command += [PROGRAMS / "Hadoop.java", home]
     variables = {**os.environ, "JAVA_HOME": str(java.parents[1])}
     variables |= {"HADOOP_CONF_DIR": str(home / "conf")}
     log = home / "hadoop.log"

@@ -20,6 +20,14 @@ def classifier(**compile):
     return dense(activation="sigmoid", loss="binary_crossentropy", **compile)
 
 
+def large_embedding():
+    """200 MB of weights."""
+    parts = [keras.Input((2,), dtype="int64"), layers.Embedding(800_000, 64), layers.Flatten()]
+    model = keras.Sequential([*parts, layers.Dense(1)])
+    model.compile(keras.optimizers.SGD(0.1), "mse")
+    return model
+
+
 def table(rows=101, seed=0):
     random = np.random.default_rng(seed)
     features = random.normal(size=(rows, 4)).astype("float32")

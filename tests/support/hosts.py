@@ -1,0 +1,72 @@
+"""A Spark standalone cluster whose hosts are network namespaces, joined by a bridge.
+
+Nothing changes in the machine's own network: the bridge is in the head's namespace.
+"""
+
+import os
+import subprocess
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from tests.support.downloads import SPARK_HOME
+from tests.support.servers import QUICK_JVM, program, running, wait_until
+
+HEAD, WORKERS = "10.0.0.1", ("10.0.0.2", "10.0.0.3")
+MASTER = f"spark://{HEAD}:7077"
+
+
+@dataclass(frozen=True)
+class Host:
+    address: str
+
+    @property
+    def namespace(self):
+        return f"sparktf-{os.getpid()}-{self.address}"
+
+    def command(self, *arguments):
+        variables = [f"SPARK_{name}={self.address}" for name in ("LOCAL_IP", "LOCAL_HOSTNAME")]
+        variables += [f"SPARK_HOME={SPARK_HOME}", f"SPARK_DAEMON_JAVA_OPTS={QUICK_JVM}"]
+        return [program("ip"), "netns", "exec", self.namespace, "env", *variables, *arguments]
+
+    def ip(self, *commands):
+        batch = ["ip", "-netns", self.namespace, "-batch", "-"]
+        subprocess.run(batch, input="\n".join(commands), text=True, check=True)
+
+
+@contextmanager
+def start_standalone(home):
+    """Gives the head. Each worker has a disk of its own at `home / "unshared"`."""
+    (home / "unshared").mkdir()
+    head, daemon = Host(HEAD), [SPARK_HOME / "bin/spark-class"]
+    with ExitStack() as stack:
+        stack.enter_context(_namespace(head))
+        head.ip("link add switch type bridge", *_configured("switch", HEAD))
+        master = head.command(*daemon, "org.apache.spark.deploy.master.Master", "--host", HEAD)
+        stack.enter_context(running(master, home / "master.log"))
+        wait_until(lambda: "ALIVE" in (home / "master.log").read_text(), "the master")
+        for index, host in enumerate(map(Host, WORKERS)):
+            stack.enter_context(_namespace(host))
+            cable = f"link add port{index} type veth peer name eth0 netns {host.namespace}"
+            head.ip(cable, f"link set port{index} master switch up")
+            host.ip(*_configured("eth0", host.address))
+            mount = ["sh", "-c", 'mount -t tmpfs tmpfs "$0" && exec "$@"', home / "unshared"]
+            worker = [*daemon, "org.apache.spark.deploy.worker.Worker", "--cores", "1"]
+            worker += ["--work-dir", home / f"work-{index}", MASTER]
+            stack.enter_context(running(host.command(*mount, *worker), home / f"{index}.log"))
+        yield head
+
+
+def _configured(device, address):
+    return [f"address add {address}/24 dev {device}", f"link set {device} up", "link set lo up"]
+
+
+@contextmanager
+def _namespace(host):
+    subprocess.run([program("ip"), "netns", "add", host.namespace], check=True)
+    try:
+        yield
+    finally:
+        # Only what this test started can be in a namespace that it made.
+        left = subprocess.check_output(["ip", "netns", "pids", host.namespace], text=True).split()
+        subprocess.run(["kill", "-KILL", *left], capture_output=True)
+        subprocess.run(["ip", "netns", "delete", host.namespace], check=True)
