@@ -1,4 +1,4 @@
-"""Checks of the arguments that the function-style fronts have in common."""
+"""Checks of the arguments that the fronts have in common."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -16,6 +16,11 @@ def refuse_unknown(function: Callable[..., Any], unknown: Mapping[str, Any]) -> 
             f"{function.__name__} has no option {', '.join(sorted(unknown))}. Its options are "
             f"{', '.join(known)}."
         )
+
+
+def is_spark_frame(value: Any) -> bool:
+    # Spark 3.5 has no class that both classic and Connect DataFrames derive from.
+    return hasattr(type(value), "mapInArrow")
 
 
 def check_count(name: str, value: Any, least: int) -> None:

@@ -60,7 +60,7 @@ def executor_count(spark: SparkSession) -> int | None:
 
 def start_tagged(
     spark: SparkSession, tag: str, description: str, action: Callable[[], None]
-) -> threading.Thread:
+) -> None:
     """Runs Spark actions in a thread that keeps the caller's job group, so either can cancel."""
     context = context_of(spark)
 
@@ -75,7 +75,6 @@ def start_tagged(
     thread = InheritableThread(run, **({"session": spark} if context is None else {}))
     thread.daemon = True
     thread.start()
-    return thread
 
 
 def cancel_tagged(spark: SparkSession, tag: str) -> None:

@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -97,6 +98,8 @@ class Job:
         self._tag = f"sparktf-{uuid.uuid4().hex}"
         self._results: list[Any] = []
         self._error: Exception | None = None
+        # Not Thread.join: once that is interrupted, Python before 3.13 takes the thread for dead.
+        self._ended = threading.Event()
         with compat.without_pandas_warning():
             results = frame.mapInArrow(checked(task, libraries), "result binary", barrier=barrier)
 
@@ -105,13 +108,13 @@ class Job:
                 self._results = [pickle.loads(row.result) for row in results.collect()]
             except Exception as error:
                 self._error = error
+            self._ended.set()
 
-        self._thread = compat.start_tagged(self._spark, self._tag, description, collect)
+        compat.start_tagged(self._spark, self._tag, description, collect)
 
     def wait(self, seconds: float) -> bool:
         """Whether the job has ended."""
-        self._thread.join(seconds)
-        return not self._thread.is_alive()
+        return self._ended.wait(seconds)
 
     def cancel(self) -> None:
         # Repeated, because a job that has not been submitted yet cannot be cancelled.

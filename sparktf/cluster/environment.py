@@ -1,7 +1,8 @@
-"""The environment variables of a worker process."""
+"""What a worker process starts with: its variables, its GPUs and a directory."""
 
 import os
 import socket
+import tempfile
 from collections.abc import Mapping, Sequence
 
 from sparktf import _store_access
@@ -29,6 +30,12 @@ def worker_environment(
     }
     environment.pop("TF_CONFIG", None)
     return environment
+
+
+def scratch_directory() -> tempfile.TemporaryDirectory[str]:
+    """In Spark's local directories, which it clears even when a task is killed."""
+    parent = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or None
+    return tempfile.TemporaryDirectory(prefix="sparktf-", dir=parent, ignore_cleanup_errors=True)
 
 
 def task_devices(

@@ -9,7 +9,6 @@ import os
 import pickle
 import socket
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -17,7 +16,7 @@ from pathlib import Path
 
 from pyspark import BarrierTaskContext, TaskContext
 
-from sparktf.cluster.environment import task_devices, worker_environment
+from sparktf.cluster.environment import scratch_directory, task_devices, worker_environment
 from sparktf.cluster.process import WorkerProcess
 from sparktf.cluster.protocol import Attempt, Event, failure
 from sparktf.data.store import StoreError
@@ -52,11 +51,7 @@ def supervise(attempt: Attempt, batches: Iterator[object]) -> None:
         attempt.resources.threads or context.cpus(),
         gpu,
     )
-    # Spark clears its local directories even when this task is killed.
-    local_directory = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or None
-    with tempfile.TemporaryDirectory(
-        prefix="sparktf-", dir=local_directory, ignore_cleanup_errors=True
-    ) as scratch:
+    with scratch_directory() as scratch:
         Path(scratch, "attempt").write_bytes(pickle.dumps(attempt))
         with closing(WorkerProcess(Path(scratch), rank, environment)) as process:
             _Supervisor(attempt, rank, _own_host(attempt, rank), process).run()
@@ -107,10 +102,10 @@ class _Supervisor:
                 self._check_worker(now)
                 # A store that stays away is noticed through the lease, which it hides too.
                 with suppress(StoreError):
-                    self._post(now)
-                    self._hand_over_addresses()
                     if self._attempt.stop.exists() or not self._attempt.directory.exists():
                         return
+                    self._post(now)
+                    self._hand_over_addresses()
 
     def _take(self, events: list[Event]) -> None:
         for event in events:

@@ -39,7 +39,7 @@ class MissingRule:
             f"column {name!r} in {count:,} row{'s' * (count != 1)}"
             for name, count in counts.items()
         )
-        advice = 'Fill them in, or set missing="skip" to leave such rows out.'
+        advice = 'Fill or drop such rows. KerasEstimator and KerasModel also take missing="skip".'
         if self.mode == "keep":
             advice += ' missing="keep" covers only float features: cast others to double.'
         raise SparkTFError(f"Found a null, NaN or infinity: {listed}{among}. {advice}")

@@ -74,7 +74,7 @@ def open_workspace(store: Location) -> Iterator[Workspace]:
     closing = threading.Event()
 
     def renew() -> None:
-        lease = {"machine": _machine(), "pid": os.getpid(), "renewed": time.time()}
+        lease = {"machine": machine_identity(), "pid": os.getpid(), "renewed": time.time()}
         (directory / "lease").write(json.dumps(lease).encode())
 
     def keep_renewing() -> None:
@@ -119,7 +119,7 @@ def _clear_abandoned(store: Location) -> None:
 def _driver_has_died(lease: bytes) -> bool:
     try:
         holder = json.loads(lease)
-        if holder["machine"] == _machine():
+        if holder["machine"] == machine_identity():
             os.kill(holder["pid"], 0)
     except ProcessLookupError:
         return True
@@ -128,7 +128,7 @@ def _driver_has_died(lease: bytes) -> bool:
     return False
 
 
-def _machine() -> str:
+def machine_identity() -> str:
     """Equal only for processes that see the same process ids."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()

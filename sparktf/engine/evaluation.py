@@ -13,7 +13,6 @@ from sparktf.data.reader import ReadingPlan
 from sparktf.data.workspace import open_workspace
 from sparktf.engine.request import Request
 from sparktf.engine.rows import Rows
-from sparktf.errors import SparkTFError
 from sparktf.network import files, user_code
 from sparktf.network.network import Network
 from sparktf.network.signature import Signature
@@ -26,7 +25,7 @@ from sparktf.training.startup import QuickStart
 def evaluate(network: Network, rows: Rows, request: Request) -> dict[str, Any]:
     signature = network.signature.bound_to(request.feature_cols)
     preprocess = network.packed(files.PREPROCESS) if network.has_preprocess else None
-    return evaluate_source(network.source(), signature, preprocess, rows, request)
+    return evaluate_source(network.compiled_source(), signature, preprocess, rows, request)
 
 
 def evaluate_source(
@@ -41,11 +40,6 @@ def evaluate_source(
     types = rows.types(request.selection)
     for feed in signature.features:
         feed.check_types(types)
-    if not source.load().compiled:
-        raise SparkTFError(
-            "This model is not compiled, so it has no loss to evaluate. Compile its keras_model "
-            "and wrap that with KerasModel(model=...)."
-        )
     workers = preflight.usable_workers(spark, request.resources.num_workers)
     resources = replace(request.resources, num_workers=workers)
     preflight.check_cluster(spark, resources)

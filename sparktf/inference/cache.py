@@ -14,7 +14,7 @@ from typing import Any
 from pyspark import TaskContext
 
 from sparktf._imports import import_without
-from sparktf.cluster.environment import no_gpu_error, task_devices
+from sparktf.cluster.environment import no_gpu_error, scratch_directory, task_devices
 from sparktf.errors import SparkTFError
 from sparktf.network import files
 
@@ -34,9 +34,7 @@ def load(
     if key not in _loaded:
         while len(_loaded) >= _KEPT:
             _loaded.popitem(last=False)[1][1].cleanup()
-        # Spark clears its local directories, which a killed Python worker could not.
-        parent = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or None
-        directory = tempfile.TemporaryDirectory(prefix="sparktf-", dir=parent)
+        directory = scratch_directory()
         files.unpack(io.BytesIO(fetch()), Path(directory.name))
         with tf.device(device):
             _loaded[key] = tf.saved_model.load(directory.name), directory

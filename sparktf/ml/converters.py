@@ -4,6 +4,7 @@ import copy
 import json
 import math
 import os
+import reprlib
 from collections.abc import Callable, Mapping
 from numbers import Integral, Real
 from typing import Any
@@ -12,8 +13,17 @@ import numpy as np
 
 from sparktf.data.store import check_no_credentials
 from sparktf.engine.runs import check_run_id
+from sparktf.errors import SparkTFError
 
 Converter = Callable[[Any], Any]
+
+
+def checked(name: str, convert: Converter, value: Any) -> Any:
+    """None passes, since it stands for a default."""
+    try:
+        return None if value is None else convert(value)
+    except ValueError as error:
+        raise SparkTFError(f"`{name}` must be {error}, not {reprlib.repr(value)}.") from None
 
 
 def whole(least: int, most: float = math.inf) -> Converter:

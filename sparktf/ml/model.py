@@ -9,6 +9,7 @@ from pyspark.ml import Model
 from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
 from pyspark.sql import DataFrame
 
+from sparktf._options import is_spark_frame
 from sparktf.data.default_store import locate
 from sparktf.engine.request import Request
 from sparktf.engine.rows import Rows
@@ -97,7 +98,7 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
 
 
 def check_frame(dataset: Any) -> DataFrame:
-    if not hasattr(type(dataset), "sparkSession"):
+    if not is_spark_frame(dataset):
         raise SparkTFError(
             f"Expected a Spark DataFrame, not {type(dataset).__module__}.{type(dataset).__name__}. "
             "Convert it with spark.createDataFrame()."

@@ -2,8 +2,8 @@
 
 import copy
 import difflib
-import reprlib
 from dataclasses import fields
+from functools import partial
 from typing import Any, TypeVar
 
 from pyspark.ml.param import Param, Params
@@ -20,14 +20,7 @@ DEFAULTS: dict[str, Any] = {}
 
 def _param(name: str, default: Any, convert: to.Converter, doc: str) -> Param[Any]:
     DEFAULTS[name] = default
-
-    def checked(value: Any) -> Any:
-        try:
-            return None if value is None else convert(value)
-        except ValueError as error:
-            raise SparkTFError(f"`{name}` must be {error}, not {reprlib.repr(value)}.") from None
-
-    return Param(Params._dummy(), name, doc, checked)
+    return Param(Params._dummy(), name, doc, partial(to.checked, name, convert))
 
 
 class SharedParams(Params):

@@ -80,21 +80,25 @@ class Network:
                 + self.signature.unservable
             )
 
-    def source(self) -> "ModelSource":
-        """For making the trained Keras model in another process."""
+    def compiled_source(self) -> "ModelSource":
+        """For evaluating the trained Keras model in another process."""
         from sparktf.network.source import ModelSource
 
-        if self._origin and self._origin.build and (self.directory / files.WEIGHTS).exists():
-            weights = self.directory / files.WEIGHTS
-            build = _Rebuild(self._origin, self.signature, self._preprocess, weights)
-            return replace(self._origin, build=build)
-        return ModelSource.of(self.load_keras_model())
+        if rebuilt := self._rebuilt_source():
+            return rebuilt
+        model = self.load_keras_model()
+        if not model.compiled:
+            raise SparkTFError(
+                "This model is not compiled, so it has no loss to evaluate. Compile its "
+                "keras_model and wrap that with KerasModel(model=...)."
+            )
+        return ModelSource.of(model)
 
     def load_keras_model(self) -> "keras.Model":
         from sparktf.network import source
 
-        if self._origin and self._origin.build and (self.directory / files.WEIGHTS).exists():
-            return self.source().load()
+        if rebuilt := self._rebuilt_source():
+            return rebuilt.load()
         if not (self.directory / files.KERAS_FILE).exists():
             raise SparkTFError(
                 "Keras could not save this model, because a class in it has no get_config(). Build "
@@ -102,6 +106,13 @@ class Network:
             )
         objects = self._origin.objects if self._origin else {}
         return source.load_for_user(self.directory / files.KERAS_FILE, objects)
+
+    def _rebuilt_source(self) -> "ModelSource | None":
+        """For a model that only its build function is sure to restore."""
+        origin, weights = self._origin, self.directory / files.WEIGHTS
+        if not (origin and origin.build and weights.exists()):
+            return None
+        return replace(origin, build=_Rebuild(origin, self.signature, self._preprocess, weights))
 
 
 class _Rebuild:

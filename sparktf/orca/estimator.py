@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from sparktf._options import check_count, refuse_unknown
+from sparktf._options import check_count, is_spark_frame, refuse_unknown
 from sparktf.data.default_store import locate, resolve_store
 from sparktf.data.in_memory import Roles
 from sparktf.data.store import Location
@@ -50,8 +50,8 @@ class Estimator:
         """From a compiled model, or a function that makes one. With neither, call `load`."""
         refuse_unknown(cls.from_keras, unknown)
         check_count("workers_per_node", workers_per_node, least=1)
-        _checked("backend", to.one_of("spark"), backend)
-        config = _checked("config", _dictionary, config) or {}
+        to.checked("backend", to.one_of("spark"), backend)
+        config = to.checked("config", _dictionary, config) or {}
         if keras_model is not None and model_creator is not None:
             raise SparkTFError("Give keras_model or model_creator, not both.")
         create = None
@@ -87,8 +87,8 @@ class Estimator:
         """Goes on from the present weights and optimizer, and returns Keras's history."""
         refuse_unknown(self.fit, unknown)
         epochs, batch_size = _count("epochs", epochs), _count("batch_size", batch_size)
-        steps = _checked("steps_per_epoch", to.whole(1), steps_per_epoch)
-        validation_steps = _checked("validation_steps", to.whole(1), validation_steps)
+        steps = to.checked("steps_per_epoch", to.whole(1), steps_per_epoch)
+        validation_steps = to.checked("validation_steps", to.whole(1), validation_steps)
         if validation_steps and validation_data is None:
             raise SparkTFError("validation_steps has no effect without validation_data.")
         read = partial(self._input, _roles(feature_cols, label_cols), batch_size, data_config)
@@ -101,8 +101,8 @@ class Estimator:
             model=self._held.for_workers(),
             epochs=epochs,
             steps_per_epoch=steps,
-            callbacks=_checked("callbacks", to.objects, callbacks) or (),
-            class_weight=_checked("class_weight", to.class_weights, class_weight),
+            callbacks=to.checked("callbacks", to.objects, callbacks) or (),
+            class_weight=to.checked("class_weight", to.class_weights, class_weight),
             wants_state=True,
             **self._request_fields(training.roles, batch_size, verbose),
         )
@@ -127,7 +127,7 @@ class Estimator:
         """The loss and the metrics: as "validation_loss" in Orca's form, and "loss" in Zoo's."""
         refuse_unknown(self.evaluate, unknown)
         batch_size = _count("batch_size", batch_size)
-        extent = Extent("num_steps", _checked("num_steps", to.whole(1), num_steps))
+        extent = Extent("num_steps", to.checked("num_steps", to.whole(1), num_steps))
         given = self._input(_roles(feature_cols, label_cols), batch_size, data_config, data, extent)
         request = Request(**self._request_fields(given.roles, batch_size, verbose))
         source = ModelSource.of(self._held.for_workers())
@@ -157,11 +157,11 @@ class Estimator:
         if _is_pipeline(data):
             batched = self._batched(data, roles, batch_size, data_config)
             batched.first()
-            extent = Extent("steps", _checked("steps", to.whole(1), steps))
+            extent = Extent("steps", to.checked("steps", to.whole(1), steps))
             return prediction.on_dataset(self._held, batched.limited(extent), batch_size)
         if steps is not None:
             raise SparkTFError("steps is only for a tf.data.Dataset or a creator function.")
-        if inputs.is_spark_frame(data):
+        if is_spark_frame(data):
             return prediction.on_spark(self._held, data, inputs.required(roles))
         if inputs.is_shard_collection(data, roles):
             return [prediction.on_shard(self._held, each, roles, batch_size) for each in data]
@@ -209,13 +209,13 @@ class Estimator:
     ) -> inputs.Input:
         if _is_pipeline(data):
             return self._batched(data, roles, batch_size, data_config).as_input(extent)
-        if inputs.is_spark_frame(data):
+        if is_spark_frame(data):
             return inputs.SparkFrame(data, inputs.required(roles))
         return inputs.from_shards(data, roles)
 
     def _batched(self, data: Any, roles: Roles | None, batch_size: int, more: Any) -> Batched:
         inputs.refuse_columns(roles)
-        config = self._config | (_checked("data_config", _dictionary, more) or {})
+        config = self._config | (to.checked("data_config", _dictionary, more) or {})
         return Batched.of(data, config, batch_size, self._held.model)
 
     def _request_fields(self, roles: Roles, batch_size: int, verbose: int) -> dict[str, Any]:
@@ -230,7 +230,7 @@ class Estimator:
             **vars(roles),
             "batch_size": batch_size,
             "resources": context.resources(context.session(), self._workers_per_node),
-            "verbose": _checked("verbose", to.verbosity, 1 if verbose == "auto" else verbose),
+            "verbose": to.checked("verbose", to.verbosity, 1 if verbose == "auto" else verbose),
         }
 
 
@@ -243,12 +243,12 @@ def _roles(feature_cols: Any, label_cols: Any) -> Roles | None:
         return None
     if feature_cols is None:
         raise SparkTFError("label_cols needs feature_cols too.")
-    features = _checked("feature_cols", to.some_columns, feature_cols)
-    return Roles(features, _checked("label_cols", to.columns, label_cols) or [])
+    features = to.checked("feature_cols", to.some_columns, feature_cols)
+    return Roles(features, to.checked("label_cols", to.columns, label_cols) or [])
 
 
 def _location(path: Any) -> Location:
-    return locate(_checked("filepath", to.path, path or 0))
+    return locate(to.checked("filepath", to.path, path or 0))
 
 
 def _dictionary(value: Any) -> dict[str, Any]:
@@ -258,11 +258,4 @@ def _dictionary(value: Any) -> dict[str, Any]:
 
 
 def _count(name: str, value: Any) -> int:
-    return _checked(name, to.whole(1), value or 0)
-
-
-def _checked(name: str, convert: to.Converter, value: Any) -> Any:
-    try:
-        return None if value is None else convert(value)
-    except ValueError as error:
-        raise SparkTFError(f"{name} must be {error}, not {value!r}.") from None
+    return to.checked(name, to.whole(1), value or 0)

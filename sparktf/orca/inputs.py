@@ -136,10 +136,6 @@ def _limited(schedule: Schedule, steps: int | None) -> Schedule:
     )
 
 
-def is_spark_frame(data: Any) -> bool:
-    return hasattr(type(data), "sparkSession")
-
-
 def is_shard_collection(data: Any, roles: Roles | None) -> bool:
     """A tuple is (x, y) unless each of its values is a whole shard."""
     if isinstance(data, tuple):

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from sparktf._options import is_spark_frame
 from sparktf.errors import SparkTFError
 from sparktf.scripts.staged_frame import StagedFrame
 
@@ -33,7 +34,7 @@ def gen_tensorflow_dataset(data: Any) -> tf.data.Dataset:
 def _checked(value: Any) -> np.ndarray | StagedFrame:
     if isinstance(value, StagedFrame):
         return value
-    if hasattr(type(value), "mapInArrow"):
+    if is_spark_frame(value):
         raise SparkTFError(
             "gen_tensorflow_dataset reads a Spark DataFrame only inside a script. Pass it as "
             "run_tensorflow_script(..., data={'name': frame})."

@@ -13,6 +13,7 @@ from pyspark.ml.functions import vector_to_array
 from pyspark.ml.linalg import VectorUDT
 
 from sparktf import _pickling
+from sparktf._options import is_spark_frame
 from sparktf._spark import compat
 from sparktf._spark.tasks import Job
 from sparktf.data.store import Location
@@ -37,8 +38,7 @@ def hand_over(data: Mapping[str, Any], workspace: Workspace) -> dict[str, Locati
     """Returns, for each name, the file that holds its pickled value."""
     files = {}
     for index, (name, value) in enumerate(data.items()):
-        # Spark 3.5 has no class that both classic and Connect DataFrames derive from.
-        if hasattr(type(value), "mapInArrow"):
+        if is_spark_frame(value):
             value = _stage(name, value, workspace, workspace.directory / f"rows-{index}")
         files[name] = workspace.directory / f"value-{index}"
         files[name].write(_pickling.dumps(value, f"data[{name!r}]"))

@@ -91,6 +91,7 @@ def _site_files(hadoop):
     queue = "yarn.scheduler.capacity"
     return {
         "core-site.xml": {"fs.defaultFS": hadoop.uri, "hadoop.tmp.dir": hadoop.home / "data"},
+        "daemons-site.xml": {"fs.AbstractFileSystem.file.impl": "Hadoop$LocalDisk"},
         "hdfs-site.xml": {
             "dfs.replication": 1,
             "dfs.namenode.http-address": any_port,

@@ -145,7 +145,7 @@ def test_predictions_come_back_in_the_form_of_the_data(shared):
     ("data", "options", "message"),
     [
         (ROWS, {"initial_epoch": 1}, "no option initial_epoch"),
-        (ROWS, {"epochs": 0}, "epochs must be"),
+        (ROWS, {"epochs": 0}, "`epochs` must be"),
         (ROWS.repeat(), {}, "needs steps_per_epoch"),
         (ROWS, {"validation_data": ROWS.repeat()}, "needs validation_steps"),
         (ROWS, {"validation_steps": 1}, "without validation_data"),
@@ -173,7 +173,7 @@ def test_bad_data(shared, data, options, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"model_creator": regressor, "backend": "ray"}, 'backend must be "spark"'),
+        ({"model_creator": regressor, "backend": "ray"}, '`backend` must be "spark"'),
         ({"model_creator": regressor, "model_dir": "x"}, "no option model_dir"),
         ({"model_creator": lambda config: None}, "must return a Keras 3 model"),
         ({"keras_model": regressor}, "keras_model must be"),

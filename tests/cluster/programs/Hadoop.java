@@ -1,6 +1,12 @@
+import java.io.IOException;
+import java.net.URI;
+import java.net.URISyntaxException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.fs.DelegateToFileSystem;
+import org.apache.hadoop.fs.RawLocalFileSystem;
+import org.apache.hadoop.fs.permission.FsPermission;
 import org.apache.hadoop.hdfs.HdfsConfiguration;
 import org.apache.hadoop.hdfs.server.datanode.DataNode;
 import org.apache.hadoop.hdfs.server.namenode.NameNode;
@@ -13,6 +19,24 @@ import org.apache.hadoop.yarn.server.resourcemanager.ResourceManager;
 /** Runs Hadoop's daemons in one JVM, with the site files on the class path, until input ends. */
 public class Hadoop {
   static final int NODES = 2;
+
+  /** Without its native library, Hadoop would start chmod for each file of a Python environment. */
+  public static class LocalDisk extends DelegateToFileSystem {
+    public LocalDisk(URI uri, Configuration conf) throws IOException, URISyntaxException {
+      super(uri, new RawLocalFileSystem(), conf, "file", false);
+    }
+
+    @Override
+    public void setPermission(org.apache.hadoop.fs.Path file, FsPermission mode)
+        throws IOException {
+      Files.setAttribute(Path.of(file.toUri().getPath()), "unix:mode", (int) mode.toShort());
+    }
+
+    @Override
+    public int getUriDefaultPort() {
+      return -1;
+    }
+  }
 
   public static void main(String[] arguments) {
     Runtime.getRuntime().addShutdownHook(new Thread(Hadoop::stop));
@@ -30,6 +54,8 @@ public class Hadoop {
   }
 
   static void run(Path home) throws Exception {
+    Thread.currentThread().setContextClassLoader(Hadoop.class.getClassLoader());
+    Configuration.addDefaultResource("daemons-site.xml");
     DefaultMetricsSystem.setMiniClusterMode(true);
     NameNode.format(new HdfsConfiguration());
     NameNode.createNameNode(new String[0], new HdfsConfiguration());

@@ -1,0 +1,47 @@
+"""Spark's own resource scheduling, with a discovery script that reports GPUs which do not exist."""
+
+import os
+
+import pytest
+
+import sparktf
+from sparktf import KerasModel, SparkTFError
+from tests.support.downloads import ROOT, SPARK_HOME
+from tests.support.models import dense, frame_of, quiet, table
+
+
+@pytest.fixture(scope="module")
+def spark(sessions, tmp_path_factory):
+    script = tmp_path_factory.mktemp("gpus") / "find"
+    script.write_text("""#!/bin/sh\necho '{"name": "gpu", "addresses": ["0", "1"]}'\n""")
+    script.chmod(0o700)
+    conf = {f"spark.{each}.resource.gpu.amount": "2" for each in ("worker", "executor")}
+    conf |= {"spark.task.resource.gpu.amount": "1", "spark.test.home": str(SPARK_HOME)}
+    conf |= {"spark.worker.resource.gpu.discoveryScript": str(script)}
+    conf |= {"spark.executorEnv.CUDA_VISIBLE_DEVICES": "62,63"}
+    yield sessions.get(
+        "local-cluster[1,3,1024]", conf | {"spark.executorEnv.PYTHONPATH": str(ROOT)}
+    )
+    sessions.stop()
+
+
+def test_each_worker_sees_the_device_that_spark_assigned(spark):
+    def visible():
+        return os.environ["CUDA_VISIBLE_DEVICES"]
+
+    assert sorted(sparktf.run(visible, num_workers=2, use_gpu=True)) == ["62", "63"]
+    assert sparktf.run(visible, num_workers=1) == ["-1"]
+
+
+def test_slots_count_gpus_as_well_as_cores(spark):
+    with pytest.raises(SparkTFError, match="needs 3 task slots at once, and Spark has 2"):
+        quiet(dense(), num_workers=3, use_gpu=True, timeout=5).fit(frame_of(spark, table()))
+
+
+def test_nothing_falls_back_to_the_cpu(spark):
+    frame, message = frame_of(spark, table(), 1), "finds no GPU on .* CUDA_VISIBLE_DEVICES=6[23]"
+
+    with pytest.raises(SparkTFError, match=message):
+        quiet(dense(), use_gpu=True).fit(frame)
+    with pytest.raises(Exception, match=message):
+        KerasModel(model=dense(), use_gpu=True).transform(frame).collect()

@@ -1,0 +1,50 @@
+"""Applications of a user who is not the cluster's own account, with conf/yarn.properties."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.downloads import PROGRAMS, ROOT
+from tests.support.hadoop import USER
+
+pytestmark = pytest.mark.timeout(900)
+HOME = f"/user/{USER}"
+OPTIONS = ["--properties-file", ROOT / "conf/yarn.properties"]
+OPTIONS += ["--py-files", PROGRAMS / "shipped_layers.py"]
+
+
+def names(hadoop, directory):
+    return {each.path.rpartition("/")[2] for each in hadoop.files.list_status(directory)}
+
+
+def assert_saved_and_cleared(hadoop, name):
+    stage = max(names(hadoop, f"{HOME}/{name}/stages"))
+    assert "saved_model" in names(hadoop, f"{HOME}/{name}/stages/{stage}/network")
+    assert names(hadoop, f"{HOME}/.sparktf") == set()
+
+
+def test_client_mode_with_the_environment_on_every_node(hadoop):
+    hadoop.submit(*OPTIONS, PROGRAMS / "pipeline.py", "client", sys.prefix)
+
+    assert_saved_and_cleared(hadoop, "client")
+
+
+def test_cluster_mode_with_a_packed_environment(hadoop, tmp_path):
+    archive = tmp_path / "environment.tar"
+    subprocess.run([sys.executable, "-m", "sparktf.pack", archive], check=True)
+    packed = ["--deploy-mode=cluster", f"--archives={archive}#environment"]
+    packed += ["--conf=spark.pyspark.python=./environment/bin/python"]
+
+    hadoop.submit(*OPTIONS, *packed, PROGRAMS / "pipeline.py", "cluster", "/environment")
+
+    archive.unlink()
+    assert_saved_and_cleared(hadoop, "cluster")
+
+
+def test_orca_ships_its_environment_and_saves_on_hdfs(hadoop):
+    hadoop.run(sys.executable, PROGRAMS / "orca_on_yarn.py", json.dumps(hadoop.spark_conf))
+
+    assert names(hadoop, f"{HOME}/orca") == {"saved_model", "model.h5", "model.keras"}
+    assert names(hadoop, f"{HOME}/.sparktf") == set()
