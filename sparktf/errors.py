@@ -11,3 +11,7 @@ def check_format_version(what: str, found: int, supported: int) -> None:
             f"{what} has format version {found}, and this sparktf reads up to version "
             f"{supported}. Upgrade sparktf to open it."
         )
+
+
+def missing_extra(problem: str, extra: str) -> SparkTFError:
+    return SparkTFError(f"{problem}. Install sparktf with its `{extra}` extra.")

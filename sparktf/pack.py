@@ -13,7 +13,7 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from sparktf.errors import SparkTFError
+from sparktf.errors import SparkTFError, missing_extra
 
 _ENDINGS = (".tar.gz", ".tgz", ".tar")
 # Spark sends its own jars, and the headers only serve to compile new operations.
@@ -51,9 +51,7 @@ def _import(name: str) -> ModuleType:
     try:
         return import_module(name)
     except ImportError:
-        raise SparkTFError(
-            f"Packing this environment needs {name}. Install sparktf with its yarn extra."
-        ) from None
+        raise missing_extra(f"Packing this environment needs {name}", "yarn") from None
 
 
 def _own_files() -> Iterator[tuple[str, str]]:

@@ -4,6 +4,7 @@ import glob
 import io
 import logging
 import os
+import socket
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from sparktf.data.filesystems import Files
+from sparktf.errors import missing_extra
 
 _LOG = logging.getLogger("sparktf")
 _BUFFER_BYTES = 1 << 20
@@ -24,7 +26,7 @@ def open_hdfs(root: str, settings: Mapping[str, str]) -> Files:
     # Without Kerberos a container runs as YARN's own account, and Spark acts as the submitter.
     if "SPARK_USER" in os.environ and conf.get("hadoop.security.authentication") != "kerberos":
         os.environ.setdefault("HADOOP_USER_NAME", os.environ["SPARK_USER"])
-    problem = "this host has no libhdfs"
+    problem = "it has no libhdfs"
     if _has_libhdfs():
         try:
             return _Libhdfs(root, conf)
@@ -34,7 +36,7 @@ def open_hdfs(root: str, settings: Mapping[str, str]) -> Files:
     try:
         return _Native(root, conf)
     except ImportError:
-        raise OSError(f"{problem}, and hdfs-native (the yarn extra) is not installed") from None
+        raise missing_extra(f"Python on {socket.gethostname()} cannot reach HDFS: {problem}", "yarn") from None
 
 
 def _has_libhdfs() -> bool:

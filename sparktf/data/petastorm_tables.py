@@ -22,7 +22,7 @@ from sparktf.data import arrays
 from sparktf.data.arrays import ColumnType
 from sparktf.data.store import Location, StoreError
 from sparktf.data.tables import Columns, Table
-from sparktf.errors import SparkTFError
+from sparktf.errors import SparkTFError, missing_extra
 
 _UNISCHEMA_KEY = b"dataset-toolkit.unischema.v1"
 _DECODED_ROWS = 256
@@ -30,13 +30,13 @@ _DECODED_ROWS = 256
 
 def check_installed() -> None:
     if util.find_spec("pyarrow.filesystem") is None:
-        raise SparkTFError(
-            f'reader="petastorm" cannot work beside pyarrow {pa.__version__}. Petastorm 0.13.1 '
-            "works with pyarrow 14, NumPy 1.26 and PySpark 3.5: install the extra "
-            '"sparktf[petastorm]" there, or use the default reader="arrow".'
+        raise missing_extra(
+            f'reader="petastorm" cannot work beside pyarrow {pa.__version__}, while the default '
+            'reader="arrow" does. Petastorm 0.13.1 works with pyarrow 14, NumPy 1.26 and PySpark 3.5',
+            "petastorm",
         )
     if util.find_spec("petastorm") is None:
-        raise SparkTFError('reader="petastorm" needs the extra "sparktf[petastorm]".')
+        raise missing_extra('reader="petastorm" needs Petastorm', "petastorm")
 
 
 def encode_cells(array: pa.Array) -> pa.Array:

@@ -145,6 +145,8 @@ class Location:
     def _using(self, verb: str) -> Iterator[Files]:
         try:
             files = _open(self.root, tuple(_store_access.current().items()) if self.root else ())
+        except SparkTFError as error:
+            raise StoreError(str(error)) from None
         except (OSError, ValueError, ImportError, pa.ArrowException) as error:
             raise StoreError(
                 f"Python on {socket.gethostname()} cannot open {self}: {_reason(error)}. Use "

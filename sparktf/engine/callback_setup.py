@@ -12,7 +12,7 @@ from keras import callbacks as kinds
 
 from sparktf.data.default_store import locate
 from sparktf.data.store import Location
-from sparktf.errors import SparkTFError
+from sparktf.errors import SparkTFError, missing_extra
 from sparktf.network.keras_internals import forget_model
 from sparktf.training.callbacks import PATH_ATTRIBUTES
 from sparktf.training.plans import FileTarget
@@ -26,7 +26,7 @@ def portable(callbacks: Sequence[Any]) -> list[kinds.Callback]:
         if type(callback).__name__ == "OrbaxCheckpoint":
             raise SparkTFError("OrbaxCheckpoint cannot run here. Use ModelCheckpoint or run_id.")
         if isinstance(callback, kinds.TensorBoard) and util.find_spec("tensorboard") is None:
-            raise SparkTFError('The TensorBoard callback needs the extra "sparktf[tensorboard]".')
+            raise missing_extra("The TensorBoard callback needs TensorBoard", "tensorboard")
     copies = [copy.copy(callback) for callback in callbacks]
     for callback in copies:
         forget_model(callback)

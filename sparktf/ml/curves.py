@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sparktf.errors import SparkTFError
+from sparktf.errors import SparkTFError, missing_extra
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,7 +23,7 @@ def plot(history: Mapping[str, list[Any]]) -> "Figure":
     try:
         from matplotlib import pyplot
     except ImportError:
-        raise SparkTFError("Plots need matplotlib. Install sparktf with its plot extra.") from None
+        raise missing_extra("Plots need matplotlib", "plot") from None
     columns = min(len(names), _MOST_COLUMNS)
     rows = -(-len(names) // columns)
     figure = pyplot.figure(figsize=(4.2 * columns, 3.2 * rows), layout="constrained")

@@ -12,6 +12,7 @@ from sparktf.cloud.vertex import machine_types
 from tests.support.containers import layers_of
 from tests.support.google_cloud import TOKEN
 from tests.support.projects import write_files
+from tests.support.snippets import snippet
 
 SCRIPT = 'my "train" $(x).py'
 TRAIN = """
@@ -173,3 +174,13 @@ def test_the_client_knows_every_accelerator_on_offer():
         for count in counts:
             spec = machine_types.machine_spec(cloud.MachineConfig(1, 1, kind, count))
             assert aiplatform_v1.MachineSpec(spec).accelerator_count == count
+
+
+def test_the_snippet_of_the_docs(google, tools, registry, base_image, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(write_files(tmp_path / "project", {"train.py": "print('trained')"}))
+    docker = f"DockerConfig('{registry}/train', '{base_image}'), credentials=credentials"
+    code = snippet("docs/cloud.md", "DockerConfig", {"DockerConfig()": docker})
+
+    exec(code, {"cloud": cloud, "credentials": Credentials(TOKEN)})
+
+    assert "[workerpool1-0] trained" in capsys.readouterr().err

@@ -27,6 +27,7 @@ from tests.support.models import (
 )
 from tests.support.servers import free_port, running, wait_until
 from tests.support.sessions import BASE_CONF
+from tests.support.snippets import snippet
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +41,7 @@ def spark(sessions, home):
     port = free_port()
     conf = BASE_CONF | {"spark.connect.grpc.binding.address": "127.0.0.1"}
     conf |= {"spark.connect.grpc.binding.port": port}
-    conf |= {"spark.sparktf.store": home / "store", "spark.local.dir": home}
+    conf |= {"spark.local.dir": home}
     main = "--class=org.apache.spark.sql.connect.service.SparkConnectServer"
     command = spark_submit(conf, "--master=local[2]", main, "spark-internal")
     variables = {**os.environ, "PYTHONPATH": str(ROOT)}
@@ -48,7 +49,10 @@ def spark(sessions, home):
     # The client marks the whole process as one that uses Spark Connect, through its environment.
     with server, mock.patch.dict(os.environ):
         wait_until(lambda: not socket.create_connection(("127.0.0.1", port)).close(), "the server")
-        session = SparkSession.builder.remote(f"sc://127.0.0.1:{port}").getOrCreate()
+        places = {"host:15002": f"127.0.0.1:{port}", "s3a://bucket/sparktf": home / "store"}
+        names = {"SparkSession": SparkSession}
+        exec(snippet("docs/notebooks.md", "remote", places), names)
+        session = names["spark"]
         try:
             yield session
             assert SparkContext._active_spark_context is None

@@ -41,7 +41,7 @@ def test_a_libhdfs_that_does_not_load_is_passed_over(hadoop, tmp_path):
 
 @pytest.mark.parametrize(
     ("prologue", "cause"),
-    [("", "Permission denied"), ("import sys; sys.modules['hdfs_native'] = None", "yarn extra")],
+    [("", "Permission denied"), ("import sys; sys.modules['hdfs_native'] = None", "`yarn` extra")],
 )
 def test_a_failure_names_its_cause_in_one_line(hadoop, prologue, cause):
     last_line = run_as_user(hadoop, "/forbidden", prologue).stderr.splitlines()[-1]

@@ -12,6 +12,7 @@ from nbclient import NotebookClient
 from tests.support.downloads import ROOT
 from tests.support.faults import is_running
 from tests.support.servers import QUICK_JVM, wait_until
+from tests.support.snippets import snippet
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -92,8 +93,7 @@ def test_a_cell_run_again_changes_the_next_fit_only_and_mlflow_keeps_it(client):
     run(client, "from pyspark.ml import Pipeline")
     run(client, "pipeline = Pipeline(stages=[estimator.setParams(model=network, epochs=2)])")
 
-    recipe = (ROOT / "docs/notebooks.md").read_text().partition("## MLflow")[2]
-    run(client, re.search(r"```python\n(.*?)```", recipe, re.S)[1])
+    run(client, snippet("docs/notebooks.md", "mlflow"))
 
     assert value(client, "loaded.transform(test).select('prediction').distinct().count()") == "1"
     assert value(client, accuracy.source) == accuracy.outputs[0].data["text/plain"]

@@ -9,9 +9,29 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.servers import QUICK_JVM
+from tests.support.snippets import snippet
+
 ROOT = Path(__file__).parents[2]
 UV = str(Path(sys.executable).with_name("uv"))
 pytestmark = pytest.mark.timeout(900)
+USE_THE_EXTRAS = """
+import pathlib, sparktf.cloud, sparktf.pack
+pathlib.Path("job").mkdir()
+pathlib.Path("job/train.py").touch()
+for use in [
+    lambda: estimator.fit(train, {estimator.callbacks: [keras.callbacks.TensorBoard()]}),
+    lambda: estimator.fit(train, {estimator.reader: "petastorm"}),
+    lambda: fitted.stages[-1].plot_history(),
+    lambda: fitted.stages[-1].export("hdfs://127.0.0.1:1/model"),
+    lambda: sparktf.pack.pack_environment(pathlib.Path("packed.tar")),
+    lambda: sparktf.cloud.run("job/train.py", docker_config="auto", project="lab"),
+]:
+    try:
+        use()
+    except sparktf.SparkTFError as error:
+        print(error)
+"""
 
 
 def run(*command, **options):
@@ -34,23 +54,37 @@ def repository(tmp_path_factory):
     return copy
 
 
-def test_the_wheel_runs_the_main_job_and_a_git_url_installs_the_same(repository, tmp_path):
+def install(directory, *requirements):
+    """Into a clean environment. Gives a function that runs Python code there."""
+    python = directory / "clean/bin/python"
+    run(UV, "venv", "--python", sys.executable, directory / "clean")
+    run(UV, "pip", "install", "--python", python, *requirements)
+    unset = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE", "SPARK_HOME")
+    environment = {name: value for name, value in os.environ.items() if name not in unset}
+    environment |= {"PYSPARK_PYTHON": str(python), "SPARK_SUBMIT_OPTS": QUICK_JVM}
+    return lambda code: run(python, "-c", code, cwd=directory, env=environment).splitlines()
+
+
+def test_the_wheel_runs_the_main_job_and_names_each_missing_extra(repository, tmp_path):
     run(UV, "build", "--python", sys.executable, "--out-dir", tmp_path, repository)
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
-        packaged = {name: archive.read(name) for name in archive.namelist() if ".dist-" not in name}
+        packaged = [name for name in archive.namelist() if ".dist-info" not in name]
     assert "sparktf/py.typed" in packaged
     assert {name.partition("/")[0] for name in packaged} == {"sparktf"}
 
-    python = tmp_path / "clean/bin/python"
-    run(UV, "venv", "--python", sys.executable, tmp_path / "clean")
-    run(UV, "pip", "install", "--python", python, wheel, "scikit-learn")
-    environment = os.environ | {"PYSPARK_PYTHON": str(python), "PYTHONPATH": ""}
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)
-    environment.pop("SPARK_HOME", None)
-    shutil.copy(ROOT / "examples/digits.py", tmp_path)
-    assert float(run(python, "digits.py", cwd=tmp_path, env=environment).split()[-1]) > 0.95
+    score, *hints = install(tmp_path, wheel)(snippet("README.md") + USE_THE_EXTRAS)
 
-    target, url = tmp_path / "from-git", f"git+file://{repository}"
-    run(UV, "pip", "install", "--python", python, "--no-deps", "--target", target, url)
-    assert {name: (target / name).read_bytes() for name in packaged} == packaged
+    assert float(score) > 0.99
+    extras = ["tensorboard", "petastorm", "plot", "yarn", "yarn", "gcp"]
+    for extra, hint in zip(extras, hints, strict=True):
+        assert hint.endswith(f"Install sparktf with its `{extra}` extra."), hint
+
+
+def test_a_git_url_installs_with_the_extras_and_runs_the_main_job(repository, tmp_path):
+    """Petastorm's extra needs older versions, and `make test-spark35` installs it."""
+    requirement = f"sparktf[connect,gcp,plot,tensorboard,yarn] @ git+file://{repository}"
+    modules = "pyspark.sql.connect.session, sparktf.cloud.vertex.clients, matplotlib, tensorboard"
+    code = f"{snippet('README.md')}import {modules}, conda_pack, hdfs_native, venv_pack"
+
+    assert float(install(tmp_path, requirement)(code)[0]) > 0.99

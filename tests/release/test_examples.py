@@ -9,7 +9,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from sklearn import datasets
+
+from tests.support.models import classifier, frame_of, table
+from tests.support.snippets import snippet
 
 ROOT = Path(__file__).parents[2]
 PAGES = ["README.md", "docs/training.md", "docs/columns.md", "docs/faults.md", "docs/saving.md"]
@@ -28,10 +32,10 @@ def accuracy_of(spark, monkeypatch, capsys):
 
 def test_ionosphere(accuracy_of, tmp_path):
     x, y = datasets.load_breast_cancer(return_X_y=True)
-    table = pd.DataFrame(np.hstack([x, x[:, :4]])).apply(
+    rows = pd.DataFrame(np.hstack([x, x[:, :4]])).apply(
         lambda each: (each - each.mean()) / each.std()
     )
-    table.assign(label=np.where(y, "g", "b")).to_csv(tmp_path / "a.csv", header=False, index=False)
+    rows.assign(label=np.where(y, "g", "b")).to_csv(tmp_path / "a.csv", header=False, index=False)
     assert accuracy_of("ionosphere.py", tmp_path / "a.csv", "--splits=1", "--epochs=30") > 0.9
 
 
@@ -65,9 +69,30 @@ def test_the_snippets_of_the_docs(spark, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     for page in PAGES:
-        snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
-        assert snippets, page
         # Spark resolves a relative path against the directory in which its JVM started.
-        code = "".join(snippets).replace('"saved-pipeline"', repr(str(tmp_path / "saved")))
+        code = snippet(page).replace('"saved-pipeline"', repr(str(tmp_path / "saved")))
         exec(compile(code, page, "exec"), names)
     assert float(capsys.readouterr().out.splitlines()[0]) > 0.99
+
+
+def test_the_snippets_of_the_fronts(spark, tmp_path, monkeypatch, capsys):
+    """Orca takes the running session for the cluster, which the cluster tests start for real."""
+    monkeypatch.chdir(tmp_path)
+    Path("train.py").write_text("import sys; print(len(globals().get('train', '')), sys.argv[1:])")
+    Path("requirements.txt").write_text("--no-index\nnumpy")
+    rows = table(640)
+
+    def batches(config, batch_size):
+        return tf.data.Dataset.from_tensor_slices((rows["features"], rows["label"])).batch(batch_size)
+
+    names = {"model_creator": lambda config: classifier(), "frame": frame_of(spark, rows)}
+    names |= {"train_creator": batches, "test_creator": batches}
+    exec(snippet("docs/migrating.md", changes={"hdfs:///models": tmp_path}), names)
+    exec(snippet("docs/kubernetes.md"), names)
+    exec(snippet("docs/cloud.md", "import", {"worker_count=3": "worker_count=1"}), names)
+
+    assert names["scores"]["validation_loss"] < 0.1
+    assert Path("lenet/saved_model.pb").exists()
+    printed = capsys.readouterr().err
+    assert "[rank 1] 640 ['--fast']" in printed
+    assert "[rank 1] 0 []" in printed

@@ -32,5 +32,5 @@ def test_what_cannot_be_plotted_says_why(monkeypatch):
     with pytest.raises(SparkTFError, match="no history"):
         curves.plot({})
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(SparkTFError, match="plot extra"):
+    with pytest.raises(SparkTFError, match="`plot` extra"):
         curves.plot({"loss": [1.0]})

@@ -16,7 +16,7 @@ def test_what_cannot_be_packed_is_refused_before_any_work(tmp_path, monkeypatch)
 
     monkeypatch.setattr(sys, "prefix", str(tmp_path))
     monkeypatch.setitem(sys.modules, "venv_pack", None)
-    with pytest.raises(SparkTFError, match="yarn extra"):
+    with pytest.raises(SparkTFError, match="`yarn` extra"):
         pack_environment(tmp_path / "environment.tar")
 
     monkeypatch.setattr(sys, "base_prefix", str(tmp_path))

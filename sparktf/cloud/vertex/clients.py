@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from sparktf.cloud.vertex.options import GoogleOptions
-from sparktf.errors import SparkTFError
+from sparktf.errors import SparkTFError, missing_extra
 
 try:
     import google.auth
@@ -17,9 +17,7 @@ try:
     from google.cloud.devtools.cloudbuild_v1 import CloudBuildClient
     from google.cloud.logging_v2.services.logging_service_v2 import LoggingServiceV2Client
 except ImportError as error:
-    raise SparkTFError(
-        f"Vertex AI needs Google's clients ({error}). Install sparktf with its `gcp` extra."
-    ) from error
+    raise missing_extra(f"Vertex AI needs Google's clients ({error})", "gcp") from error
 
 ENDPOINTS = {
     "jobs": "{region}-aiplatform.googleapis.com",
