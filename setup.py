@@ -36,7 +36,13 @@ setup(
             "google-cloud-storage>=2.18",
         ],
         # Petastorm imports pyarrow.filesystem, which later releases of pyarrow dropped.
-        "petastorm": ["petastorm>=0.13.1", "pyarrow<15", "pyspark<4", "numpy<2", "opencv-python-headless"],
+        "petastorm": [
+            "petastorm>=0.13.1",
+            "pyarrow<15",
+            "pyspark<4",
+            "numpy<2",
+            "opencv-python-headless",
+        ],
         "plot": ["matplotlib>=3.6"],
         "tensorboard": ["tensorboard"],
         "test": [

@@ -119,11 +119,15 @@ def apply_arrow_function(
     if _version(spark) >= (4, 1) and hasattr(F, "arrow_udf"):
 
         def on_arrow(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
+            if is_alone:
+                batches = (pa.StructArray.from_arrays([each], ["c0"]) for each in batches)
             return function(batches)
 
+        is_alone = len(columns) == 1  # Spark would copy each row to put it in a struct
         named = [column.alias(name) for column, name in zip(columns, types.names, strict=True)]
         with without_pandas_warning():
-            return F.arrow_udf(on_arrow, result)(F.struct(*named))  # type: ignore[call-overload]
+            udf = F.arrow_udf(on_arrow, result)  # type: ignore[call-overload]
+            return udf(columns[0] if is_alone else F.struct(*named))
     return _apply_through_pandas(function, columns, types, result)
 
 

@@ -10,6 +10,7 @@ STORE = "spark.sparktf.store"
 CACHE_SIZE = "spark.sparktf.cacheSize"
 CHECKPOINT_SECONDS = "spark.sparktf.checkpointSeconds"
 AUTO_XLA = "spark.sparktf.autoXla"
+SHARED_MEMORY = "spark.sparktf.sharedMemory"
 ALLOW_OPEN_PORT = "spark.sparktf.allowUnauthenticatedPort"
 
 

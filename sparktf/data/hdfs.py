@@ -36,7 +36,9 @@ def open_hdfs(root: str, settings: Mapping[str, str]) -> Files:
     try:
         return _Native(root, conf)
     except ImportError:
-        raise missing_extra(f"Python on {socket.gethostname()} cannot reach HDFS: {problem}", "yarn") from None
+        raise missing_extra(
+            f"Python on {socket.gethostname()} cannot reach HDFS: {problem}", "yarn"
+        ) from None
 
 
 def _has_libhdfs() -> bool:

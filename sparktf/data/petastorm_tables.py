@@ -32,7 +32,7 @@ def check_installed() -> None:
     if util.find_spec("pyarrow.filesystem") is None:
         raise missing_extra(
             f'reader="petastorm" cannot work beside pyarrow {pa.__version__}, while the default '
-            'reader="arrow" does. Petastorm 0.13.1 works with pyarrow 14, NumPy 1.26 and PySpark 3.5',
+            'reader="arrow" does. Petastorm works with pyarrow 14, NumPy 1.26 and PySpark 3.5',
             "petastorm",
         )
     if util.find_spec("petastorm") is None:

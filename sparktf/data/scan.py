@@ -2,7 +2,7 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
@@ -14,9 +14,16 @@ from sparktf.data.missing import MissingRule
 from sparktf.data.profile import Profile
 from sparktf.data.store import Location
 from sparktf.data.tables import Columns, Part
+from sparktf.data.workspace import Workspace
 
 # Small row groups let a reader with little memory mix rows from many places.
 _GROUP_BYTES = 2 << 20
+
+Decoder = Callable[[Iterator[pa.RecordBatch]], Iterable[Columns]]
+
+
+def by_name(names: list[str], batches: Iterator[pa.RecordBatch]) -> Iterator[Columns]:
+    return (dict(zip(names, batch.columns, strict=True)) for batch in batches)
 
 
 @dataclass
@@ -50,6 +57,12 @@ class Scan:
     validation_col: str | None = None
     destination: Location | None = None
     encode: Callable[[pa.Array], pa.Array] | None = None
+
+    def run_in_task(
+        self, decode: Decoder, workspace: Workspace, batches: Iterator[pa.RecordBatch]
+    ) -> Findings:
+        workspace.check_visible()
+        return self.run(decode(batches))
 
     def run(self, batches: Iterable[Columns]) -> Findings:
         found = Findings()

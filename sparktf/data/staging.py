@@ -2,11 +2,10 @@
 
 import logging
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
-import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from sparktf._spark import compat
@@ -14,14 +13,12 @@ from sparktf._spark.tasks import Job
 from sparktf.data import columns, petastorm_tables
 from sparktf.data.arrays import ColumnType
 from sparktf.data.missing import MissingRule
-from sparktf.data.scan import Findings, Scan
-from sparktf.data.tables import Columns, Part, Prepared, Table
+from sparktf.data.scan import Decoder, Findings, Scan, by_name
+from sparktf.data.tables import Part, Prepared, Table
 from sparktf.data.workspace import Workspace
 from sparktf.errors import SparkTFError
 
 _LOG = logging.getLogger("sparktf")
-
-Decoder = Callable[[Iterator[pa.RecordBatch]], Iterable[Columns]]
 
 
 @dataclass(frozen=True)
@@ -57,7 +54,7 @@ def stage(frame: DataFrame, selection: Selection, workspace: Workspace) -> Prepa
     selected = frame.select([each.expression.alias(f"c{i}") for i, each in enumerate(resolved)])
     types = {name: each.type for name, each in zip(names, resolved, strict=True)}
     with compat.bounded_arrow_batches(frame.sparkSession):
-        return stage_decoded(selected, partial(_by_name, names), types, selection, workspace)
+        return stage_decoded(selected, partial(by_name, names), types, selection, workspace)
 
 
 def stage_decoded(
@@ -105,18 +102,7 @@ def run_scan(
     frame: DataFrame, decode: Decoder, scan: Scan, workspace: Workspace, description: str
 ) -> Findings:
     found = Findings()
-    for each in Job(frame, partial(_scan_partition, decode, scan, workspace), description).result():
+    for each in Job(frame, partial(scan.run_in_task, decode, workspace), description).result():
         found.absorb(each)
     scan.rule.enforce(found.missing)
     return found
-
-
-def _scan_partition(
-    decode: Decoder, scan: Scan, workspace: Workspace, batches: Iterator[pa.RecordBatch]
-) -> Findings:
-    workspace.check_visible()
-    return scan.run(decode(batches))
-
-
-def _by_name(names: list[str], batches: Iterator[pa.RecordBatch]) -> Iterator[Columns]:
-    return (dict(zip(names, batch.columns, strict=True)) for batch in batches)

@@ -57,12 +57,12 @@ def evaluate_source(
         shuffle=False,
         seed=0,
     )
+    share_memory = settings.flag(spark, settings.SHARED_MEMORY, default=True)
     with open_workspace(store) as workspace:
         code = workspace.directory / "code"
         code.write(user_code.pack(source))
-        job = EvaluateJob(
-            code, preprocess, signature, targets, rows.reading(reading.for_evaluation())
-        )
+        read = rows.reading(reading.for_evaluation())
+        job = EvaluateJob(code, preprocess, signature, targets, read, share_memory)
         logs = launch(
             spark,
             workspace,

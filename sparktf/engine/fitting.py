@@ -75,6 +75,7 @@ class Fit:
         self._cache_bytes = settings.cache_bytes(self._spark)
         self._checkpoint_seconds = settings.checkpoint_seconds(self._spark)
         self._auto_xla = settings.flag(self._spark, settings.AUTO_XLA, default=True)
+        self._share_memory = settings.flag(self._spark, settings.SHARED_MEMORY, default=True)
         preflight.check_cluster(self._spark, request.resources)
         self._times: dict[str, float] = {}
 
@@ -134,7 +135,9 @@ class Fit:
         auto_xla = self._auto_xla and reading.training.steps >= _STEPS_WORTH_XLA
         state = workspace.directory / "state" if request.wants_state else None
         read = self._rows.reading(reading)
-        return FitJob(code, signature, targets, read, loop, seed, auto_xla, result, state)
+        return FitJob(
+            code, signature, targets, read, loop, seed, auto_xla, self._share_memory, result, state
+        )
 
     def _identity(self, data: Prepared) -> Mapping[str, Any]:
         """What a fit must share with the run that it resumes."""

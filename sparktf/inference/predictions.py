@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from sparktf.data.arrays import nest
+from sparktf.data.feeds import size_of
 from sparktf.network.signature import Output
 
 # Spark has no unsigned integers and no half-precision floats.
@@ -13,6 +14,11 @@ _WIDENED |= {"uint32": "int64", "uint64": "int64"}
 
 def spark_dtype(output: Output) -> str:
     return _WIDENED.get(output.dtype, output.dtype)
+
+
+def has_two_classes(output: Output) -> bool:
+    """Then each score is a field of its own, which Spark reads faster than an array."""
+    return size_of(output.shape) <= 2
 
 
 def to_arrays(task: str, outputs: tuple[Output, ...], values: list[np.ndarray]) -> list[pa.Array]:
@@ -25,7 +31,10 @@ def to_arrays(task: str, outputs: tuple[Output, ...], values: list[np.ndarray]) 
     raw, probability = _classify(scores, outputs[0].logits)
     classes = probability.argmax(axis=1).astype(np.float64)
     # A NaN score must not pass for class 0.
-    return [nest(raw), nest(probability), pa.array(classes + 0 * probability[:, 0])]
+    prediction = pa.array(classes + 0 * probability[:, 0])
+    if has_two_classes(outputs[0]):
+        return [*map(pa.array, [*raw.T, *probability.T]), prediction]
+    return [nest(raw), nest(probability), prediction]
 
 
 def _classify(scores: np.ndarray, logits: bool) -> tuple[np.ndarray, np.ndarray]:

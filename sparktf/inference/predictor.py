@@ -15,7 +15,7 @@ from sparktf.inference import cache, predictions
 from sparktf.network.signature import Signature
 
 # Rows go through the model in slices whose widest tensor fits a processor's cache, if it can.
-_PREFERRED_VALUES = 1 << 20
+_PREFERRED_VALUES = 1 << 19
 _MOST_VALUES = 1 << 26
 _FEWEST_ROWS = 32
 

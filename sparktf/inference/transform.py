@@ -18,7 +18,7 @@ from sparktf.cluster.protocol import Resources
 from sparktf.data import columns
 from sparktf.data.missing import MissingRule
 from sparktf.errors import SparkTFError
-from sparktf.inference.predictions import spark_dtype
+from sparktf.inference.predictions import has_two_classes, spark_dtype
 from sparktf.inference.predictor import Predictor
 from sparktf.network import files
 from sparktf.network.network import Network
@@ -53,7 +53,8 @@ class Transform:
         types = {name: each.type for name, each in zip(names, resolved, strict=True)}
         for feed in signature.features:
             feed.check_types(types)
-        result = _struct([kind for _, kind in outputs])
+        in_pairs = task == "classification" and has_two_classes(signature.outputs[0])
+        result = _struct([T.DoubleType()] * 5 if in_pairs else [kind for _, kind in outputs])
         predictor = Predictor(
             network.id,
             _fetcher(frame.sparkSession, network),
@@ -72,13 +73,15 @@ class Transform:
             _struct([each.spark_type for each in resolved]),
             result,
         )
-        added = []
-        for (name, kind), field in zip(outputs, result.names, strict=True):
-            column = predicted[field]
-            if task == "classification" and kind == _DOUBLES:
-                column = F.when(column.isNotNull(), array_to_vector(column))
-            added += [column.alias(name)] if name else []
-        return frame.select("*", *added)
+        values = [predicted[field] for field in result.names]
+        if in_pairs:
+            values[:4] = F.array(*values[:2]), F.array(*values[2:4])
+        if task == "classification":
+            values[:2] = (
+                F.when(values[2].isNotNull(), array_to_vector(each)) for each in values[:2]
+            )
+        added = zip(outputs, values, strict=True)
+        return frame.select("*", *(value.alias(name) for (name, _), value in added if name))
 
     def _outputs(self, task: str, outputs: tuple[Output, ...]) -> list[tuple[str, T.DataType]]:
         """An empty name leaves a column out, as in Spark ML."""

@@ -66,6 +66,7 @@ class Assembly:
             step = compilation.compiled_step(model, training, batch)
         if model.run_eagerly:
             probe.make_variables(model, training, self._copies_of_row(reader, 1))
+        step = compilation.without_table_copies(step, model)
         targets = self.targets if training else replace(self.targets, class_weight=None)
         arrange = partial(tensors.training_batch, self.signature, targets, self.preprocess)
         return Steps(step, batch, self._feeds, arrange, model.run_eagerly)

@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,6 +13,7 @@ from sparktf.cluster.environment import no_gpu_error
 from sparktf.cluster.protocol import PeerLostError, PortTakenError
 from sparktf.cluster.worker import Worker
 from sparktf.network.keras_internals import leave_failure_detection_to_sparktf
+from sparktf.training.shared_memory import SharedMemory
 
 # TensorFlow ties an instance key to one shape. So a gather pads to a power of two, and has a key
 # for each.
@@ -30,6 +31,12 @@ class Collectives:
         self._eager_keys: dict[object, int] = {}
         # NCCL needs its operations launched in one order, which sharing this resource ensures.
         self._gpu_order = tf.Variable(0.0, trainable=False) if on_gpu else None
+        self._shared: SharedMemory | None = None
+
+    def share_memory(self) -> None:
+        """From now on bypasses the network, if all workers are on one machine."""
+        if self.size > 1 and self._gpu_order is None:
+            self._shared = SharedMemory.among(self.rank, self.size, self.gather_objects)
 
     def sum(self, tensor: tf.Tensor, bulk: bool = False) -> tf.Tensor:
         """Differentiable. A `bulk` sum goes through NCCL where the workers have GPUs."""
@@ -42,6 +49,9 @@ class Collectives:
 
     def gather(self, vector: tf.Tensor, longest: tf.Tensor | int) -> tf.Tensor:
         """A row for each rank: its vector, padded to at least `longest`."""
+        if self._shared:
+            padded = tf.pad(vector, [[0, longest - tf.size(vector)]])
+            return self._in_memory(self._shared.gather, padded, [self.size, None])
         powers = tf.constant([2**power for power in range(_KEYS_PER_SITE)], tf.int64)
         power = tf.searchsorted(powers, [tf.cast(longest, tf.int64)])[0]
         padded = tf.pad(vector, [[0, powers[power] - tf.size(vector, tf.int64)]])
@@ -86,6 +96,8 @@ class Collectives:
 
     def _reduce(self, tensor: tf.Tensor, bulk: bool) -> tf.Tensor:
         tensor = tf.convert_to_tensor(tensor)
+        if self._shared:
+            return self._in_memory(self._shared.sum, tensor, tensor.shape)
         order = self._gpu_order if bulk else None
         on_gpu = order is not None
         with tf.device("/GPU:0" if on_gpu else "/CPU:0"):
@@ -100,6 +112,17 @@ class Collectives:
                 communication_hint="nccl" if on_gpu else "auto",
             )
 
+    def _in_memory(
+        self, function: Callable[[Any], Any], tensor: tf.Tensor, shape: Any
+    ) -> tf.Tensor:
+        if tf.executing_eagerly():
+            return tf.constant(function(np.asarray(tensor)))
+        self.sites += 1
+        # A graph runs its stateful operations in program order, which is the same on all workers.
+        result = tf.numpy_function(function, [tensor], tensor.dtype, stateful=True)
+        result.set_shape(shape)
+        return result
+
     def _key(self, *kind: object) -> int:
         # Operations in a graph may run at once, so each has its own key. Eager ones take turns.
         if tf.executing_eagerly() and kind in self._eager_keys:
@@ -111,7 +134,7 @@ class Collectives:
 
 
 @contextmanager
-def connect(worker: Worker) -> Iterator[Collectives]:
+def connect(worker: Worker, share_memory: bool) -> Iterator[Collectives]:
     """Must come before any TensorFlow operation. A lone worker opens no port."""
     if worker.use_gpu and not tf.config.list_physical_devices("GPU"):
         raise no_gpu_error(os.environ.get("CUDA_VISIBLE_DEVICES"))
@@ -129,7 +152,10 @@ def connect(worker: Worker) -> Iterator[Collectives]:
     # A group of its own, so that a worker of another job cannot be mistaken for a peer.
     group = 1000 + 2 * int(worker.attempt_name[:7], 16)
     try:
-        yield Collectives(worker.rank, worker.size, group, worker.use_gpu)
+        collectives = Collectives(worker.rank, worker.size, group, worker.use_gpu)
+        if share_memory:
+            collectives.share_memory()
+        yield collectives
     except _PEER_ERRORS as error:
         if "ollective" not in error.message and "/job:worker" not in error.message:
             raise

@@ -31,11 +31,12 @@ class FitJob:
     loop: LoopPlan
     seed: int
     auto_xla: bool
+    share_memory: bool
     result: Location  # for the packed network
     state: Location | None = None  # for a ModelState
 
     def __call__(self, worker: Worker) -> dict[str, list[Any]]:
-        with connect(worker) as collectives:
+        with connect(worker, self.share_memory) as collectives:
             model, preprocess, history = self.train(worker, collectives)
         if worker.rank == 0:
             directory = worker.scratch / "network"
@@ -69,9 +70,10 @@ class EvaluateJob:
     signature: Signature
     targets: Targets
     reading: Reading
+    share_memory: bool
 
     def __call__(self, worker: Worker) -> dict[str, Any]:
-        with connect(worker) as collectives:
+        with connect(worker, self.share_memory) as collectives:
             source = UserCode(self.code.read()).source
             source.adopt()
             saved = None

@@ -176,7 +176,9 @@ def test_the_client_knows_every_accelerator_on_offer():
             assert aiplatform_v1.MachineSpec(spec).accelerator_count == count
 
 
-def test_the_snippet_of_the_docs(google, tools, registry, base_image, tmp_path, monkeypatch, capsys):
+def test_the_snippet_of_the_docs(
+    google, tools, registry, base_image, tmp_path, monkeypatch, capsys
+):
     monkeypatch.chdir(write_files(tmp_path / "project", {"train.py": "print('trained')"}))
     docker = f"DockerConfig('{registry}/train', '{base_image}'), credentials=credentials"
     code = snippet("docs/cloud.md", "DockerConfig", {"DockerConfig()": docker})

@@ -83,7 +83,9 @@ def test_the_snippets_of_the_fronts(spark, tmp_path, monkeypatch, capsys):
     rows = table(640)
 
     def batches(config, batch_size):
-        return tf.data.Dataset.from_tensor_slices((rows["features"], rows["label"])).batch(batch_size)
+        return tf.data.Dataset.from_tensor_slices((rows["features"], rows["label"])).batch(
+            batch_size
+        )
 
     names = {"model_creator": lambda config: classifier(), "frame": frame_of(spark, rows)}
     names |= {"train_creator": batches, "test_creator": batches}
