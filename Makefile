@@ -16,7 +16,7 @@ endef
 CORE_TESTS = columns parquet saving transform
 
 .PHONY: demo test test-faults test-fronts test-spark35 test-release bench lint
-.PHONY: test-cloud
+.PHONY: test-cloud test-cluster
 
 demo: .venv/ready
 	$(call run,.venv) examples/digits.py
@@ -63,8 +63,7 @@ test-cloud: .venv/gcp-ready .cache/kubernetes/bin/kubelet
 	.venv/bin/uv pip install --quiet --compile-bytecode --python .venv/bin/python -e '.[test,gcp]'
 	@touch $@
 
-# Needs root, Maven, iproute2, nftables, and micromamba or conda to install SeaweedFS.
-.PHONY: test-cluster
+# Needs root, Maven, iproute2, and micromamba or conda to install SeaweedFS.
 test-cluster: .venv/cluster-ready
 	$(call run,.venv) -m pytest tests/cluster
 

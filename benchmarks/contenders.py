@@ -46,12 +46,12 @@ def steady(file, workload, rows):
     return {"epoch": epoch, "step_ms": 1000 * epoch / -(-rows // workloads.BATCH[workload])}
 
 
-def sparktf(workload, rows, epochs, folder):
+def sparktf(workload, rows, epochs, folder, **conf):
     import keras
 
     from sparktf import KerasEstimator
 
-    frame, phases = workloads.cached_frame(workloads.session(), workload, rows, folder), {}
+    frame, phases = workloads.cached_frame(workloads.session(**conf), workload, rows, folder), {}
     logging.getLogger("sparktf").setLevel(logging.INFO)
     logging.getLogger("sparktf").addFilter(
         lambda record: phases.update(getattr(record, "phases", {}))
@@ -66,6 +66,11 @@ def sparktf(workload, rows, epochs, folder):
     seconds, model = timed(lambda: estimator.fit(frame))
     found = {"fit": seconds, **phases, **steady(f"{folder}/_epochs", workload, rows)}
     return found | {"accuracy": workloads.accuracy(model.keras_model, workload)}
+
+
+def sparktf_grpc(*arguments):
+    """As between machines, but for the network itself."""
+    return sparktf(*arguments, **{"spark.sparktf.sharedMemory": "false"})
 
 
 def one_process(workload, rows, epochs, folder):
@@ -125,7 +130,7 @@ def horovod(workload, rows, epochs, folder):
         num_proc=2,
         store=Store.create(f"{folder}/_store"),
         model=network,
-        optimizer=keras.optimizers.legacy.Adam(1e-3 / 2),
+        optimizer=network.optimizer,
         loss=network.loss,
         feature_cols=["features"],
         label_cols=["label"],
@@ -156,14 +161,16 @@ def elephas(workload, rows, epochs, folder):
 
 
 def imports(workload, rows, epochs, folder):
-    command = [sys.executable, "-c", "import tensorflow, keras"]
-    return {"fit": timed(lambda: subprocess.run(command, check=True))[0]}
+    """Without the optional packages that Keras would import too, and without Python's exit."""
+    hide = "sys.modules.update(dict.fromkeys(['sklearn', 'scipy', 'matplotlib', 'IPython']))"
+    code = f"import os, sys; {hide}; import tensorflow, keras; os._exit(0)"
+    return {"fit": timed(lambda: subprocess.run([sys.executable, "-c", code], check=True))[0]}
 
 
 def main(name, workload, rows, epochs):
     import scoring_and_reading
 
-    known = [sparktf, one_process, mended_keras, horovod, elephas, imports]
+    known = [sparktf, sparktf_grpc, one_process, mended_keras, horovod, elephas, imports]
     contenders = {each.__name__: each for each in known} | scoring_and_reading.CONTENDERS
     with tempfile.TemporaryDirectory() as folder:
         print(json.dumps(contenders[name](workload, int(rows), int(epochs), folder)))

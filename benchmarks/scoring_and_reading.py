@@ -1,11 +1,13 @@
 """The contenders that do not train. Each figure is in rows per second."""
 
+import os
 import statistics
 import time
 from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import workloads
 
 
@@ -55,27 +57,28 @@ def scoring(workload, rows, rounds, folder):
 
 
 def reading(workload, rows, rounds, folder):
-    """Shuffled batches of 256 from the same files, on one thread, with nothing cached."""
+    """Each shuffles the rows from files in its own layout, on one thread, with nothing cached."""
     from petastorm import make_batch_reader
+    from petastorm.tf_utils import make_petastorm_dataset
 
-    from sparktf.data.arrays import ColumnType
+    from sparktf.data import staging
+    from sparktf.data.arrays import ColumnType, nest
     from sparktf.data.feeds import Feed
     from sparktf.data.loading import Layout
-    from sparktf.data.missing import MissingRule
     from sparktf.data.reader import ReadingPlan
-    from sparktf.data.scan import Scan
     from sparktf.data.store import Location
-    from sparktf.data.tables import Prepared, Table
+    from sparktf.data.workspace import Workspace
 
     x, y = workloads.arrays(workload, rows)
-    names = {"features": "features", "label": "label"}
-    batches = (
-        {"features": pa.array(list(x[at : at + 10_000])), "label": pa.array(y[at : at + 10_000])}
-        for at in range(0, rows, 10_000)
-    )
-    found = Scan(names, MissingRule.of("error", {}), None, Location.parse(folder)).run(batches)
+    table = pa.table({"features": nest(x), "label": y})
+    os.mkdir(f"{folder}/lists")
+    plain = {"compression": "none", "use_dictionary": False, "row_group_size": 10_000}
+    pq.write_table(table, f"{folder}/lists/0.parquet", **plain)
+    selection = staging.Selection(("features",), ("label",))
     types = {"features": ColumnType("float32", 1), "label": ColumnType("float32")}
-    data = Prepared(Table(tuple(found.training), names), None, types, found.profiles)
+    scan = staging.staging_scan(selection, types, Workspace(Location.parse(folder)))
+    found = scan.run({name: each[name] for name in types} for each in table.to_batches(10_000))
+    data = staging.staged(selection, types, found)
     feeds = [Feed("x", ("features",), "float32", (64,)), Feed("y", ("label",), "float32", ())]
     options = {"batch_size": 256, "workers": 1, "shuffle": True, "seed": 0}
     plan = ReadingPlan.of(data, Layout.of(feeds, data), 512 << 20, **options)
@@ -84,12 +87,19 @@ def reading(workload, rows, rounds, folder):
         reader, _ = plan.open(0, 1)
         assert sum(run.sizes.sum() for run in reader.read(reader.schedule.steps)) == rows
 
-    def with_petastorm():
-        options = {"reader_pool_type": "dummy", "shuffle_rows": True}
-        with make_batch_reader(f"file://{folder}", **options) as reader:
+    url, shuffled = f"file://{folder}/lists", {"reader_pool_type": "dummy", "shuffle_rows": True}
+
+    def in_row_groups():
+        with make_batch_reader(url, **shuffled) as reader:
             assert sum(len(group.label) for group in reader) == rows
 
-    return alternating({"sparktf": with_sparktf, "petastorm": with_petastorm}, rows, rounds)
+    def in_batches():
+        with make_batch_reader(url, **shuffled) as reader:
+            batches = make_petastorm_dataset(reader).rebatch(256).as_numpy_iterator()
+            assert sum(len(batch.label) for batch in batches) == rows
+
+    actions = {"sparktf": with_sparktf, "petastorm_groups": in_row_groups, "petastorm": in_batches}
+    return alternating(actions, rows, rounds)
 
 
 CONTENDERS = {"scoring": scoring, "reading": reading}

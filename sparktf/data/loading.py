@@ -56,7 +56,9 @@ class LoadedRows:
                 if finished:
                     (tensor,) = feed.convert(columns)
                     if index not in self._tensors:
-                        self._tensors[index] = np.empty((len(rows), *tensor.shape[1:]), feed.dtype)
+                        self._tensors[index] = _allocate(
+                            (len(rows), *tensor.shape[1:]), tensor.dtype
+                        )
                     self._tensors[index][filled : filled + count] = tensor
             for name, found in chunks.items():
                 found.append(columns[name])
@@ -71,6 +73,11 @@ class LoadedRows:
                 zip(self._layout.feeds, self._layout.finished, strict=True)
             )
         ]
+
+
+def _allocate(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Arrow's pool reuses the last window's pages. New ones cost more than reading the rows."""
+    return np.ndarray(shape, dtype, pa.allocate_buffer(size_of(shape) * dtype.itemsize))
 
 
 class _Chunks:

@@ -10,11 +10,11 @@ from pyspark.sql import DataFrame
 
 from sparktf._spark import compat
 from sparktf._spark.tasks import Job
-from sparktf.data import columns, petastorm_tables
+from sparktf.data import columns, packing, petastorm_tables
 from sparktf.data.arrays import ColumnType
 from sparktf.data.missing import MissingRule
 from sparktf.data.scan import Decoder, Findings, Scan, by_name
-from sparktf.data.tables import Part, Prepared, Table
+from sparktf.data.tables import Prepared
 from sparktf.data.workspace import Workspace
 from sparktf.errors import SparkTFError
 
@@ -34,6 +34,10 @@ class Selection:
     @property
     def stored(self) -> list[str]:
         return list(dict.fromkeys(self.features + self.targets))
+
+    @property
+    def stored_names(self) -> dict[str, str]:
+        return {name: f"c{index}" for index, name in enumerate(self.stored)}
 
     @property
     def used(self) -> list[str]:
@@ -70,12 +74,7 @@ def stage_decoded(
         raise SparkTFError(
             f'validation_col {flag!r} must be a boolean column. Convert it with .cast("boolean").'
         )
-    destination = workspace.directory / f"data-{uuid.uuid4().hex}"
-    destination.make_directory()
-    stored = {name: f"c{index}" for index, name in enumerate(selection.stored)}
-    for_petastorm = selection.reader == "petastorm"
-    encode = petastorm_tables.encode_cells if for_petastorm else None
-    scan = Scan(stored, selection.rule(types), flag, destination, encode)
+    scan = staging_scan(selection, types, workspace)
     found = run_scan(frame, decode, scan, workspace, "sparktf: staging rows")
     if found.skipped:
         _LOG.warning("Left out %s rows with gaps in %s.", f"{found.skipped:,}", list(found.missing))
@@ -88,14 +87,25 @@ def stage_decoded(
         raise SparkTFError(
             f"validation_col {flag!r} marks no row, so there is none to validate on."
         )
+    return staged(selection, types, found)
 
-    def table(parts: list[Part]) -> Table:
-        if for_petastorm:
-            return petastorm_tables.StagedTable(tuple(parts), stored, found.arrow_types)
-        return Table(tuple(parts), stored)
 
-    validation = table(found.validation) if found.validation else None
-    return Prepared(table(found.training), validation, types, found.profiles)
+def staging_scan(selection: Selection, types: Mapping[str, ColumnType], into: Workspace) -> Scan:
+    destination = into.directory / f"data-{uuid.uuid4().hex}"
+    destination.make_directory()
+    encode = petastorm_tables.encode_cells if selection.reader == "petastorm" else packing.pack
+    rule = selection.rule(types)
+    return Scan(selection.stored_names, rule, selection.validation_col, destination, encode)
+
+
+def staged(selection: Selection, types: Mapping[str, ColumnType], found: Findings) -> Prepared:
+    """The rows that `staging_scan` has written."""
+    kind = petastorm_tables.StagedTable if selection.reader == "petastorm" else packing.PackedTable
+    training, validation = (
+        kind(tuple(parts), selection.stored_names, found.arrow_types)
+        for parts in (found.training, found.validation)
+    )
+    return Prepared(training, validation if found.validation else None, types, found.profiles)
 
 
 def run_scan(

@@ -129,9 +129,9 @@ def _driver_has_died(lease: bytes) -> bool:
 
 
 def machine_identity() -> str:
-    """Equal only for processes that see the same process ids."""
+    """Equal only for processes that see the same process ids and the same network."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        return f"{boot} {os.readlink('/proc/self/ns/pid')}"
+        return " ".join([boot, *(os.readlink(f"/proc/self/ns/{kind}") for kind in ("pid", "net"))])
     except OSError:
         return f"{socket.gethostname()} {uuid.getnode()}"

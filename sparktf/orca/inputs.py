@@ -12,9 +12,8 @@ from sparktf.data.arrays import ColumnType
 from sparktf.data.in_memory import Named, Roles
 from sparktf.data.order import Schedule
 from sparktf.data.reader import ReadingPlan
-from sparktf.data.scan import Scan
 from sparktf.data.staging import Selection
-from sparktf.data.tables import Prepared, Table
+from sparktf.data.tables import Prepared
 from sparktf.data.workspace import Workspace
 from sparktf.engine.rows import RowSource
 from sparktf.errors import SparkTFError
@@ -52,13 +51,10 @@ class Arrays(Input):
 
     def stage(self, selection: Selection, workspace: Workspace) -> Prepared:
         types = self.types(selection)
-        stored = {name: f"c{index}" for index, name in enumerate(selection.stored)}
-        directory = workspace.directory / f"data-{uuid.uuid4().hex}"
-        directory.make_directory()
-        scan = Scan(stored, selection.rule(types), destination=directory)
+        scan = staging.staging_scan(selection, types, workspace)
         found = scan.run(self._of_one_type())
         scan.rule.enforce(found.missing)
-        return Prepared(Table(tuple(found.training), stored), None, types, found.profiles)
+        return staging.staged(selection, types, found)
 
     def _batches(self) -> Iterator[Any]:
         return (batch for shard in self.shards() for batch in in_memory.batches(shard))

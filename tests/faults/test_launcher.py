@@ -168,7 +168,7 @@ def test_a_taken_port_is_retried_and_a_proxy_is_left_alone(run, tmp_path, caplog
                     squatter.listen()
 
             worker.join = join_and_lose_the_port
-            with connect(worker) as collectives:
+            with connect(worker, share_memory=False) as collectives:
                 return collectives.gather_objects(
                     json.loads(os.environ["TF_CONFIG"])["task"]["index"]
                 )

@@ -121,7 +121,7 @@ UNCOMMON = {
     "two outputs": Case(two_outputs, table(96), {"label_cols": ["weight", "label"]}),
 }
 CASES = COMMON | UNCOMMON
-BY_WORKERS = {1: list(COMMON), 2: list(COMMON), 3: list(CASES)}
+BY_WORKERS = dict.fromkeys([1, 2, 3], CASES)
 
 
 def model_of(case):
@@ -162,7 +162,7 @@ def outcomes(sessions):
         estimator = quiet(model_of(case), batch_size=12, epochs=2, **case.params)
         return estimator, frames[id(case.rows)]
 
-    return fit_together(spark, 3, {name: fit(CASES[name]) for name in CASES}, list(COMMON))
+    return fit_together(spark, 3, {name: fit(CASES[name]) for name in CASES}, list(CASES))
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def fit_together(spark, workers, fits, also_on_fewer=()):
     """`fits` maps a name to (estimator, frame). Real workers run them one after another.
 
     Those named in `also_on_fewer` then run again on the last worker alone, and on all the others.
-    The outcomes are by name and number of workers.
+    All together use gRPC, and the fewer use shared memory. The outcomes are by name and count.
     """
     store, jobs, sources = resolve_store(spark, None), {}, {}
     outcomes, printing = defaultdict(Outcome), {}
@@ -67,9 +67,10 @@ def fit_together(spark, workers, fits, also_on_fewer=()):
 
 def _train_all(jobs, also_on_fewer, worker):
     results = {}
-    with connect(worker) as everyone:
+    with connect(worker, share_memory=False) as everyone:
         is_last = worker.rank == worker.size - 1
         fewer = Collectives() if is_last else Collectives(worker.rank, worker.size - 1, group=7)
+        fewer.share_memory()
         for collectives, names in ((everyone, jobs), (fewer, also_on_fewer)):
             worker.rank = collectives.rank
             for name in names:

@@ -1,0 +1,65 @@
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from sparktf.training import shared_memory
+from sparktf.training.shared_memory import SharedMemory
+
+
+def on_workers(size, work):
+    """Threads take the place of the workers' processes."""
+    posted, barrier = [None] * size, threading.Barrier(size, timeout=20)
+
+    def worker(rank):
+        def gather(value):
+            posted[rank] = value
+            barrier.wait()
+            everything = list(posted)
+            barrier.wait()
+            return everything
+
+        return work(rank, SharedMemory.among(rank, size, gather))
+
+    with ThreadPoolExecutor(size) as pool:
+        return list(pool.map(worker, range(size)))
+
+
+@pytest.mark.parametrize("size", [2, 3, 7])
+def test_every_worker_gets_the_same_sums_and_rows(size):
+    random = np.random.default_rng(0)
+    shapes = [(), (0,), (3, 5), (700_001,), *[(length,) for length in range(1, 300)]]
+    dtypes = random.choice(["float32", "float64", "int64"], len(shapes))
+    rounds = [
+        random.normal(0, 1e4, (size, *shape)).astype(dtype)
+        for shape, dtype in zip(shapes, dtypes, strict=True)
+    ]
+
+    def work(rank, shared):
+        return [(shared.sum(each[rank]), shared.gather(each[rank].ravel())) for each in rounds]
+
+    for found in on_workers(size, work):
+        for given, (total, rows) in zip(rounds, found, strict=True):
+            np.testing.assert_array_equal(total, sum(given), strict=True)
+            np.testing.assert_array_equal(rows, given.reshape(size, given[0].size), strict=True)
+
+
+def test_workers_on_different_machines_share_nothing(monkeypatch):
+    monkeypatch.setattr(shared_memory, "machine_identity", threading.get_ident)
+
+    assert on_workers(3, lambda rank, shared: shared) == [None] * 3
+
+
+def test_all_do_without_if_one_may_not_open_the_files(monkeypatch):
+    refusals, real = [PermissionError()], os.open
+
+    def open_but_once(*arguments):
+        if refusals:
+            raise refusals.pop()
+        return real(*arguments)
+
+    monkeypatch.setattr(os, "open", open_but_once)
+
+    assert on_workers(3, lambda rank, shared: shared) == [None] * 3
