@@ -23,6 +23,10 @@ _NOISE = re.compile(
 )
 
 
+def is_chatter(line: str) -> bool:
+    return bool(_NOISE.match(line))
+
+
 class WorkerProcess:
     def __init__(self, scratch: Path, rank: int, environment: dict[str, str]) -> None:
         self._events_fd, writing_end = os.pipe()
@@ -95,7 +99,7 @@ class WorkerProcess:
     def _log(self, line: bytes, level: int) -> Event:
         # Of a line that a progress bar redraws, only the last state is worth keeping.
         text = line.decode(errors="replace").rstrip().rpartition("\r")[2]
-        if _NOISE.match(text):
+        if is_chatter(text):
             level = logging.DEBUG
         else:
             self._last_output.append(text)

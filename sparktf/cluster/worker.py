@@ -34,6 +34,7 @@ class Worker:
         self.use_gpu = attempt.resources.use_gpu
         self.attempt_name = attempt.name  # the same on all ranks, and unique to this start
         self.scratch = scratch  # a private local directory, removed afterwards
+        self._is_local = bool(attempt.driver_path)
         self._events = os.fdopen(events_fd, "w", buffering=1)
         self._lock = threading.Lock()
         self._addresses: SimpleQueue[list[str]] = SimpleQueue()
@@ -59,6 +60,16 @@ class Worker:
         """Says that every rank now listens on its address, so one that stops has been cut off."""
         self.emit("connected")
 
+    def pin_to_cores(self) -> None:
+        """Speeds up steps in a graph, if the workers fill this machine between them.
+
+        It slows down code that hands work from thread to thread, as Keras under a strategy does.
+        """
+        if sys.platform == "linux" and self._is_local:
+            cores, each = sorted(os.sched_getaffinity(0)), int(os.environ["OMP_NUM_THREADS"])
+            if each * self.size == len(cores):
+                os.sched_setaffinity(0, cores[self.rank * each : (self.rank + 1) * each])
+
     def _follow_supervisor(self, commands: Any) -> None:
         for line in commands:
             self._addresses.put(json.loads(line))
@@ -83,13 +94,6 @@ def describe(error: BaseException) -> str:
     return f"raised {summary}\n\n{''.join(report.format()).rstrip()}"
 
 
-def _pin_to_cores(attempt: Attempt, rank: int) -> None:
-    """Workers that fill this machine between them step faster when each keeps its own cores."""
-    cores, each = sorted(os.sched_getaffinity(0)), int(os.environ["OMP_NUM_THREADS"])
-    if attempt.driver_path and each * attempt.resources.num_workers == len(cores):
-        os.sched_setaffinity(0, cores[rank * each : (rank + 1) * each])
-
-
 def main(scratch: Path, rank: int, events_fd: int) -> None:
     if sys.platform == "linux":
         # Also ends a process that is stopped, or too busy to notice its input closing.
@@ -98,8 +102,6 @@ def main(scratch: Path, rank: int, events_fd: int) -> None:
     commands = os.fdopen(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     attempt: Attempt = pickle.loads((scratch / "attempt").read_bytes())
-    if sys.platform == "linux":
-        _pin_to_cores(attempt, rank)
     worker = Worker(attempt, rank, scratch, events_fd)
     follower = threading.Thread(target=worker._follow_supervisor, args=(commands,), daemon=True)
     follower.start()

@@ -14,9 +14,26 @@ _LINE_SECONDS = 30
 _EPOCH_LINE_SECONDS = 2
 
 
-def is_watched() -> bool:
+class _NotebookLine:
+    """One output that is replaced. On standard error, a bar would look like a failure."""
+
+    encoding = "utf-8"
+
+    def __init__(self) -> None:
+        self._output = sys.modules["IPython"].display.display(display_id=True)
+        self._output.display({"text/plain": ""}, raw=True)
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            self._output.update({"text/plain": text.strip()}, raw=True)
+
+
+def _screen() -> Any:
+    """Where a bar can be drawn, if anywhere."""
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    return sys.stderr.isatty() or hasattr(shell, "kernel")
+    if hasattr(shell, "kernel"):
+        return _NotebookLine()
+    return sys.stderr if sys.stderr.isatty() else None
 
 
 class Progress:
@@ -24,9 +41,9 @@ class Progress:
         """`verbose` is Keras's: 0 for nothing, 1 for a bar if possible, 2 for a line each epoch."""
         self._epochs, self._verbose = epochs, verbose
         self._bar = None
-        if verbose == 1 and is_watched():
+        if verbose == 1 and (screen := _screen()):
             layout = {"bar_format": _BAR, "dynamic_ncols": sys.stderr.isatty()}
-            self._bar = tqdm(total=1, desc="Starting workers", unit="", file=sys.stderr, **layout)
+            self._bar = tqdm(total=1, desc="Starting workers", unit="", file=screen, **layout)
         self._first: Event = {}
         self._printed = time.monotonic()
         self._unprinted = ""

@@ -15,6 +15,7 @@ from pyspark import TaskContext
 
 from sparktf._imports import import_without
 from sparktf.cluster.environment import no_gpu_error, scratch_directory, task_devices
+from sparktf.cluster.process import is_chatter
 from sparktf.errors import SparkTFError
 from sparktf.network import files
 
@@ -62,7 +63,7 @@ def _import_tensorflow(use_gpu: bool, is_local: bool) -> Any:
         os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(context.cpus() if context else 1))
         os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
         _gpu = gpu
-        with _showing(gpu) if gpu else nullcontext():
+        with _showing(gpu) if gpu else nullcontext(), _without_native_chatter():
             import_without("tensorflow", ["keras"])  # a SavedModel does not need it
             config = sys.modules["tensorflow"].config
             found = config.list_physical_devices("GPU")  # starts CUDA
@@ -85,6 +86,19 @@ def _import_tensorflow(use_gpu: bool, is_local: bool) -> Any:
             stacklevel=1,
         )
     return tf
+
+
+@contextmanager
+def _without_native_chatter() -> Iterator[None]:
+    """TensorFlow's first lines ignore its log level, and in local mode they reach the user."""
+    with tempfile.TemporaryFile() as held, open(os.dup(2), "wb") as real:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(real.fileno(), 2)
+            held.seek(0)
+            real.writelines(each for each in held if not is_chatter(each.decode(errors="replace")))
 
 
 @contextmanager

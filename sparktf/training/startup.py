@@ -1,4 +1,4 @@
-"""Imports Keras for a job, before unpickling the job would do it the slow way."""
+"""Readies a worker: pins it, and imports Keras before unpickling the job would do it the slow way."""
 
 import pickle
 from collections.abc import Callable
@@ -18,5 +18,6 @@ class QuickStart:
         self._job = _pickling.dumps(job, "the job")
 
     def __call__(self, worker: Worker) -> Any:
+        worker.pin_to_cores()
         import_without("keras", _UNUSED_BY_WORKERS)
         return pickle.loads(self._job)(worker)

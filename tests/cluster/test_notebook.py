@@ -7,6 +7,7 @@ import threading
 
 import nbformat
 import pytest
+import traitlets
 from nbclient import NotebookClient
 
 from tests.support.downloads import ROOT
@@ -17,6 +18,15 @@ from tests.support.snippets import snippet
 pytestmark = pytest.mark.timeout(600)
 
 
+class Client(NotebookClient):
+    updates = traitlets.List()
+
+    def process_message(self, message, cell, index):
+        if message["msg_type"] == "update_display_data":
+            self.updates.append(message["content"]["data"]["text/plain"])
+        return super().process_message(message, cell, index)
+
+
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     return tmp_path_factory.mktemp("notebook")
@@ -25,7 +35,7 @@ def home(tmp_path_factory):
 @pytest.fixture(scope="module")
 def client(home):
     notebook = nbformat.read(ROOT / "examples/digits.ipynb", 4)
-    client = NotebookClient(notebook, timeout=300)
+    client = Client(notebook, timeout=300)
     variables = {"IPYTHONDIR": str(home), "MLFLOW_DISABLE_TELEMETRY": "true"}
     variables |= {
         "MLFLOW_TRACKING_URI": f"sqlite:///{home}/runs.db",
@@ -53,12 +63,11 @@ def cell_with(client, text):
 
 
 def test_the_example_shows_one_live_bar_one_figure_and_its_accuracy(client):
-    bar = "".join(output.text for output in cell_with(client, "estimator.fit").outputs)
+    (bar,) = cell_with(client, "estimator.fit").outputs
     (figure,) = cell_with(client, "plot_history").outputs
 
-    assert bar.count("\n") == 1
-    assert len(set(re.findall(r"\rEpoch (\d+)/30", bar))) > 2
-    assert re.search(r"Epoch 30/30 100%.* rows/s.*val_accuracy=0\.9", bar)
+    assert len({state.partition("/")[0] for state in client.updates}) > 10
+    assert re.match(r"Epoch 30/30 100%.* rows/s.*val_accuracy=0\.9", bar.data["text/plain"])
     assert "image/png" in figure.data
     assert float(cell_with(client, "AS accuracy").outputs[0].data["text/plain"]) > 0.95
 
@@ -81,7 +90,7 @@ except KeyboardInterrupt:
 
     threading.Thread(target=interrupt, daemon=True).start()
 
-    assert "interrupted" in "".join(output.text for output in run(client, source))
+    assert "interrupted" in "".join(output.get("text", "") for output in run(client, source))
     wait_until(lambda: not any(map(is_running, marker.read_text().split())), "their end", 10)
     assert not os.listdir(home / "store")
     assert value(client, "digits.count()") == "1797"

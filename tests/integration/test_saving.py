@@ -74,6 +74,7 @@ def test_a_pipeline_scores_in_a_process_that_lacks_the_users_code(spark, tmp_pat
     command = [sys.executable, "-c", SCORE_ELSEWHERE, "rows", "moved"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
+    assert "absl::InitializeLog" not in done.stderr
     expected = [[row.first, row.second] for row in fitted.transform(frame).collect()]
     np.testing.assert_allclose(json.loads(done.stdout), expected, atol=1e-6)
     assert not list((tmp_path / "moved").rglob("*.pkl"))

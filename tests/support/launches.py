@@ -92,6 +92,5 @@ def launch_here(spark, workspace, job, resources, on_event, description):
         def emit(kind, **fields):
             on_event({"kind": kind, "rank": 0, **fields})
 
-        return [
-            job(SimpleNamespace(rank=0, size=1, use_gpu=False, scratch=Path(scratch), emit=emit))
-        ]
+        alone = {"rank": 0, "size": 1, "use_gpu": False, "pin_to_cores": lambda: None}
+        return [job(SimpleNamespace(scratch=Path(scratch), emit=emit, **alone))]

@@ -1,3 +1,4 @@
+import sys
 from contextlib import closing
 
 import pytest
@@ -24,7 +25,7 @@ def test_a_log_file_gets_a_few_whole_lines(capsys, verbose, epochs):
 
 
 def test_a_terminal_gets_one_bar(capsys, monkeypatch):
-    monkeypatch.setattr(progress, "is_watched", lambda: True)
+    monkeypatch.setattr(progress, "_screen", lambda: sys.stderr)
     show(1)
     text = capsys.readouterr().err
     assert text.count("\n") == 1
