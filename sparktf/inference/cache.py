@@ -19,32 +19,40 @@ from sparktf.cluster.process import is_chatter
 from sparktf.errors import SparkTFError
 from sparktf.network import files
 
+Serve = Callable[[Any], Any]
+
 _KEPT = 4
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _gpu: str | None = None  # what TensorFlow saw when it started in this process
-_loaded: OrderedDict[tuple[str, bool], tuple[Any, tempfile.TemporaryDirectory[str]]] = OrderedDict()
+# The function, the model whose variables it uses, and that model's files.
+_loaded: OrderedDict[tuple[str, bool], tuple[Serve, Any, Any]] = OrderedDict()
 
 
 def load(
-    network_id: str, fetch: Callable[[], bytes], use_gpu: bool, is_local: bool
-) -> Callable[[Any], Any]:
-    """The model's `serve` function. `fetch` gives the packed SavedModel, if it is needed."""
+    network_id: str,
+    fetch: Callable[[], bytes],
+    adapt: Callable[[Serve], Serve],
+    use_gpu: bool,
+    is_local: bool,
+) -> Serve:
+    """The model's `serve` function after `adapt`. `fetch` gives the packed SavedModel."""
     key = network_id, use_gpu
     tf = _import_tensorflow(use_gpu, is_local)
     device = "/GPU:0" if use_gpu else "/CPU:0"
     if key not in _loaded:
         while len(_loaded) >= _KEPT:
-            _loaded.popitem(last=False)[1][1].cleanup()
+            _loaded.popitem(last=False)[1][2].cleanup()
         directory = scratch_directory()
         files.unpack(io.BytesIO(fetch()), Path(directory.name))
         with tf.device(device):
-            _loaded[key] = tf.saved_model.load(directory.name), directory
+            model = tf.saved_model.load(directory.name)
+            _loaded[key] = adapt(model.serve), model, directory
     _loaded.move_to_end(key)
-    model = _loaded[key][0]
+    adapted = _loaded[key][0]
 
     def serve(inputs: Any) -> Any:
         with tf.device(device):
-            return model.serve(inputs)
+            return adapted(inputs)
 
     return serve
 

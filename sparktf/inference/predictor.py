@@ -15,7 +15,8 @@ from sparktf.inference import cache, predictions
 from sparktf.network.signature import Signature
 
 # Rows go through the model in slices whose widest tensor fits a processor's cache, if it can.
-_PREFERRED_VALUES = 1 << 19
+_PREFERRED_VALUES = 1 << 18
+_CALL_VALUES = 1 << 20
 _MOST_VALUES = 1 << 26
 _FEWEST_ROWS = 32
 
@@ -42,7 +43,9 @@ class Predictor:
             if not len(rows):
                 yield pa.nulls(len(batch), self.result)
                 continue
-            serve = serve or cache.load(self.network_id, self.fetch, self.use_gpu, self.is_local)
+            serve = serve or cache.load(
+                self.network_id, self.fetch, self._for_many_rows, self.use_gpu, self.is_local
+            )
             groups = self._groups(columns, rows)
             found = pa.concat_arrays([self._predict(serve, _take(columns, at)) for at in groups])
             order = np.concatenate(groups)
@@ -52,11 +55,33 @@ class Predictor:
                 found = found.take(pa.array(places, mask=places < 0))
             yield found
 
+    @property
+    def _slice_rows(self) -> int:
+        widest = max(self.signature.widest, self._widest_input)
+        return max(1, min(max(_PREFERRED_VALUES // widest, _FEWEST_ROWS), _MOST_VALUES // widest))
+
+    @property
+    def _widest_input(self) -> int:
+        return max(1, *(size_of(feed.shape) for feed in self.signature.features))
+
+    @property
+    def _has_fixed_shapes(self) -> bool:
+        ends: list[Any] = [*self.signature.features, *self.signature.outputs]
+        return not any(None in each.shape for each in ends)
+
+    def _for_many_rows(self, serve: cache.Serve) -> cache.Serve:
+        from sparktf.inference.slicing import in_slices
+        from sparktf.network.tensors import serving_spec
+
+        if not self._has_fixed_shapes:
+            return serve
+        return in_slices(serve, serving_spec(self.signature), self._slice_rows)
+
     def _groups(self, columns: Columns, rows: np.ndarray) -> list[np.ndarray]:
-        """The rows for each call of the model."""
-        signature = self.signature
-        widest = max(signature.widest, *(size_of(feed.shape) for feed in signature.features))
-        most = max(1, min(max(_PREFERRED_VALUES // widest, _FEWEST_ROWS), _MOST_VALUES // widest))
+        """The rows for each call."""
+        signature, most = self.signature, self._slice_rows
+        if self._has_fixed_shapes:
+            most = max(most, _CALL_VALUES // self._widest_input)
         alike = [rows]
         # Where the output's length follows the input's, padding would show in it.
         if any(None in output.shape for output in signature.outputs):
@@ -69,7 +94,7 @@ class Predictor:
                 alike = [rows[kinds == kind] for kind in range(kinds.max() + 1)]
         return [part for each in alike for part in np.array_split(each, -(-len(each) // most))]
 
-    def _predict(self, serve: Callable[[Any], Any], columns: Columns) -> pa.StructArray:
+    def _predict(self, serve: cache.Serve, columns: Columns) -> pa.StructArray:
         from sparktf.network import tensors  # only once `cache` has set TensorFlow up
 
         signature = self.signature

@@ -1,4 +1,4 @@
-"""Readies a worker: pins it, and imports Keras before unpickling the job would do it the slow way."""
+"""Pins a worker, and imports Keras before unpickling the job would do it the slow way."""
 
 import pickle
 from collections.abc import Callable

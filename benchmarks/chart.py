@@ -1,0 +1,25 @@
+"""Draws docs/performance.svg from the first table of docs/performance.md."""
+
+import re
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+
+DOCS = Path(__file__).parents[1] / "docs"
+ROW = re.compile(r"^\| ([^|]+) \| ([^|]+) \|.*\| ([\d.]+)x \|$", re.M)
+
+rows = ROW.findall((DOCS / "performance.md").read_text().replace("`", ""))[::-1]
+matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "sparktf"})
+figure = Figure(figsize=(9, 0.9 + 0.32 * len(rows)), layout="constrained")
+panel = figure.subplots()
+ratios = [float(ratio) for *_, ratio in rows]
+labels = [f"{measure}: {peer}" for measure, peer, _ in rows]
+bars = panel.barh(labels, [ratio - 1 for ratio in ratios], left=1, log=True)
+panel.bar_label(bars, [f"{ratio}x" for *_, ratio in rows], padding=3)
+panel.set_xticks([1, 2, 5, 10, 20, 50, 100], ["1x", "2x", "5x", "10x", "20x", "50x", "100x"])
+panel.set_xlim(1, 1.6 * max(ratios))
+panel.minorticks_off()
+panel.set_xlabel("sparktf's speed over the other's, on two cores (log scale)")
+panel.spines[["top", "right"]].set_visible(False)
+figure.savefig(DOCS / "performance.svg", metadata={"Date": None, "Creator": None})

@@ -1,0 +1,35 @@
+"""Takes many rows through a model a slice at a time, within one call of a graph.
+
+A small slice stays in the processor's cache, and a call from Python for each would cost as much as
+a small model does.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+
+def in_slices(serve: Callable[[Any], Any], spec: Any, rows: int) -> Callable[[Any], Any]:
+    """For a model whose inputs and outputs have one shape for all rows."""
+
+    def serve_all(inputs: Any) -> Any:
+        def serve_slice(index: tf.Tensor) -> Any:
+            start = index * rows
+            return serve(tf.nest.map_structure(lambda each: each[start : start + rows], inputs))
+
+        def step(index: tf.Tensor, arrays: list[Any]) -> Any:
+            pairs = zip(arrays, tf.nest.flatten(serve_slice(index)), strict=True)
+            return index + 1, [array.write(index, output) for array, output in pairs]
+
+        count = -(-tf.shape(tf.nest.flatten(inputs)[0])[0] // rows)
+        empty = [
+            tf.TensorArray(each.dtype, count, infer_shape=False)
+            for each in tf.nest.flatten(outputs)
+        ]
+        _, filled = tf.while_loop(lambda at, _: at < count, step, (0, empty), parallel_iterations=1)
+        return tf.nest.pack_sequence_as(outputs, [array.concat() for array in filled])
+
+    once = tf.function(serve, autograph=False).get_concrete_function(spec)
+    outputs = once.structured_outputs
+    return tf.function(serve_all, input_signature=[spec], autograph=False)
