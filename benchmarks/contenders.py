@@ -61,6 +61,7 @@ def sparktf(workload, rows, epochs, folder, **conf):
         batch_size=workloads.BATCH[workload],
         epochs=epochs,
         num_workers=2,
+        shuffle=workloads.SHUFFLE[workload],
         callbacks=[epoch_clock(keras, f"{folder}/_epochs")],
     )
     seconds, model = timed(lambda: estimator.fit(frame))
@@ -78,7 +79,8 @@ def one_process(workload, rows, epochs, folder):
 
     network, clock = workloads.model(keras, workload), epoch_clock(keras, f"{folder}/epochs")
     x, y = workloads.arrays(workload, rows)
-    seconds, _ = timed(lambda: network.fit(x, y, workloads.BATCH[workload], epochs, 0, [clock]))
+    fit = partial(network.fit, shuffle=workloads.SHUFFLE[workload])
+    seconds, _ = timed(lambda: fit(x, y, workloads.BATCH[workload], epochs, 0, [clock]))
     found = {"fit": seconds, **steady(f"{folder}/epochs", workload, rows)}
     return found | {"accuracy": workloads.accuracy(network, workload)}
 

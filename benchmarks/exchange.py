@@ -11,7 +11,7 @@ import sparktf
 
 SIZES = {"8 values": 8, "the MLP": 49_665, "2 million": 2_000_000}
 # A step's computation for one worker's share, in ms, and the model's number of weights.
-MODELS = {"MLP, 256 rows each": (1.2, 49_665), "LeNet, 160 rows each": (35, 431_080)}
+MODELS = {"MLP, 256 rows each": (1.4, 49_665), "LeNet, 160 rows each": (40, 431_080)}
 MODELS["25 million weights"] = (1000, 25_000_000)
 
 
