@@ -159,7 +159,8 @@ def elephas(workload, rows, epochs, folder):
     for name, value in settings.items():
         getattr(estimator, f"set_{name}")(value)
     seconds, model = timed(lambda: estimator.fit(frame))
-    return {"fit": seconds, "accuracy": workloads.accuracy(model.get_model(), workload)}
+    network.set_weights(model.weights)
+    return {"fit": seconds, "accuracy": workloads.accuracy(network, workload)}
 
 
 def imports(workload, rows, epochs, folder):
