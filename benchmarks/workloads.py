@@ -8,7 +8,7 @@ import numpy as np
 
 FASHION_MNIST = os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist")
 BATCH = {"mlp": 512, "lenet": 320, "embedding": 512}
-# After a short run, LeNet's accuracy moves by 0.03 with the order of the rows. So all get one order.
+# After a short run, LeNet's accuracy moves by 0.03 with the rows' order. So all get one order.
 SHUFFLE = {"mlp": True, "lenet": False, "embedding": True}
 HELD_OUT = 10_000
 
