@@ -17,11 +17,12 @@ UV = str(Path(sys.executable).with_name("uv"))
 pytestmark = pytest.mark.timeout(900)
 USE_THE_EXTRAS = """
 import pathlib, sparktf.cloud, sparktf.pack
+rows = assembler.transform(train)
 pathlib.Path("job").mkdir()
 pathlib.Path("job/train.py").touch()
 for use in [
-    lambda: estimator.fit(train, {estimator.callbacks: [keras.callbacks.TensorBoard()]}),
-    lambda: estimator.fit(train, {estimator.reader: "petastorm"}),
+    lambda: estimator.fit(rows, {estimator.callbacks: [keras.callbacks.TensorBoard()]}),
+    lambda: estimator.fit(rows, {estimator.reader: "petastorm"}),
     lambda: fitted.stages[-1].plot_history(),
     lambda: fitted.stages[-1].export("hdfs://127.0.0.1:1/model"),
     lambda: sparktf.pack.pack_environment(pathlib.Path("packed.tar")),
