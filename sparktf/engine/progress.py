@@ -20,8 +20,9 @@ class _NotebookLine:
     encoding = "utf-8"
 
     def __init__(self) -> None:
-        self._output = sys.modules["IPython"].display.display(display_id=True)
-        self._output.display({"text/plain": ""}, raw=True)
+        from IPython.display import display
+
+        self._output: Any = display({"text/plain": ""}, raw=True, display_id=True)
 
     def write(self, text: str) -> None:
         if text.strip():
