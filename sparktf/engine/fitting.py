@@ -150,7 +150,7 @@ class Fit:
     def _launch(self, job: FitJob, workspace: Workspace, run: Run) -> dict[str, list[Any]]:
         request = self._request
         output: deque[str] = deque(maxlen=_LOG_LINES)
-        with closing(Progress(request.epochs, request.verbose)) as progress:
+        with closing(Progress(request.epochs, request.verbose, request.title)) as progress:
 
             def on_event(event: Event) -> None:
                 if event["kind"] == "log":
@@ -164,7 +164,7 @@ class Fit:
                         phase = "steps" if event["point"] == "begin" else "finish"
                         self._times[phase] = time.monotonic()
 
-            description = f"sparktf: training {self._model.name}"
+            description = f"sparktf: training {self._model.name} {request.title}".rstrip()
             try:
                 arguments = QuickStart(job), request.resources, on_event, description
                 return launch(self._spark, workspace, *arguments)[0]

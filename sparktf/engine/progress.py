@@ -38,13 +38,15 @@ def _screen() -> Any:
 
 
 class Progress:
-    def __init__(self, epochs: int, verbose: int) -> None:
+    def __init__(self, epochs: int, verbose: int, title: str = "") -> None:
         """`verbose` is Keras's: 0 for nothing, 1 for a bar if possible, 2 for a line each epoch."""
         self._epochs, self._verbose = epochs, verbose
+        self._title = title and f"[{title}] "
         self._bar = None
         if verbose == 1 and (screen := _screen()):
             layout = {"bar_format": _BAR, "dynamic_ncols": sys.stderr.isatty()}
-            self._bar = tqdm(total=1, desc="Starting workers", unit="", file=screen, **layout)
+            starting = f"{self._title}Starting workers"
+            self._bar = tqdm(total=1, desc=starting, unit="", file=screen, **layout)
         self._first: Event = {}
         self._printed = time.monotonic()
         self._unprinted = ""
@@ -54,7 +56,7 @@ class Progress:
             self._first = event
             if self._verbose and _done(event):
                 where = f"{event['epoch']} epochs and {event['step']} steps"
-                tqdm.write(f"Resuming after {where}.", file=sys.stderr)
+                tqdm.write(f"{self._title}Resuming after {where}.", file=sys.stderr)
         elif event["point"] != "end" and self._verbose:
             self._show_steps(event)
 
@@ -62,13 +64,13 @@ class Progress:
         if self._bar is not None:
             self._bar.close()
         elif self._unprinted:
-            print(self._unprinted, file=sys.stderr, flush=True)
+            _print(self._unprinted)
 
     def _show_steps(self, event: Event) -> None:
         total, done = self._epochs * event["steps"], _done(event)
         seconds = max(event["seconds"] - self._first["seconds"], 1e-9)
         left = seconds * (total - done) / max(done - _done(self._first), 1)
-        epoch = f"Epoch {event['epoch'] + 1}/{self._epochs}"
+        epoch = f"{self._title}Epoch {event['epoch'] + 1}/{self._epochs}"
         pace = f"{event['rows'] / seconds:,.0f} rows/s, {tqdm.format_interval(left)} left"
         details = ", ".join([pace, *_described(event["logs"])])
         if self._bar is not None:
@@ -80,10 +82,15 @@ class Progress:
         line = f"{epoch}{step}: {details}"
         pause = _LINE_SECONDS if not ended else 0 if self._verbose == 2 else _EPOCH_LINE_SECONDS
         if time.monotonic() - self._printed >= pause:
-            print(line, file=sys.stderr, flush=True)
+            _print(line)
             self._printed, self._unprinted = time.monotonic(), ""
         elif ended:
             self._unprinted = line
+
+
+def _print(line: str) -> None:
+    # In one write, since a tuner's fits print from several threads.
+    print(line + "\n", end="", file=sys.stderr, flush=True)
 
 
 def _done(event: Event) -> int:

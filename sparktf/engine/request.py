@@ -45,4 +45,5 @@ class FitRequest(Request):
     callbacks: Sequence[Any] = ()
     run_id: str | None = None
     task: str = "auto"
+    title: str = ""  # tells this fit's progress from that of others
     wants_state: bool = False  # for a front that goes on from this fit with the same model

@@ -3,9 +3,11 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from pyspark.ml import Estimator
+from pyspark.ml.param import Param
 from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
 from pyspark.sql import DataFrame
 
@@ -32,7 +34,15 @@ class KerasEstimator(Estimator[KerasModel], TrainingParams, MLReadable[Any], MLW
 
     def __init__(self, **params: Any) -> None:
         super().__init__()
+        self._grid_params: list[str] = []
         self.setParams(**params)
+
+    def copy(self, extra: dict[Param[Any], Any] | None = None) -> "KerasEstimator":
+        # This is all that a stage of a Pipeline sees of a tuner's grid.
+        that = super().copy(extra)
+        if varied := [param.name for param in extra or {} if param.parent == self.uid]:
+            that._grid_params = varied
+        return that
 
     def fit_on_parquet(self, path: str | os.PathLike[str]) -> KerasModel:
         """Trains on Parquet files, where possible without copying them."""
@@ -67,6 +77,9 @@ class KerasEstimator(Estimator[KerasModel], TrainingParams, MLReadable[Any], MLW
                 "run_id and BackupAndRestore cannot be used in a tuner: its fits would resume each "
                 "other. max_retries still covers lost workers."
             )
+        if tuned:
+            grid_point = {name: self.getOrDefault(name) for name in self._grid_params}
+            request = replace(request, title=tuning.title(grid_point))
         trained = Fit(rows, request).run()
         model = KerasModel._of(trained.network, trained.history)._resetUid(self.uid)
         self._copyValues(model)

@@ -1,8 +1,9 @@
 """What changes when a fit is one of a tuner's many."""
 
+import textwrap
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from sparktf.engine.rows import Rows
@@ -12,6 +13,17 @@ def inside_tuner() -> bool:
     """A tuner that wraps a Pipeline calls plain `fit`, so only the stack can tell."""
     modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
     return "pyspark.ml.tuning" in modules
+
+
+def title(grid_point: Mapping[str, Any]) -> str:
+    """Such as "batch_size=64, model=wide"."""
+    settings = (f"{name}={_short(value)}" for name, value in grid_point.items())
+    return ", ".join(settings)
+
+
+def _short(value: Any) -> str:
+    name = getattr(value, "__name__", None) or getattr(value, "name", None)
+    return name or textwrap.shorten(repr(value), 60, placeholder="...")
 
 
 class GridFits(Iterator[tuple[int, Any]]):

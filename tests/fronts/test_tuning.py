@@ -1,5 +1,6 @@
 import keras
 import pytest
+from pyspark.ml import Pipeline
 from pyspark.ml.evaluation import BinaryClassificationEvaluator, MulticlassClassificationEvaluator
 from pyspark.ml.tuning import (
     CrossValidator,
@@ -61,3 +62,21 @@ def test_a_grid_over_the_model_scores_the_trained_weights(spark):
     )
     assert tuner.fit(frame_of(spark, table(200))).validationMetrics[0] > 0.9
     assert (network.get_weights()[0] == before).all()
+
+
+@pytest.mark.usefixtures("worker_here")
+@pytest.mark.parametrize("wrap", [lambda stage: stage, lambda stage: Pipeline(stages=[stage])])
+def test_progress_names_the_point_of_the_grid(spark, capsys, wrap):
+    estimator = quiet(build, config={"rate": 0.1}).setParams(verbose=2)
+    grid = ParamGridBuilder().addGrid(estimator.batch_size, [8, 16])
+    tuner = TrainValidationSplit(
+        estimator=wrap(estimator),
+        estimatorParamMaps=grid.addGrid(estimator.model, [build]).build(),
+        evaluator=BinaryClassificationEvaluator(),
+        seed=0,
+    )
+    tuner.fit(frame_of(spark, table(60)))
+    lines = [line for line in capsys.readouterr().err.splitlines() if "Epoch 1/1:" in line]
+    titles = [line.partition(" Epoch")[0] for line in lines]
+    assert titles[:2] == ["[batch_size=8, model=build]", "[batch_size=16, model=build]"]
+    assert titles[2:] in ([titles[0]], [titles[1]])  # the best, on all rows
