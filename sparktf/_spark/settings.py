@@ -39,12 +39,16 @@ def mebibytes(size: str) -> float | None:
     return int(match[1]) * 1024.0 ** ("bkmgtp".index(match[2] or match[3] or "m") - 2)
 
 
+def is_size(value: object) -> bool:
+    """A bare number is refused, since some of Spark's confs count it in bytes and some in MiB."""
+    return isinstance(value, str) and value.strip()[-1:].isalpha() and bool(mebibytes(value))
+
+
 def cache_bytes(spark: SparkSession) -> int:
     value = text(spark, CACHE_SIZE) or "512m"
-    match = re.fullmatch(r"([1-9]\d*)([kmg])b?", value.strip().lower())
-    if not match:
+    if not is_size(value):
         raise SparkTFError(f"The Spark conf {CACHE_SIZE} must be like 512m or 2g, not {value!r}.")
-    return int(match[1]) * 1024 ** (1 + "kmg".index(match[2]))
+    return int((mebibytes(value) or 0) * 2**20)
 
 
 def checkpoint_seconds(spark: SparkSession) -> float:

@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyspark import TaskContext
 
@@ -21,11 +21,17 @@ from sparktf.network import files
 
 Serve = Callable[[Any], Any]
 
+
+class _Loaded(NamedTuple):
+    serve: Serve
+    model: Any  # `serve` holds its variables only weakly
+    directory: tempfile.TemporaryDirectory[str]
+
+
 _KEPT = 4
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _gpu: str | None = None  # what TensorFlow saw when it started in this process
-# The function, the model whose variables it uses, and that model's files.
-_loaded: OrderedDict[tuple[str, bool], tuple[Serve, Any, Any]] = OrderedDict()
+_loaded: OrderedDict[tuple[str, bool], _Loaded] = OrderedDict()
 
 
 def load(
@@ -41,14 +47,15 @@ def load(
     device = "/GPU:0" if use_gpu else "/CPU:0"
     if key not in _loaded:
         while len(_loaded) >= _KEPT:
-            _loaded.popitem(last=False)[1][2].cleanup()
+            _, oldest = _loaded.popitem(last=False)
+            oldest.directory.cleanup()
         directory = scratch_directory()
         files.unpack(io.BytesIO(fetch()), Path(directory.name))
         with tf.device(device):
             model = tf.saved_model.load(directory.name)
-            _loaded[key] = adapt(model.serve), model, directory
+            _loaded[key] = _Loaded(adapt(model.serve), model, directory)
     _loaded.move_to_end(key)
-    adapted = _loaded[key][0]
+    adapted = _loaded[key].serve
 
     def serve(inputs: Any) -> Any:
         with tf.device(device):

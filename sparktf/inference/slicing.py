@@ -12,6 +12,8 @@ import tensorflow as tf
 
 def in_slices(serve: Callable[[Any], Any], spec: Any, rows: int) -> Callable[[Any], Any]:
     """For a model whose inputs and outputs have one shape for all rows."""
+    # A loop's arrays need their types before its body is traced.
+    outputs = tf.function(serve, autograph=False).get_concrete_function(spec).structured_outputs
 
     def serve_all(inputs: Any) -> Any:
         def serve_slice(index: tf.Tensor) -> Any:
@@ -30,6 +32,4 @@ def in_slices(serve: Callable[[Any], Any], spec: Any, rows: int) -> Callable[[An
         _, filled = tf.while_loop(lambda at, _: at < count, step, (0, empty), parallel_iterations=1)
         return tf.nest.pack_sequence_as(outputs, [array.concat() for array in filled])
 
-    once = tf.function(serve, autograph=False).get_concrete_function(spec)
-    outputs = once.structured_outputs
     return tf.function(serve_all, input_signature=[spec], autograph=False)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sparktf._options import check_count
-from sparktf._spark.settings import mebibytes
+from sparktf._spark.settings import is_size, mebibytes
 from sparktf.errors import SparkTFError
 
 _KINDS = {None: "local", "yarn-client": "yarn", "k8s-client": "k8s"}
@@ -35,7 +35,7 @@ class Cluster:
         if self.driver_cores is not None:
             check_count("driver_cores", self.driver_cores, least=1)
         for name, size in (("memory", self.memory), ("driver_memory", self.driver_memory or "1g")):
-            if not (isinstance(size, str) and size[-1:].isalpha() and mebibytes(size)):
+            if not is_size(size):
                 raise SparkTFError(f"{name} must be a size such as '512m' or '2g', not {size!r}.")
         if self.master is not None and self.kind not in ("standalone", "k8s"):
             raise SparkTFError("master is for the cluster modes 'standalone' and 'k8s' only.")

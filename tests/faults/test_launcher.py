@@ -19,7 +19,8 @@ from sparktf.cluster.output import show_output
 from sparktf.cluster.protocol import Resources
 from sparktf.data.store import Location
 from sparktf.data.workspace import open_workspace
-from tests.support.faults import is_running, wait_until
+from tests.support.faults import is_running
+from tests.support.servers import wait_until
 
 
 @pytest.fixture
@@ -94,7 +95,7 @@ def test_a_dead_parent_takes_its_worker_along_and_is_relaunched(run, tmp_path):
 @pytest.mark.parametrize("how", ["interrupt", "cancel"])
 def test_stopping_leaves_nothing_behind(spark, run, tmp_path, how):
     def stop():
-        wait_until(lambda: len(pids(tmp_path)) == 2)
+        wait_until(lambda: len(pids(tmp_path)) == 2, "both workers")
         if how == "cancel":
             spark.sparkContext.cancelAllJobs()
         else:
@@ -104,7 +105,7 @@ def test_stopping_leaves_nothing_behind(spark, run, tmp_path, how):
     with pytest.raises(KeyboardInterrupt if how == "interrupt" else SparkTFError) as caught:
         run(sleeper(tmp_path), max_retries=2)
     assert how == "interrupt" or "cancelled" in str(caught.value)
-    wait_until(lambda: not any(map(is_running, pids(tmp_path))), 20)
+    wait_until(lambda: not any(map(is_running, pids(tmp_path))), "their end", 20)
     assert len(pids(tmp_path)) == 2
 
 
@@ -128,10 +129,10 @@ with open_workspace(Location.parse(str(folder / "store"))) as workspace:
 def test_a_killed_driver_leaves_no_worker_and_the_next_job_clears_its_files(run, tmp_path):
     with subprocess.Popen([sys.executable, "-c", DRIVER, tmp_path]) as driver:
         try:
-            wait_until(lambda: len(pids(tmp_path)) == 2)
+            wait_until(lambda: len(pids(tmp_path)) == 2, "both workers")
         finally:
             driver.kill()
-    wait_until(lambda: not any(map(is_running, pids(tmp_path))), 30)
+    wait_until(lambda: not any(map(is_running, pids(tmp_path))), "their end", 30)
     assert list((tmp_path / "store").iterdir())
     assert run(lambda worker: worker.rank, 1) == [0]
 
@@ -189,7 +190,7 @@ def test_busy_slots_are_waited_for_only_so_long(spark, run, tmp_path):
     other = threading.Thread(target=spark.sparkContext.parallelize([0], 1).foreach, args=(occupy,))
     other.start()
     try:
-        wait_until((tmp_path / "busy").exists)
+        wait_until((tmp_path / "busy").exists, "the other job")
         with pytest.raises(SparkTFError, match="0 of 3 workers had started after timeout=2 s"):
             run(lambda worker: None, 3, timeout=2)
     finally:

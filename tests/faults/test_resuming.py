@@ -11,9 +11,10 @@ import pytest
 from keras import callbacks, layers
 
 from sparktf import SparkTFError
-from tests.support.faults import Fault, wait_until
+from tests.support.faults import Fault
 from tests.support.launches import launch_here
 from tests.support.models import assert_same_weights, dense, frame_of, quiet, table
+from tests.support.servers import wait_until
 
 ROWS = table(101)
 
@@ -130,12 +131,12 @@ class TestNamedRuns:
 
     def test_a_live_run_is_refused(self, spark, tmp_path):
         frame, go = frame_of(spark, ROWS), tmp_path / "go"
-        hold = Fault(tmp_path / "pid", lambda: wait_until(go.exists))
+        hold = Fault(tmp_path / "pid", lambda: wait_until(go.exists, "the second fit"))
         estimator = quiet(dense(), run_id="r", store=tmp_path, callbacks=[hold])
         first = threading.Thread(target=estimator.fit, args=(frame,))
         first.start()
         try:
-            wait_until(hold.marker.exists)
+            wait_until(hold.marker.exists, "the first fit")
             with pytest.raises(SparkTFError, match="The run 'r' is live"):
                 estimator.fit(frame)
         finally:

@@ -75,7 +75,7 @@ def start_hadoop(home):
     variables |= {"HADOOP_CONF_DIR": str(home / "conf")}
     log = home / "hadoop.log"
     with running(command, log, stdin=subprocess.PIPE, env=variables, cwd=home) as process:
-        wait_until(lambda: (home / "ready").exists() or process.poll() is not None, "Hadoop", 120)
+        wait_until(lambda: (home / "ready").exists() or process.poll() is not None, "Hadoop")
         assert process.poll() is None, log.read_text()[-6000:]
         hadoop.files.mkdirs(f"/user/{USER}", create_parent=True)
         hadoop.files.set_owner(f"/user/{USER}", USER)

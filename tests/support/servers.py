@@ -21,7 +21,7 @@ def program(name):
     return path
 
 
-def wait_until(condition, what, seconds=60):
+def wait_until(condition, what, seconds=120):
     """Returns the first true value of `condition()`. A refused connection counts as false."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
