@@ -8,7 +8,7 @@ from typing import Any
 
 from sparktf._options import check_count, check_flag, checked_arguments, refuse_unknown
 from sparktf.cloud.configs import DockerConfig, MachineConfig, checked_machine
-from sparktf.cloud.entry_point import find_entry_point
+from sparktf.cloud.entry_point import find_entry_point, warn_of_lone_replicas
 from sparktf.cloud.program import remote
 from sparktf.cloud.request import Request
 from sparktf.cloud.requirements import read_requirements
@@ -67,6 +67,8 @@ def run(
     worker = checked_machine("worker_config", worker_config) if worker_count else None
     requirements = None if requirements_txt is None else read_requirements(requirements_txt)
     entry = find_entry_point(entry_point, distribution_strategy == "auto", requirements is not None)
+    if worker_count:
+        warn_of_lone_replicas(entry)
 
     # Imported late: a container has this package, but none of its dependencies.
     from sparktf.cloud.bundle import select_files

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from sparktf._options import check_count
+from sparktf._options import check_count, refuse_unknown
 from sparktf.errors import SparkTFError
 
 _IMAGE = re.compile(
@@ -30,7 +30,7 @@ class AcceleratorType(Enum):
     TPU_V3 = "TPU_V3"
 
     @property
-    def is_tpu(self) -> bool:
+    def _is_tpu(self) -> bool:
         return self.name.startswith("TPU")
 
 
@@ -66,7 +66,7 @@ class MachineConfig:
         if count and not has_one:
             raise SparkTFError(f"accelerator_count={count} needs an accelerator_type.")
         # TensorFlow Cloud's TPU configs leave cores and memory at None.
-        if not kind.is_tpu:
+        if not kind._is_tpu:
             check_count("cpu_cores", cpu_cores, least=1)
             if not isinstance(memory, int | float) or not 0 < memory < math.inf:
                 raise SparkTFError(f"memory must be a positive number of GB, not {memory!r}.")
@@ -95,20 +95,31 @@ def checked_machine(name: str, value: Any) -> MachineConfig | None:
             f"{name} must be 'auto' or a MachineConfig, such as COMMON_MACHINE_CONFIGS['CPU'], "
             f"not {value!r}."
         )
-    if value.accelerator_type.is_tpu:
+    if value.accelerator_type._is_tpu:
         raise SparkTFError(f"{name} asks for a TPU, and sparktf runs on CPUs and GPUs only.")
     return value
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class DockerConfig:
     """The image to push, the image to build on, and a bucket if Cloud Build is to build it."""
 
-    image: str | None = None
-    parent_image: str | None = None
-    image_build_bucket: str | None = None
+    image: str | None
+    parent_image: str | None
+    image_build_bucket: str | None
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        image: str | None = None,
+        parent_image: str | None = None,
+        *,
+        image_build_bucket: str | None = None,
+        **unknown: Any,
+    ) -> None:
+        refuse_unknown(DockerConfig, unknown)
+        vars(self).update(
+            image=image, parent_image=parent_image, image_build_bucket=image_build_bucket
+        )
         for name, value in (("image", self.image), ("parent_image", self.parent_image)):
             if value is not None and not (isinstance(value, str) and _IMAGE.fullmatch(value)):
                 raise SparkTFError(f"{name} must be like registry/name:tag, not {value!r}.")

@@ -4,6 +4,7 @@ import ast
 import logging
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,9 @@ from sparktf.errors import SparkTFError
 from sparktf.scripts.main_module import Part, decode_script
 
 _LOG = logging.getLogger("sparktf")
-_STRATEGIES = {
-    f"{kind}Strategy"
-    for kind in ("OneDevice", "Mirrored", "MultiWorkerMirrored", "CentralStorage", "TPU")
-}
+_MULTI_WORKER = "MultiWorkerMirroredStrategy"
+# Not TPUStrategy: no job gets a TPU, so a script that names it falls back on something else.
+_STRATEGIES = {_MULTI_WORKER, "OneDeviceStrategy", "MirroredStrategy", "CentralStorageStrategy"}
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def find_entry_point(given: Any, auto_strategy: bool, has_requirements: bool) ->
             parts = notebook.to_parts(file.name, notebook.read_cells(file), has_requirements)
         else:
             parts = [(file.name, decode_script(file.read_bytes(), str(file)))]
-    program = Program(file.name, parts, auto_strategy and not _makes_a_strategy(parts))
+    program = Program(file.name, parts, auto_strategy and not _strategies_made(parts))
     return EntryPoint(file.parent, program, given is None and shell is None)
 
 
@@ -91,7 +91,18 @@ def _running_notebook(shell: Any) -> tuple[Path, notebook.Cells]:
     return Path.cwd() / "notebook", cells
 
 
-def _makes_a_strategy(parts: list[Part]) -> bool:
+def warn_of_lone_replicas(entry: EntryPoint) -> None:
+    made = _strategies_made(entry.program.parts)
+    if made and _MULTI_WORKER not in made:
+        _LOG.warning(
+            "The job has workers, but its code makes a %s, under which each replica trains alone. "
+            'Use a %s, or make none and keep distribution_strategy="auto".',
+            min(made),
+            _MULTI_WORKER,
+        )
+
+
+def _strategies_made(parts: Sequence[Part]) -> set[str]:
     nodes = (node for _, source in parts for node in ast.walk(ast.parse(source)))
     called = (node.func for node in nodes if isinstance(node, ast.Call))
-    return any(getattr(f, "attr", getattr(f, "id", None)) in _STRATEGIES for f in called)
+    return _STRATEGIES & {getattr(f, "attr", getattr(f, "id", "")) for f in called}

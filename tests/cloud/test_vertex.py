@@ -49,7 +49,7 @@ def submit(tmp_path, google, tools, registry, base_image, wheel_index):
         if requirements:
             options["requirements_txt"] = tmp_path / "requirements.txt"
             options["requirements_txt"].write_text(wheel_index + requirements)
-        docker = cloud.DockerConfig(image, base_image, bucket)
+        docker = cloud.DockerConfig(image, base_image, image_build_bucket=bucket)
         options = {"project": "lab", "credentials": Credentials(TOKEN)} | options
         return cloud.run(project / SCRIPT, docker_config=docker, **options)
 

@@ -6,7 +6,7 @@ import pytest
 
 from sparktf import SparkTFError, cloud
 from sparktf.cloud import bundle, spark_resources
-from sparktf.cloud.entry_point import find_entry_point
+from sparktf.cloud.entry_point import find_entry_point, warn_of_lone_replicas
 from sparktf.cloud.notebook import to_parts
 from sparktf.cloud.requirements import read_requirements
 from tests.support.projects import notebook, write_files
@@ -104,12 +104,32 @@ print(shell.run_cell(find, store_history=True).error_in_exec)
         ("# MirroredStrategy()", True, True),
         ("s = tf.distribute.experimental.MultiWorkerMirroredStrategy()", True, False),
         ("s = MirroredStrategy()", True, False),
+        ("s = TPUStrategy(tpu) if tpu else get_strategy()", True, True),
         ("", False, False),
     ],
 )
 def test_auto_leaves_a_scripts_own_strategy_alone(tmp_path, source, auto, chosen):
     file = write_files(tmp_path, {"t.py": source}) / "t.py"
     assert find_entry_point(file, auto, False).program.choose_strategy is chosen
+
+
+@pytest.mark.parametrize(
+    ("source", "warned"),
+    [
+        ("MirroredStrategy()", True),
+        ("MultiWorkerMirroredStrategy() if many else MirroredStrategy()", False),
+        ("", False),
+    ],
+)
+def test_workers_that_would_train_alone_are_warned_of(tmp_path, caplog, source, warned):
+    file = write_files(tmp_path, {"t.py": source}) / "t.py"
+    warn_of_lone_replicas(find_entry_point(file, True, False))
+    assert ("each replica trains alone" in caplog.text) is warned
+
+
+def test_an_option_that_docker_config_lacks_is_named():
+    with pytest.raises(SparkTFError, match="DockerConfig has no option cache_from"):
+        cloud.DockerConfig(cache_from="registry/earlier")
 
 
 def test_auto_mirrors_over_several_gpus(monkeypatch):
