@@ -55,6 +55,8 @@ class Feed:
             raise SparkTFError(
                 f"{named} rows of shape {found}, but {self.name!r} takes {self.shape}."
             )
+        if len(own) == 1 and len(self.columns) > 1:
+            self._check_order([size_of(_own_shape(each, ())) for each in extents], shape)
         if None in shape and not self.ragged:
             raise SparkTFError(
                 f"{named} rows of varying shape {found}, but the model does not mask "
@@ -82,6 +84,16 @@ class Feed:
             levels = [np.full(math.prod(flat.shape[: i + 1]), shape[i]) for i in range(rank)]
         splits = [np.concatenate([[0], np.cumsum(each, dtype=np.int64)]) for each in levels[:rank]]
         return [flat.reshape(splits[-1][-1], *self.shape[rank:]), *splits]
+
+    def _check_order(self, sizes: list[int], shape: Shape) -> None:
+        """Columns follow each other, so in a nested shape each must be one value or one slice."""
+        axes = tuple(length for length in shape if length != 1)
+        if len(axes) > 1 and set(sizes) not in ({1}, {size_of(axes[1:])}):
+            raise SparkTFError(
+                f"Columns {list(self.columns)} have {sizes} values each, and putting them one "
+                f"after another into the shape {self.shape} of {self.name!r} would scramble them. "
+                "Combine them in `preprocess`, as with tf.stack(columns, axis=-1), or in Spark."
+            )
 
     def _dense(self, sources: list[pa.Array], extents: list[Extents]) -> np.ndarray:
         parts = [

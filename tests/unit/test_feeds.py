@@ -95,3 +95,15 @@ def test_a_profile_does_not_depend_on_partitioning(rows, data):
 def test_nothing_is_reshaped_or_rounded_silently(rows, dtype, shape, message):
     with pytest.raises(SparkTFError, match=message):
         convert(pa.array(rows), dtype, shape)
+
+
+def test_array_columns_are_not_scrambled_into_another_nesting():
+    columns = {"a": pa.array([[1.0, 2, 3]]), "b": pa.array([[10.0, 20, 30]])}
+    for shape in [(2, 3), (2, 3, 1), (1, 2, 3)]:
+        (found,) = Feed("input", ("a", "b"), "float32", shape).convert(columns)
+        assert found.squeeze().tolist() == [[1, 2, 3], [10, 20, 30]]
+    with pytest.raises(SparkTFError, match=r"would scramble.*tf\.stack"):
+        Feed("input", ("a", "b"), "float32", (3, 2)).convert(columns)
+    pixels = {name: pa.array([value]) for value, name in enumerate("abcd")}
+    (found,) = Feed("input", tuple(pixels), "float32", (2, 2)).convert(pixels)
+    assert found.tolist() == [[[0, 1], [2, 3]]]
