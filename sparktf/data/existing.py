@@ -27,6 +27,7 @@ _LOG = logging.getLogger("sparktf")
 _MOST_SCAN_TASKS = 2000
 # A reader holds a quarter of the cache at a time, and mixes well with 8 row groups in that.
 _GROUPS_PER_CACHE = 32
+_TOO_LARGE = "its row groups are too large to shuffle within the cache"
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,7 @@ class ParquetSource:
         selection = self._selection
         table = self._table(cache_bytes)
         if isinstance(table, str):
-            _LOG.info("Staging a copy of %s, because %s.", self._directory, table)
-            return staging.stage(self._frame, selection, workspace)
+            return self._staged(table, workspace)
         if not table.rows:
             raise SparkTFError(f"There are no rows in {self._directory}.")
         count = len(table.parts)
@@ -74,9 +74,17 @@ class ParquetSource:
             found = staging.run_scan(numbers, decode, scan, workspace, "sparktf: checking Parquet")
             if not found.skipped:
                 largest = max(rows for part in table.parts for rows in part.group_rows)
-                return Prepared(table, None, self.types, found.profiles, largest)
+                # The footers' sizes are those after encoding, which may be far smaller.
+                size = sum(profile.size for profile in found.profiles.values())
+                if self._decodes or _shuffles_well(size, size * largest / table.rows, cache_bytes):
+                    return Prepared(table, None, self.types, found.profiles, largest)
+                return self._staged(_TOO_LARGE, workspace)
         _LOG.info("Staging a copy of %s, because rows have to be set apart.", self._directory)
         return staging.stage_decoded(numbers, decode, self.types, selection, workspace)
+
+    def _staged(self, reason: str, workspace: Workspace) -> Prepared:
+        _LOG.info("Staging a copy of %s, because %s.", self._directory, reason)
+        return staging.stage(self._frame, self._selection, workspace)
 
     def _table(self, cache_bytes: int) -> Table | str:
         """The files as a table, or the reason why Spark has to read them."""
@@ -99,9 +107,13 @@ class ParquetSource:
         if any(field not in footer.fields for footer in footers for field in stored.values()):
             return "a used column is a partition, a nested field or absent from some files"
         sizes = [size for footer in footers for size in footer.group_bytes]
-        if sum(sizes) > cache_bytes / 2 and max(sizes) > cache_bytes / _GROUPS_PER_CACHE:
-            return "its row groups are too large to shuffle within the cache"
+        if not _shuffles_well(sum(sizes), max(sizes, default=0), cache_bytes):
+            return _TOO_LARGE
         return Table(parts, stored)
+
+
+def _shuffles_well(all_bytes: float, largest_group_bytes: float, cache_bytes: int) -> bool:
+    return all_bytes <= cache_bytes / 2 or largest_group_bytes <= cache_bytes / _GROUPS_PER_CACHE
 
 
 def _footer(file: Location) -> _Footer:

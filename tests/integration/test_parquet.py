@@ -69,3 +69,15 @@ def test_a_wrong_path_and_a_null_are_named(spark, tmp_path):
     pq.write_table(found, tmp_path / "one.parquet")
     with pytest.raises(SparkTFError, match="column 'label' in 1 row"):
         quiet(dense()).fit_on_parquet(tmp_path / "one.parquet")
+
+
+def test_a_row_group_that_is_small_only_on_disk_is_staged(spark, tmp_path, caplog):
+    found = pa.table({"features": np.zeros((4000, 4)).tolist(), "label": np.zeros(4000)})
+    pq.write_table(found, tmp_path / "zeros.parquet")
+    spark.conf.set("spark.sparktf.cacheSize", "64k")
+    try:
+        with caplog.at_level(logging.INFO, "sparktf"):
+            quiet(dense(), batch_size=500).fit_on_parquet(tmp_path / "zeros.parquet")
+    finally:
+        spark.conf.unset("spark.sparktf.cacheSize")
+    assert "too large to shuffle" in caplog.text
