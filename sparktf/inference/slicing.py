@@ -32,4 +32,5 @@ def in_slices(serve: Callable[[Any], Any], spec: Any, rows: int) -> Callable[[An
         _, filled = tf.while_loop(lambda at, _: at < count, step, (0, empty), parallel_iterations=1)
         return tf.nest.pack_sequence_as(outputs, [array.concat() for array in filled])
 
-    return tf.function(serve_all, input_signature=[spec], autograph=False)
+    # Traced here, or TensorFlow would take a tuner's many models for needless retracing, and warn.
+    return tf.function(serve_all, autograph=False).get_concrete_function(spec)
