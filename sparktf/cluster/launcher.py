@@ -71,8 +71,9 @@ def launch(
             return [pickle.loads(attempt.result(rank).read()) for rank in ranks]
         cause = "lost" if failure.cause == "peer" else failure.cause
         if not retries[cause]:
+            retried = cause == "lost" and resources.max_retries
             spent = f"\n\nGave up after max_retries={resources.max_retries}."
-            raise SparkTFError(failure.message + (spent if cause == "lost" else ""))
+            raise SparkTFError(failure.message + (spent if retried else ""))
         retries[cause] -= 1
         _LOG.warning("%s\nRelaunching the workers.", failure.message)
 

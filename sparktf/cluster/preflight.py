@@ -26,26 +26,29 @@ def check_cluster(spark: SparkSession, resources: Resources) -> None:
         _check_gpus_are_scheduled(spark)
     if resources.num_workers == 1:
         return
-    if _allocates_dynamically(spark):
+    if allocates_dynamically(spark):
         raise SparkTFError(
             f"num_workers={resources.num_workers} needs a barrier stage, which Spark refuses under "
             f"dynamic allocation. Start the application with {_DYNAMIC_ALLOCATION}=false, or use "
             "num_workers=1."
         )
-    secured = _needs_opt_in(spark)
-    if secured:
+    check_port_may_open(spark)
+    wait_for_slots(spark, resources)
+
+
+def check_port_may_open(spark: SparkSession) -> None:
+    if secured := _needs_opt_in(spark):
         raise SparkTFError(
             f"This cluster has {secured} switched on, but workers exchange gradients through "
             "TensorFlow's port, which has no authentication or encryption. If only trusted hosts "
-            f"can reach the executors, set {settings.ALLOW_OPEN_PORT}=true. num_workers=1 opens "
-            "no port."
+            f"can reach the executors, set {settings.ALLOW_OPEN_PORT}=true. An estimator with one "
+            "worker opens no port."
         )
-    wait_for_slots(spark, resources)
 
 
 def usable_workers(spark: SparkSession, wanted: int) -> int:
     """The most workers, up to `wanted`, that could start on this cluster now."""
-    if _allocates_dynamically(spark) or _needs_opt_in(spark):
+    if allocates_dynamically(spark) or _needs_opt_in(spark):
         return 1
     return max(1, min(wanted, compat.slot_count(spark) or 1))
 
@@ -70,7 +73,7 @@ def wait_for_slots(spark: SparkSession, resources: Resources) -> None:
         time.sleep(0.25)
 
 
-def _allocates_dynamically(spark: SparkSession) -> bool:
+def allocates_dynamically(spark: SparkSession) -> bool:
     # Spark ignores the setting in local mode.
     return settings.flag(spark, _DYNAMIC_ALLOCATION) and not compat.has_fixed_size(spark)
 

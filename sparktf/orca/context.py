@@ -13,9 +13,10 @@ from pyspark.sql import SparkSession
 
 from sparktf._options import refuse_unknown
 from sparktf._spark import compat, sessions, settings
+from sparktf.cluster import preflight
 from sparktf.cluster.protocol import Resources
 from sparktf.errors import SparkTFError
-from sparktf.orca.modes import Cluster
+from sparktf.orca.modes import DEFAULT_MEMORY, Cluster
 from sparktf.pack import pack_environment
 
 _LOG = logging.getLogger("sparktf")
@@ -29,7 +30,7 @@ _started = ExitStack()
 def init_orca_context(
     cluster_mode: str | None = None,
     cores: int | str | None = None,
-    memory: str = "2g",
+    memory: str = DEFAULT_MEMORY,
     num_nodes: int = 1,
     *,
     driver_memory: str | None = None,
@@ -78,6 +79,12 @@ def resources(spark: SparkSession, workers_per_node: int) -> Resources:
         asked = int(settings.text(spark, "spark.executor.instances") or 0)
         nodes = asked or compat.executor_count(spark) or 1
         cores = int(settings.text(spark, "spark.executor.cores") or 0)
+    if preflight.allocates_dynamically(spark) and nodes * workers_per_node > 1:
+        _LOG.warning(
+            "Using one worker, since Spark cannot start several at once under dynamic allocation. "
+            "For more, start the application with spark.dynamicAllocation.enabled=false."
+        )
+        nodes = workers_per_node = 1
     return Resources(
         nodes * workers_per_node,
         use_gpu=bool(settings.text(spark, "spark.task.resource.gpu.amount")),

@@ -8,6 +8,7 @@ from sparktf.errors import SparkTFError
 
 _KINDS = {None: "local", "yarn-client": "yarn", "k8s-client": "k8s"}
 _KINDS |= {kind: kind for kind in ("local", "standalone", "yarn", "k8s", "spark-submit")}
+DEFAULT_MEMORY = "2g"
 _DEFAULT_CORES = 2
 _LEAST_OVERHEAD = "2g"
 
@@ -48,7 +49,8 @@ class Cluster:
 
     def conf(self) -> dict[str, str]:
         if self.kind == "spark-submit":
-            if self.cores or self.num_nodes > 1 or self.driver_memory or self.driver_cores:
+            sizes = self.memory != DEFAULT_MEMORY, self.driver_memory, self.driver_cores
+            if self.cores or self.num_nodes > 1 or any(sizes):
                 raise SparkTFError(
                     "In this cluster_mode, give cores, nodes and memory to spark-submit instead."
                 )

@@ -46,7 +46,7 @@ def run(
     call = _pickling.dumps((fn, args, dict(kwargs or {})), "the function and its arguments")
     resources = Resources(num_workers, use_gpu)
     spark = sessions.running() or sessions.start({})
-    preflight.check_cluster(spark, resources)
+    _check_cluster(spark, resources)
     with open_workspace(resolve_store(spark, None)) as workspace:
         description = f"sparktf: {getattr(fn, '__name__', 'function')}"
         return launch(spark, workspace, FunctionJob(call), resources, _show, description)
@@ -78,11 +78,16 @@ def run_tensorflow_script(
     retries = _RETRIES if retry_when_fail else 0
     resources = Resources(n_workers, gpu, max_retries=retries, retry_errors=True)
     spark = session or sessions.running() or sessions.start({})
-    preflight.check_cluster(spark, resources)
+    _check_cluster(spark, resources)
     with open_workspace(resolve_store(spark, None)) as workspace:
         job = ScriptJob(name, source, arguments, handover.hand_over(data, workspace))
         launch(spark, workspace, job, resources, _show, f"sparktf: {name}")
     return {"status": "ok"}
+
+
+def _check_cluster(spark: SparkSession, resources: Resources) -> None:
+    preflight.check_port_may_open(spark)  # the user's strategy opens one even for a single worker
+    preflight.check_cluster(spark, resources)
 
 
 def _read(script: Any) -> tuple[str, str]:

@@ -63,6 +63,7 @@ def test_yarn_with_the_nodes_own_python(started, tmp_path, monkeypatch):
         ({"cluster_mode": "k8s", "master": "k8s://a"}, "container_image"),
         ({"cluster_mode": "standalone", "master": "a:7077"}, "spark://HOST"),
         ({"cluster_mode": "spark-submit", "cores": 2}, "to spark-submit"),
+        ({"cluster_mode": "spark-submit", "memory": "8g"}, "to spark-submit"),
         ({"num_nodes": 2}, "one node"),
         ({"master": "yarn"}, "master is for"),
         ({"cores": 0}, "cores must be"),

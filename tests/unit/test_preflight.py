@@ -1,11 +1,13 @@
+import io
 from types import SimpleNamespace
 
 import pytest
 
-from sparktf import SparkTFError
+from sparktf import SparkTFError, run_tensorflow_script
 from sparktf._spark import compat
 from sparktf.cluster import preflight
 from sparktf.cluster.protocol import Resources
+from sparktf.orca import context
 
 
 def session(conf):
@@ -28,3 +30,17 @@ def test_a_growing_cluster_is_waited_for_visibly_and_not_for_ever(monkeypatch, c
     assert caplog.text.count("Waiting up to 300 s for executors") == 2
     with pytest.raises(SparkTFError, match=r"needs 4 .* has 3 \(spark.task.cpus=2\) after timeout"):
         preflight.check_cluster(session({"spark.task.cpus": "2"}), Resources(4, timeout=0.1))
+
+
+def test_a_script_has_to_opt_in_even_to_one_worker():
+    spark = SimpleNamespace(conf={"spark.authenticate": "true"}, createDataFrame=None)
+    with pytest.raises(SparkTFError, match="allowUnauthenticatedPort=true"):
+        run_tensorflow_script(io.StringIO("pass"), 1, session=spark)
+
+
+def test_orca_takes_one_worker_under_dynamic_allocation(caplog):
+    conf = {"spark.executor.instances": "3", "spark.executor.cores": "4"}
+    assert context.resources(session(conf), 2).num_workers == 6
+    found = context.resources(session(conf | {"spark.dynamicAllocation.enabled": "true"}), 2)
+    assert (found.num_workers, found.threads) == (1, 4)
+    assert "spark.dynamicAllocation.enabled=false" in caplog.text
