@@ -15,6 +15,8 @@ from types import ModuleType
 
 from sparktf.errors import SparkTFError, missing_extra
 
+__all__: list[str] = []  # only the command is public
+
 _ENDINGS = (".tar.gz", ".tgz", ".tar")
 # Spark sends its own jars, and the headers only serve to compile new operations.
 _LEFT_OUT = ("*/site-packages/pyspark/jars/*", "*/site-packages/tensorflow/include/*")
