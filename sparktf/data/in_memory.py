@@ -28,6 +28,12 @@ class Roles:
 
 def name_parts(element: Any) -> tuple[Named, Roles]:
     """Of what Keras takes as a batch: x, (x, y) or (x, y, sample_weight)."""
+    values, roles = parts_by_name(element)
+    return as_arrays(values), roles
+
+
+def parts_by_name(element: Any) -> tuple[dict[str, Any], Roles]:
+    """Also for the specs of a batch."""
     parts = element if isinstance(element, tuple) else (element,)
     if not 1 <= len(parts) <= 3:
         raise SparkTFError(f"Expected x, (x, y) or (x, y, weights), not {len(parts)} values.")
@@ -47,7 +53,7 @@ def name_parts(element: Any) -> tuple[Named, Roles]:
     features, labels = name("x", x), [] if y is None else name("y", y)
     if weight is not None and name("weights", weight) != ["weights"]:
         raise SparkTFError("The weights must be one array, not one for each output.")
-    return as_arrays(values), Roles(features, labels, None if weight is None else "weights")
+    return values, Roles(features, labels, None if weight is None else "weights")
 
 
 def as_arrays(values: Mapping[str, Any]) -> Named:

@@ -1,12 +1,13 @@
 """Rows in Parquet files, numbered in file order, and the default way to read them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sparktf.data.arrays import ColumnType
+from sparktf.data.feeds import Shape
 from sparktf.data.profile import Profile
 from sparktf.data.store import Location
 
@@ -51,7 +52,13 @@ class Prepared:
     types: Mapping[str, ColumnType]
     profiles: Mapping[str, Profile]
     block_rows: int = 1  # reading fewer consecutive rows than this would save nothing
+    # For rows that come in batches: the shape that each column has in all of them.
+    batch_shapes: Mapping[str, Shape] = field(default_factory=dict)
 
     @property
     def rows(self) -> int:
         return self.training.rows + (self.validation.rows if self.validation else 0)
+
+    def open_shape(self, columns: Sequence[str], seen: Shape) -> Shape:
+        """`seen`, with None for a length that later batches may change."""
+        return self.batch_shapes.get(columns[0], seen) if len(columns) == 1 else seen

@@ -6,8 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import keras
+import tensorflow as tf
 
+from sparktf.network import graphs, tensors
 from sparktf.network.keras_internals import all_layers
+from sparktf.network.signature import Signature
 
 # Keras numbers names in the order of creation, and these differ with the process or the Python.
 _INCIDENTAL = {"name", "module", "registered_name", "shared_object_id", "code", "build_config"}
@@ -25,6 +28,14 @@ def fingerprint(model: keras.Model, config: Mapping[str, Any]) -> str:
         "config": json.dumps(config, sort_keys=True, default=str),
     }
     return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()
+
+
+def preprocess_fingerprint(preprocess: Any, signature: Signature) -> dict[str, str]:
+    """By library version, so that an upgrade that traces it differently does not bar a resume."""
+    if preprocess is None:
+        return {}
+    traced = tensors.traced(preprocess, tensors.serving_spec(signature))
+    return {f"preprocess {tf.__version__} {keras.__version__}": graphs.digest(traced)}
 
 
 def _settings(get_config: Any) -> Any:

@@ -22,7 +22,7 @@ from sparktf.data.reader import ReadingPlan
 from sparktf.data.tables import Prepared
 from sparktf.data.workspace import Workspace, open_workspace
 from sparktf.engine import callback_setup
-from sparktf.engine.fingerprint import fingerprint
+from sparktf.engine.fingerprint import fingerprint, preprocess_fingerprint
 from sparktf.engine.progress import Progress
 from sparktf.engine.request import FitRequest
 from sparktf.engine.rows import Rows
@@ -30,6 +30,7 @@ from sparktf.engine.runs import Run, open_run
 from sparktf.errors import SparkTFError
 from sparktf.network import files, planning, user_code
 from sparktf.network.network import Network
+from sparktf.network.signature import Signature
 from sparktf.network.source import ModelSource, loses_compilation
 from sparktf.network.state import ModelState
 from sparktf.network.targets import plan_targets
@@ -108,7 +109,7 @@ class Fit:
         targets = plan_targets(
             signature, request.label_cols, request.weight_col, request.class_weight, data
         )
-        seed = run.settle(self._identity(data), request.seed)
+        seed = run.settle(self._identity(data, signature), request.seed)
         reading = ReadingPlan.of(
             data,
             Layout.of([*signature.features, *targets.feeds], data),
@@ -139,13 +140,14 @@ class Fit:
             code, signature, targets, read, loop, seed, auto_xla, self._share_memory, result, state
         )
 
-    def _identity(self, data: Prepared) -> Mapping[str, Any]:
+    def _identity(self, data: Prepared, signature: Signature) -> Mapping[str, Any]:
         """What a fit must share with the run that it resumes."""
         names = ["feature_cols", "label_cols", "weight_col", "class_weight", "validation_col"]
         names += ["validation_split", "batch_size", "steps_per_epoch", "shuffle"]
         counts = {"rows": data.rows, "training_rows": data.training.rows}
         given = {name: getattr(self._request, name) for name in names}
-        return {"model": self._fingerprint, **counts, **given}
+        preprocess = preprocess_fingerprint(self._request.preprocess, signature)
+        return {"model": self._fingerprint, **preprocess, **counts, **given}
 
     def _launch(self, job: FitJob, workspace: Workspace, run: Run) -> dict[str, list[Any]]:
         request = self._request

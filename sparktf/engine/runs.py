@@ -4,8 +4,8 @@ A named run outlives its fit, in <store>/sparktf-run-<id>. Any other lives in th
 """
 
 import json
+import random
 import re
-import secrets
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -42,7 +42,8 @@ class Run:
 
     def settle(self, identity: Mapping[str, Any], seed: int | None) -> int:
         """Records what the run is, or checks it against the record. Returns the run's seed."""
-        drawn = secrets.randbelow(2**31) if seed is None else seed
+        # From where Keras draws its own, so that keras.utils.set_random_seed fixes this one too.
+        drawn = random.randrange(2**31) if seed is None else seed
         self.outbox.make_directory()
         file = self.directory / "run.json"
         now = json.loads(json.dumps({**identity, "seed": drawn}))
@@ -52,7 +53,7 @@ class Run:
         before = json.loads(file.read())
         check_format_version(f"The run {self.name!r}", before["format_version"], FORMAT_VERSION)
         differences = [
-            "another model" if key == "model" else f"{key}={before[key]} (now {now[key]})"
+            _difference(key, before[key], now[key])
             for key in now
             if before.get(key, now[key]) != now[key] and (key != "seed" or seed is not None)
         ]
@@ -73,6 +74,12 @@ class Run:
 
     def _has_checkpoint(self) -> bool:
         return any(file.name.startswith("checkpoint-") for file in self.directory.children())
+
+
+def _difference(key: str, before: Any, now: Any) -> str:
+    name = key.partition(" ")[0]
+    is_digest = name in ("model", "preprocess")
+    return f"another {name}" if is_digest else f"{key}={before} (now {now})"
 
 
 @contextmanager

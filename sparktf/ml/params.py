@@ -162,7 +162,8 @@ class TrainingParams(SharedParams):
         "seed",
         None,
         to.whole(0, 2**32 - 1),
-        "Fixes shuffling, the validation split, dropout, and the weights that are made on workers.",
+        "Fixes shuffling, the validation split, dropout, and the weights that are made on workers. "
+        "By default it is drawn anew, in a way that keras.utils.set_random_seed fixes.",
     )
     callbacks = _param(
         "callbacks",

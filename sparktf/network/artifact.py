@@ -1,9 +1,8 @@
 """Writes a trained network as the files that `Network` reads."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from types import CodeType, FunctionType
 from typing import Any
 
 import keras
@@ -11,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from sparktf.network import files, source, tensors
+from sparktf.network.keras_internals import owners_of
 from sparktf.network.signature import Signature
 from sparktf.network.tensors import Preprocess
 
@@ -23,7 +23,6 @@ def write_network(
     directory.mkdir(exist_ok=True)
     (directory / files.SIGNATURE).write_text(signature.to_json())
     spec = tensors.serving_spec(signature)
-    held = list(_resources_of(preprocess, set())) if preprocess else []
     in_graph = tensors.in_graph(preprocess) if preprocess else None
 
     def prepare(inputs: Any) -> Any:
@@ -33,9 +32,9 @@ def write_network(
         return model(prepare(inputs), training=False)
 
     if not signature.unservable:
-        _export(serve, spec, [model, *held], directory / files.SAVED_MODEL)
+        _export(serve, spec, [model], directory / files.SAVED_MODEL)
     if preprocess:
-        _export(prepare, spec, held, directory / files.PREPROCESS)
+        _export(prepare, spec, [], directory / files.PREPROCESS)
     _save_keras_model(model, directory)
 
 
@@ -57,41 +56,15 @@ def _save_keras_model(model: keras.Model, directory: Path) -> None:
 
 def _export(function: Callable[[Any], Any], spec: Any, held: list[Any], path: Path) -> None:
     traced = tf.function(function, input_signature=[spec], autograph=False)
-    traced.get_concrete_function()
+    concrete = traced.get_concrete_function()
+    of_variables = {id(each.handle) for each in concrete.variables}
+    captured = [each for each in concrete.captured_inputs if id(each) not in of_variables]
+    # A SavedModel must own every table that it uses, whatever the user's code reached it through.
+    handles = [each for each in captured if each.dtype == tf.resource]
+    tables = owners_of(handles) if handles else []
     archive = keras.export.ExportArchive()
-    for resource in held:
+    for resource in [*held, *tables]:
         if getattr(resource, "built", True):
             archive.track(resource)
     archive.add_endpoint("serve", traced)
     archive.write_out(str(path), verbose=False)
-
-
-def _resources_of(value: Any, seen: set[int]) -> Iterator[Any]:
-    """The layers and lookup tables that a function refers to, which a SavedModel has to own."""
-    if id(value) in seen or isinstance(value, type | str | bytes | int | float):
-        return
-    seen.add(id(value))
-    inner: list[Any] = []
-    if isinstance(value, keras.Layer | tf.saved_model.experimental.TrackableResource):
-        yield value
-    elif isinstance(value, FunctionType):
-        inner = [cell.cell_contents for cell in value.__closure__ or ()]
-        inner += [value.__globals__.get(name) for name in _names_in(value.__code__)]
-        inner += value.__defaults__ or ()
-        if (value.__module__ or "").partition(".")[0] in ("keras", "tensorflow", "numpy"):
-            inner = []
-    elif isinstance(value, dict | list | tuple):
-        inner = list(value.values() if isinstance(value, dict) else value)
-    elif callable(value):  # a partial, a bound method or an object with __call__
-        parts = ("func", "args", "keywords", "__self__")
-        owner = getattr(value, "__self__", value)
-        inner = [getattr(value, name, None) for name in parts] + [getattr(owner, "__dict__", None)]
-    for each in inner:
-        yield from _resources_of(each, seen)
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)

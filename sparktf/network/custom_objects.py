@@ -82,6 +82,17 @@ def named_lambdas(objects: Mapping[str, Any]) -> Iterator[None]:
             function.__name__ = original
 
 
+def compile_again(model: keras.Model) -> None:
+    """With the same arguments, for an optimizer that is not yet tied to a list of weights."""
+    objects = find(model)
+    with named_lambdas(objects), keras.saving.custom_object_scope(objects):
+        config = model.get_compile_config()
+        if type(model).compile is keras.Model.compile:
+            model.compile(**keras.saving.deserialize_keras_object(config))
+        else:
+            model.compile_from_config(config)
+
+
 def register(objects: Mapping[str, Any]) -> None:
     """Repeats the driver's `register_keras_serializable`, so that saved files use its names."""
     for name, value in objects.items():

@@ -1,7 +1,10 @@
 """Writes a trained network in a format that loads without sparktf."""
 
+import json
+import re
 import shutil
 import tempfile
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +12,9 @@ from sparktf.data.store import Location
 from sparktf.errors import SparkTFError
 from sparktf.network import files
 from sparktf.network.network import Network
+
+# How a .keras file refers to a function that has no name of its own. See custom_objects.py.
+_UNNAMED = re.compile(r'"config": "lambda_\d+"')
 
 
 def export(network: Network, destination: Location) -> None:
@@ -34,6 +40,12 @@ def _write(network: Network, path: Path) -> None:
             f"A {path.suffix} file cannot hold `preprocess`. Export a SavedModel by giving a path "
             "without that ending, or save the network alone with keras_model.save()."
         )
+    elif _needs_a_lambda(network.directory / files.KERAS_FILE):
+        raise SparkTFError(
+            f"A {path.suffix} file cannot hold a lambda, or two functions of one name, and this "
+            "model uses one. Define each with def, or export a SavedModel by giving a path without "
+            "that ending."
+        )
     elif path.suffix != ".keras":
         write_h5(network.load_keras_model(), path)
     elif (network.directory / files.KERAS_FILE).exists():
@@ -43,6 +55,15 @@ def _write(network: Network, path: Path) -> None:
             "Keras cannot save this model, because a class in it has no get_config(). Export a "
             "SavedModel by giving a path without that ending."
         )
+
+
+def _needs_a_lambda(keras_file: Path) -> bool:
+    if not keras_file.exists():
+        return False
+    with zipfile.ZipFile(keras_file) as archive:
+        config = json.loads(archive.read("config.json"))
+    # One among the arguments of `compile` does not matter to a load with compile=False.
+    return bool(_UNNAMED.search(json.dumps(config["config"])))
 
 
 def write_h5(model: Any, path: Path) -> None:

@@ -3,6 +3,7 @@
 tests/unit/test_keras_internals.py fails when one of them changes.
 """
 
+import gc
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -10,6 +11,7 @@ from unittest import mock
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras.src.backend.common import variables as _variables
 from keras.src.losses import loss as _loss
 from keras.src.random import seed_generator as _seed_generator
@@ -58,6 +60,29 @@ def optimized_variables(optimizer: keras.Optimizer) -> list[keras.Variable]:
     """Those it was built for, which a copy must be built for before it can take the state."""
     inner = getattr(optimizer, "inner_optimizer", optimizer)
     return list(inner._trainable_variables) if inner.built else []
+
+
+def decay_exclusions(
+    optimizer: keras.Optimizer, weights: list[keras.Variable]
+) -> tuple[list[int], list[str]]:
+    """The arguments of `exclude_from_weight_decay`, which no config holds. Weights by position."""
+    listed = getattr(optimizer, "_exclude_from_weight_decay", ())
+    pattern = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)
+    keys = map(optimizer._var_key, weights) if listed else ()
+    positions = [at for at, key in enumerate(keys) if key in listed]
+    return positions, [pattern.pattern] if pattern else []
+
+
+def last_compilation(model: keras.Model) -> object:
+    """An object that each call of `compile` replaces."""
+    return getattr(model, "_compile_config", None)
+
+
+def owners_of(handles: list[tf.Tensor]) -> list[Any]:
+    """The lookup tables behind these handles. A graph holds only the handle, and no way back."""
+    wanted, kind = set(map(id, handles)), tf.saved_model.experimental.TrackableResource
+    alive = (each for each in gc.get_objects() if kind in type(each).__mro__)
+    return [each for each in alive if id(vars(each).get("_resource_handle_value")) in wanted]
 
 
 def global_seed_state() -> keras.Variable:

@@ -10,6 +10,7 @@ from sparktf.network.custom_objects import is_keras_own
 from sparktf.network.keras_internals import all_layers
 
 _LENGTH, _PADDED_LENGTH = 8, 13
+_TEXT = "a b c d e f g h"
 
 
 def ignores_padding(model: keras.Model, specs: Any) -> bool:
@@ -23,6 +24,28 @@ def ignores_padding(model: keras.Model, specs: Any) -> bool:
         )
     except (ValueError, tf.errors.OpError):
         return False
+    return _agree(model, plain, padded)
+
+
+def feels_longer_texts(model: keras.Model, specs: Any) -> bool:
+    """For a model that splits and pads strings itself. Tries a row beside one with more words."""
+
+    def beside(text: str) -> list[Any]:
+        def with_neighbour(row: tf.Tensor) -> tf.Tensor:
+            if row.dtype != tf.string:
+                return tf.concat([row, row], 0)
+            return tf.concat([tf.fill(row.shape, _TEXT), tf.fill(row.shape, text)], 0)
+
+        rows = tf.nest.map_structure(with_neighbour, _example(specs, _LENGTH))
+        return [each[:1] for each in tf.nest.flatten(model(rows, training=False))]
+
+    try:
+        return not _agree(model, beside(_TEXT), beside(f"{_TEXT} {_TEXT}"))
+    except (ValueError, tf.errors.OpError):  # it needs strings of another kind
+        return False
+
+
+def _agree(model: keras.Model, plain: list[Any], padded: list[Any]) -> bool:
     tolerance = 1e-5 if all(each.compute_dtype[-2:] != "16" for each in all_layers(model)) else 1e-2
     for alone, longer in zip(plain, padded, strict=True):
         alone = np.asarray(alone, np.float64)

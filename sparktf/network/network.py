@@ -32,7 +32,7 @@ class Network:
         self.id = uuid.uuid4().hex
         parent = tempfile.mkdtemp(prefix="sparktf-")
         self.directory = Path(parent, "network")
-        self._origin = origin and replace(origin, archive=None)
+        self._origin = origin and replace(origin, archive=None, state=None)
         weakref.finalize(self, shutil.rmtree, parent, ignore_errors=True)
 
     @classmethod
@@ -129,7 +129,6 @@ class _Rebuild:
         from sparktf.network import planning
 
         model = self._origin.load()
-        if len(model.weights) != len(self._weights):
-            planning.build_like(model, self._signature, self._preprocess)
+        planning.build_if_needed(model, self._signature, self._preprocess)
         model.set_weights(self._weights)
         return model

@@ -1,5 +1,6 @@
 """Works out a model's signature on the driver, by matching columns to inputs and tracing it."""
 
+import logging
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -11,7 +12,7 @@ import tensorflow as tf
 from sparktf.data.feeds import Feed, joined_shape
 from sparktf.data.tables import Prepared
 from sparktf.errors import SparkTFError
-from sparktf.network import masking, tensors
+from sparktf.network import graphs, masking, tensors
 from sparktf.network.keras_internals import all_layers
 from sparktf.network.outputs import describe_outputs
 from sparktf.network.signature import ColumnSpec, Signature, assign, flat_columns
@@ -19,6 +20,7 @@ from sparktf.network.source import ModelSource
 from sparktf.network.targets import check_feed
 from sparktf.network.tensors import Preprocess
 
+_LOG = logging.getLogger("sparktf")
 _LOOKUPS = (keras.layers.IntegerLookup, keras.layers.Hashing, keras.layers.Embedding)
 _LARGEST_EXACT_FLOAT32 = 2**24
 _TYPICAL_LENGTH = 128
@@ -92,9 +94,12 @@ def plan_trained(model: keras.Model, feature_cols: ColumnSpec) -> Signature:
     return _traced(model, candidate, None)
 
 
-def build_like(model: keras.Model, signature: Signature, preprocess: Preprocess | None) -> None:
+def build_if_needed(
+    model: keras.Model, signature: Signature, preprocess: Preprocess | None
+) -> None:
     """Makes the weights of a model that has not been called yet."""
-    _traced(model, signature, preprocess)
+    if not signature.unservable and not all(each.built for each in [model, *model.layers]):
+        _traced(model, signature, preprocess)
 
 
 class _CallError(SparkTFError):
@@ -117,6 +122,9 @@ def _guesses(model: keras.Model, feature_cols: ColumnSpec, data: Prepared) -> It
     for form, named in arrangements:
         feeds = [_own_feed(name, columns, data) for name, columns in named.items()]
         feeds = [replace(feed, ragged=False) for feed in feeds]
+        opened = [replace(feed, shape=data.open_shape(feed.columns, feed.shape)) for feed in feeds]
+        if opened != feeds:
+            yield Signature(tuple(opened), form)
         yield Signature(tuple(feeds), form)
         if any(not feed.shape for feed in feeds):
             yield Signature(tuple(replace(feed, shape=feed.shape or (1,)) for feed in feeds), form)
@@ -157,7 +165,7 @@ def _traced(model: keras.Model, candidate: Signature, preprocess: Preprocess | N
         described.append(describe_outputs(model, result))
 
     try:
-        graph = tf.function(call, autograph=False).get_concrete_function(spec).graph
+        traced = tf.function(call, autograph=False).get_concrete_function(spec)
     except SparkTFError:
         raise
     except Exception as error:
@@ -165,19 +173,34 @@ def _traced(model: keras.Model, candidate: Signature, preprocess: Preprocess | N
         raise _CallError(
             f"The model cannot be called on {given}, {spec}. {type(error).__name__}: {error}"
         ) from error
+    _check_servable(model, traced, spec)
     outputs, form = described[-1]
-    signature = replace(candidate, outputs=outputs, output_form=form, widest=_widest(graph))
+    signature = replace(candidate, outputs=outputs, output_form=form, widest=_widest(traced.graph))
     if preprocess:
         if pads and not masking.ignores_padding(model, spec):
             raise SparkTFError(
-                "`preprocess` returns a ragged tensor, but the model does not mask its input, so "
-                "padding would change its results. Mask it, or return one fixed length."
+                "`preprocess` returns rows of varying length, but the model does not mask its "
+                "input, so padding would change its results. Mask it, or return one fixed length."
             )
         return signature
     varies = [None in feed.shape for feed in signature.features]
     masks = any(varies) and masking.ignores_padding(model, spec)
     feeds = zip(signature.features, varies, strict=True)
     return replace(signature, features=tuple(replace(f, ragged=masks and v) for f, v in feeds))
+
+
+def _check_servable(model: keras.Model, traced: graphs.Traced, spec: Any) -> None:
+    if graphs.calls_python(traced):
+        _LOG.warning(
+            "The model calls Python through tf.py_function or tf.numpy_function. It trains, but "
+            "transform will not work with it, nor will a SavedModel. Use TensorFlow operations."
+        )
+    if graphs.pads_rows(traced) and masking.feels_longer_texts(model, spec):
+        raise SparkTFError(
+            "The model pads each text to the longest of its batch and does not mask the padding, "
+            "so a row's result would depend on its neighbours. Give TextVectorization an "
+            "output_sequence_length, or use Embedding(mask_zero=True) and layers that honour it."
+        )
 
 
 def _widest(graph: tf.Graph) -> int:
@@ -189,14 +212,22 @@ def _widest(graph: tf.Graph) -> int:
 def _preprocessed_spec(preprocess: Preprocess, spec: Any) -> tuple[Any, bool]:
     """What the model gets from `preprocess`, and whether that had to be padded."""
     try:
-        result = tensors.in_graph(preprocess).get_concrete_function(spec).structured_outputs  # type: ignore[attr-defined]
+        traced = tensors.traced(preprocess, spec)
+        result = traced.structured_outputs
         padded = tf.nest.map_structure(lambda each: tf.TensorSpec(each.shape, each.dtype), result)
     except Exception as error:
         raise SparkTFError(
             f"`preprocess` failed on {spec}. It must use TensorFlow operations and return the "
             f"model's input. {type(error).__name__}: {error}"
         ) from error
-    return padded, any(map(tensors.is_ragged, tf.nest.flatten(result)))
+    if graphs.calls_python(traced):
+        raise SparkTFError(
+            "`preprocess` calls Python through tf.py_function or tf.numpy_function, which cannot "
+            "be saved with the model. Use TensorFlow operations, or do that step in a Spark UDF."
+        )
+    varies = any(each.shape.rank and None in each.shape[1:] for each in tf.nest.flatten(padded))
+    is_ragged = any(map(tensors.is_ragged, tf.nest.flatten(result)))
+    return padded, is_ragged or (varies and graphs.pads_rows(traced))
 
 
 def _check_ids_survive(model: keras.Model, feed: Feed, data: Prepared) -> None:

@@ -16,8 +16,10 @@ import keras
 
 from sparktf.data.store import Location
 from sparktf.errors import SparkTFError
-from sparktf.network import custom_objects, files
-from sparktf.network.keras_internals import allow_saving_beside_numpy_1
+from sparktf.network import custom_objects, files, late_layers
+from sparktf.network.keras_internals import all_layers, allow_saving_beside_numpy_1
+from sparktf.network.state import ModelState
+from sparktf.network.trainability import Trainability
 
 allow_saving_beside_numpy_1()
 
@@ -33,6 +35,9 @@ class ModelSource:
     objects: Mapping[str, Any] = field(default_factory=dict)
     floatx: str = field(default_factory=keras.config.floatx)
     dtype_policy: str = field(default_factory=lambda: keras.config.dtype_policy().name)
+    # What `archive` leaves out. As plain data, since a saved estimator holds these fields.
+    trainability: Mapping[str, Any] | None = None
+    state: bytes | None = None
 
     @classmethod
     def of(cls, model: Any, config: Mapping[str, Any] | None = None) -> "ModelSource":
@@ -56,7 +61,10 @@ class ModelSource:
                 objects = save(model, path)
             except Exception as error:
                 raise _cannot_copy(error) from error
-            return cls(archive=path.read_bytes(), objects=objects)
+            archive = path.read_bytes()
+        trainability = Trainability.of(model)
+        state = ModelState.of(model).packed if _loses_state(model, trainability) else None
+        return cls(archive=archive, objects=objects, trainability=vars(trainability), state=state)
 
     def adopt(self) -> None:
         """Gives this process the driver's Keras settings."""
@@ -76,9 +84,15 @@ class ModelSource:
             path = Path(directory, "model.keras")
             path.write_bytes(self.archive or b"")
             try:
-                return load(path, self.objects)
+                model = load(path, self.objects)
             except Exception as error:
                 raise _cannot_copy(error) from error
+        if self.trainability is not None:
+            with _lock:
+                Trainability(**self.trainability).apply(model)
+        if self.state is not None:
+            ModelState(self.state).restore(model)
+        return model
 
 
 def save(model: keras.Model, path: Path) -> dict[str, Any]:
@@ -99,7 +113,10 @@ def save(model: keras.Model, path: Path) -> dict[str, Any]:
 
 def load(path: Path, objects: Mapping[str, Any]) -> keras.Model:
     with _lock, without_warnings():
-        return keras.saving.load_model(path, custom_objects=dict(objects))
+        model = keras.saving.load_model(path, custom_objects=dict(objects))
+        if path.suffix == ".keras":
+            late_layers.restore(model, path)
+    return model
 
 
 def load_for_user(path: Path, objects: Mapping[str, Any]) -> keras.Model:
@@ -110,7 +127,8 @@ def load_for_user(path: Path, objects: Mapping[str, Any]) -> keras.Model:
         raise SparkTFError(
             "Cannot open the Keras model. Its custom classes and functions must be registered with "
             "keras.saving.register_keras_serializable, or be given in a "
-            f"keras.saving.custom_object_scope. {reason[:1000]}"
+            "keras.saving.custom_object_scope. Give a lambda there, by the name that follows, such "
+            f"as lambda_0. {reason[:1000]}"
         ) from error
 
 
@@ -130,6 +148,13 @@ def loses_compilation(model: keras.Model) -> bool:
     kind = type(model)
     overrides = kind.compile is not keras.Model.compile
     return overrides and kind.compile_from_config is keras.Model.compile_from_config
+
+
+def _loses_state(model: keras.Model, trainability: Trainability) -> bool:
+    """Keras zeroes LoRA's factors, and restores an optimizer only for the weights it expects."""
+    optimizer = getattr(model, "optimizer", None)
+    has_lora = any(getattr(layer, "lora_enabled", False) for layer in all_layers(model))
+    return has_lora or (optimizer is not None and optimizer.built and not trainability.is_plain)
 
 
 def _cannot_copy(error: Exception) -> SparkTFError:

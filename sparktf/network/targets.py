@@ -78,7 +78,7 @@ def _label_feed(output: Output, columns: tuple[str, ...], data: Prepared, pads: 
     same_size = (
         None not in own and None not in output.shape and size_of(own) == size_of(output.shape)
     )
-    shape = output.shape if known or same_size else own
+    shape = output.shape if known or same_size else data.open_shape(columns, own)
     if output.loss == "sparse":
         shape = output.shape[:-1]
     whole = all(data.types[name].dtype.startswith(("int", "uint")) for name in columns)

@@ -62,6 +62,10 @@ def in_graph(preprocess: Preprocess) -> Preprocess:
     return tf.function(lambda columns: preprocess(dict(columns)))
 
 
+def traced(preprocess: Preprocess, spec: Any) -> Any:
+    return in_graph(preprocess).get_concrete_function(spec)  # type: ignore[attr-defined]
+
+
 def training_batch(
     signature: Signature, targets: Targets, preprocess: Preprocess | None, tensors: Sequence[Any]
 ) -> Any:

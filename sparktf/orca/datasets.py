@@ -76,7 +76,9 @@ class Batched:
             return Arrays(partial(_shards, limited), in_memory.name_parts(first)[1])
         steps = extent.steps if extent.steps and extent.epochs else _count(limited)
         packed = _pickling.dumps(make, "the data creator")
-        return Pipeline(first, packed, steps, rewinds=extent.epochs is None)
+        return Pipeline(
+            first, self.dataset.element_spec, packed, steps, rewinds=extent.epochs is None
+        )
 
 
 def _shards(dataset: tf.data.Dataset) -> Iterator[Named]:

@@ -7,9 +7,11 @@ from typing import Any
 import keras
 
 from sparktf.network import artifact, planning
+from sparktf.network.keras_internals import last_compilation
 from sparktf.network.network import Network
 from sparktf.network.signature import ColumnSpec, Signature
 from sparktf.network.state import ModelState
+from sparktf.network.trainability import Trainability
 
 
 @dataclass
@@ -19,14 +21,20 @@ class HeldModel:
     # What its inputs last were. A subclassed model does not state them itself.
     signature: Signature | None = None
 
+    def __post_init__(self) -> None:
+        self._as_created = last_compilation(self.model)
+
     def for_workers(self) -> Any:
         """The engine's `model`: the model itself, or a function that makes its like."""
-        if self.create is None:
+        if self.create is None or last_compilation(self.model) is not self._as_created:
             return self.model
-        return _Recreate(self.create, ModelState.of(self.model), self.signature)
+        state, trainability = ModelState.of(self.model), Trainability.of(self.model)
+        return _Recreate(self.create, state, trainability, self.signature)
 
     def take(self, state: ModelState, signature: Signature | None) -> None:
-        _restore(self.model, state, signature)
+        if signature:
+            planning.build_if_needed(self.model, signature, None)
+        state.restore(self.model)
         self.signature = signature
 
     def signature_for(self, feature_cols: ColumnSpec | None = None) -> Signature:
@@ -48,19 +56,13 @@ class HeldModel:
 class _Recreate:
     create: Callable[[], keras.Model]
     state: ModelState
+    trainability: Trainability
     signature: Signature | None
 
     def __call__(self, config: object) -> keras.Model:
         model = self.create()
-        _restore(model, self.state, self.signature)
+        if self.signature:
+            planning.build_if_needed(model, self.signature, None)
+        self.trainability.apply(model)
+        self.state.restore(model)
         return model
-
-
-def _restore(model: keras.Model, state: ModelState, signature: Signature | None) -> None:
-    if (
-        signature
-        and not signature.unservable
-        and not all(each.built for each in [model, *model.layers])
-    ):
-        planning.build_like(model, signature, None)
-    state.restore(model)

@@ -74,16 +74,21 @@ class Arrays(Input):
 class Pipeline(Arrays):
     """A tf.data pipeline that runs on a worker. Only its first batch is staged, for the checks."""
 
-    def __init__(self, first: Any, make: bytes, steps: int, rewinds: bool) -> None:
+    def __init__(self, first: Any, spec: Any, make: bytes, steps: int, rewinds: bool) -> None:
         sample, roles = in_memory.name_parts(first)
         super().__init__(lambda: [sample], roles)
+        self._shapes = {
+            name: tuple(each.shape[1:])
+            for name, each in in_memory.parts_by_name(spec)[0].items()
+            if each.shape.rank
+        }
         self._make, self._steps, self._rewinds = make, steps, rewinds
 
     def stage(self, selection: Selection, workspace: Workspace) -> Prepared:
         file = workspace.directory / f"pipeline-{uuid.uuid4().hex}"
         file.write(self._make)
         self.stream = Stream(file, self._steps, self._rewinds)
-        return super().stage(selection, workspace)
+        return replace(super().stage(selection, workspace), batch_shapes=self._shapes)
 
 
 @dataclass
@@ -116,6 +121,9 @@ class Together(RowSource):
             return data
         held_out = self.validation.stage(selection, workspace)
         profiles = {name: each + held_out.profiles[name] for name, each in data.profiles.items()}
+        for name, shape in held_out.batch_shapes.items():
+            if None in shape:  # a pipeline pads each batch to a length of its own
+                profiles[name] = replace(profiles[name], extents=data.profiles[name].extents)
         return replace(data, validation=held_out.training, profiles=profiles)
 
     def reading(self, plan: ReadingPlan) -> Reading:

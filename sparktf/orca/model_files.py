@@ -1,5 +1,6 @@
 """Saves and loads an Estimator's model, here or on any file system that a store can be on."""
 
+import json
 import logging
 import shutil
 import tempfile
@@ -13,17 +14,19 @@ import h5py
 import keras
 
 from sparktf.data.store import Location
-from sparktf.errors import SparkTFError
+from sparktf.errors import SparkTFError, check_format_version
 from sparktf.network import custom_objects, exporting, files, source
 from sparktf.network.signature import Signature
 from sparktf.network.state import ModelState
 from sparktf.orca.held_model import HeldModel
 
+FORMAT_VERSION = 1
 _LOG = logging.getLogger("sparktf")
 # Keras 3 cannot train a SavedModel. So the model is in it twice: this is the directory that the
 # format sets aside for other tools' files.
 _EXTRA = "assets.extra"
 _STATE = "state.npz"
+_FORMAT = "sparktf.json"
 _FORMATS = {".keras": "keras", ".h5": "h5", ".hdf5": "h5"}
 # Keras writes these short names into an .h5 file, and then does not know them.
 _SHORT_NAMES = ("mse", "mae", "mape", "msle", "kld", "MSE", "MAE", "MAPE", "MSLE", "KLD")
@@ -56,11 +59,13 @@ def load(own: HeldModel | None, origin: Location, objects: Mapping[str, Any]) ->
     signature = None
     if _is_directory(origin):
         extra = origin / _EXTRA
-        if not (extra / files.SIGNATURE).exists():
+        if not (extra / _FORMAT).exists():
             raise SparkTFError(
                 f"{origin} was not written by this Estimator's save(), and Keras 3 cannot train "
                 "any other SavedModel. Save the model as .keras or .h5, or move its weights."
             )
+        found = json.loads((extra / _FORMAT).read())["format_version"]
+        check_format_version(f"The model at {origin}", found, FORMAT_VERSION)
         signature = Signature.from_json((extra / files.SIGNATURE).read().decode())
         if own and (extra / _STATE).exists():
             own.take(ModelState((extra / _STATE).read()), signature)
@@ -97,6 +102,7 @@ def _save_saved_model(held: HeldModel, target: Location) -> None:
     network.check_servable()
     extra = network.directory / files.SAVED_MODEL / _EXTRA
     extra.mkdir()
+    (extra / _FORMAT).write_text(json.dumps({"format_version": FORMAT_VERSION}))
     for name in (files.SIGNATURE, files.KERAS_FILE):
         if (network.directory / name).exists():
             shutil.copyfile(network.directory / name, extra / name)

@@ -30,8 +30,7 @@ class Assembly:
         self, training: Reader, validation: Reader | None, auto_xla: bool
     ) -> tuple[Replica, Passes, Passes | None]:
         model = self.model
-        if not self.signature.unservable and not all(each.built for each in model.layers):
-            planning.build_like(model, self.signature, self.preprocess)
+        planning.build_if_needed(model, self.signature, self.preprocess)
         if type(model).train_step is keras.Model.train_step and not model.optimizer.built:
             model.optimizer.build(model.trainable_weights)
         sums = set()

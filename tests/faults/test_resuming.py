@@ -129,6 +129,15 @@ class TestNamedRuns:
             with pytest.raises(SparkTFError, match=message):
                 estimator.copy().setParams(**params).fit(rows)
 
+    def test_another_preprocess_cannot_resume(self, spark, tmp_path):
+        def fit(scale):
+            options = {"preprocess": lambda columns: columns["features"] * scale}
+            return quiet(dense(), run_id="r", store=tmp_path, **options).fit(frame_of(spark, ROWS))
+
+        assert fit(0.5).history == fit(0.5).history
+        with pytest.raises(SparkTFError, match="began with another preprocess"):
+            fit(0.25)
+
     def test_a_live_run_is_refused(self, spark, tmp_path):
         frame, go = frame_of(spark, ROWS), tmp_path / "go"
         hold = Fault(tmp_path / "pid", lambda: wait_until(go.exists, "the second fit"))

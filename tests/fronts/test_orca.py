@@ -142,3 +142,48 @@ def test_the_context_starts_and_stops_spark(sessions):
     finally:
         stop_orca_context()
     assert context._jsc is None
+
+
+@pytest.mark.usefixtures("worker_here")
+def test_a_creators_model_can_be_frozen_and_compiled_again(spark):
+    estimator = Estimator.from_keras(model_creator=classifier, config={"rate": 0.1})
+    twin = twin_of(estimator)
+
+    def freeze(model):
+        model.layers[0].kernel.trainable = False
+
+    def thaw(model):
+        model.layers[0].kernel.trainable = True
+        model.compile(keras.optimizers.SGD(0.5), "sparse_categorical_crossentropy")
+
+    for change in (freeze, thaw):
+        change(estimator.get_model())
+        change(twin)
+        estimator.fit((X, Y), batch_size=len(X))
+        twin.fit(X, Y, batch_size=len(X), verbose=0)
+        assert_same_weights(estimator.get_model(), twin)
+
+
+@pytest.mark.usefixtures("worker_here")
+@pytest.mark.parametrize("states_input", [True, False])
+def test_a_pipeline_may_pad_each_batch_to_its_own_length(spark, states_input):
+    def pooled(config):
+        parts = [keras.Input((None,))] if states_input else []
+        parts += [keras.layers.Embedding(20, 3, keras.initializers.RandomNormal(seed=0))]
+        parts += [keras.layers.GlobalAveragePooling1D()]
+        model = keras.Sequential([*parts, keras.layers.Dense(1, kernel_initializer="ones")])
+        model.compile("sgd", "mse")
+        return model
+
+    def padded(config, batch_size):
+        rows = tf.data.Dataset.range(config["first"], 12).map(lambda n: (tf.range(n) + 1, [1.0]))
+        return rows.padded_batch(batch_size)
+
+    def longer(config, batch_size):
+        return padded({"first": 5}, batch_size)
+
+    estimator, twin = Estimator.from_keras(model_creator=pooled), pooled({})
+    history = estimator.fit(padded, 1, 4, validation_data=longer, data_config={"first": 1})
+    expected = twin.fit(padded({"first": 1}, 4), validation_data=longer({}, 4), shuffle=False)
+    assert history["val_loss"] == pytest.approx(expected.history["val_loss"], abs=1e-5)
+    assert_same_weights(estimator.get_model(), twin)

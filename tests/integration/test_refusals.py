@@ -3,12 +3,13 @@
 import keras
 import pandas as pd
 import pytest
+import tensorflow as tf
 from keras import layers
 from pyspark.ml.evaluation import RegressionEvaluator
 from pyspark.ml.pipeline import Pipeline
 from pyspark.ml.tuning import TrainValidationSplit
 
-from sparktf import SparkTFError
+from sparktf import KerasModel, SparkTFError
 from tests.support import custom_models as custom
 from tests.support.models import classifier, dense, quiet
 
@@ -37,6 +38,20 @@ def pooled(*parts):
     )
 
 
+def words():
+    return layers.TextVectorization(vocabulary=["a", "b"])
+
+
+def reading(mask_zero=False):
+    parts = [words(), layers.Embedding(9, 2, mask_zero=mask_zero), layers.GlobalAveragePooling1D()]
+    return sequential(keras.Input((1,), dtype="string"), *parts, layers.Dense(1))
+
+
+def in_python(columns):
+    return tf.reshape(tf.numpy_function(abs, [columns["features"]], tf.float64), [-1, 4])
+
+
+WORDS = words()
 CASES = {
     "no column": (dense, {"feature_cols": ["feature"]}, "no column 'feature'.*mean 'features'"),
     "no model": (lambda: None, {}, "Set `model`"),
@@ -50,6 +65,13 @@ CASES = {
         {"feature_cols": ["uneven"]},
         "not mask",
     ),
+    "text without a mask": (reading, {"feature_cols": ["word"]}, "output_sequence_length"),
+    "text padded by preprocess": (
+        lambda: pooled(layers.Embedding(9, 2)),
+        {"feature_cols": ["word"], "preprocess": lambda columns: WORDS(columns["word"])},
+        "not mask",
+    ),
+    "python in preprocess": (dense, {"preprocess": in_python}, "calls Python"),
     "null label": (dense, {"label_cols": ["gaps"]}, "column 'gaps' in 2 rows"),
     "kept label": (dense, {"label_cols": ["gaps"], "missing": "keep"}, "only float features"),
     "nan": (dense, {"feature_cols": ["nan"]}, "column 'nan' in 1 row"),
@@ -86,6 +108,13 @@ def test_bad_input_is_named(spark, tmp_path, name):
     with pytest.raises(SparkTFError, match=message):
         quiet(model(), **{"store": tmp_path} | params).fit(spark.sql(ROWS))
     assert not list(tmp_path.iterdir())
+
+
+def test_text_of_any_length_is_welcome_with_a_mask(spark):
+    frame = spark.sql("select explode(array('a', 'b a b b')) word").coalesce(1)
+    model = KerasModel(model=reading(mask_zero=True), feature_cols=["word"])
+    together, alone = (model.transform(each).first() for each in (frame, frame.limit(1)))
+    assert together.prediction == pytest.approx(alone.prediction, abs=1e-6)
 
 
 def test_an_empty_frame_and_a_pandas_frame_are_named(spark):

@@ -8,6 +8,7 @@ import pytest
 from pyspark.ml import Pipeline, PipelineModel
 
 from sparktf import KerasEstimator, KerasModel
+from sparktf.orca import Estimator
 from tests.support.faults import Fault
 from tests.support.models import assert_same_weights, column, frame_of
 from tests.support.saved_formats import ROWS, estimator
@@ -46,3 +47,10 @@ def test_an_estimator_resumes_its_run(spark, saved, tmp_path):
     model = loaded.fit(frame_of(spark, ROWS))
     assert_same_weights(model.keras_model.get_weights(), reference(3).get_weights())
     assert not first_epoch.marker.exists()
+
+
+def test_orcas_model_trains_on(saved):
+    loaded = Estimator.from_keras()
+    loaded.load(saved / "orca-model")
+    loaded.get_model().fit(ROWS["features"], ROWS["label"], 8, shuffle=False, verbose=0)
+    assert_same_weights(loaded.get_model().get_weights(), reference(3).get_weights())

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -162,3 +163,38 @@ def test_a_gan_gives_its_keras_model_and_says_that_it_cannot_predict(spark):
     )
     with pytest.raises(SparkTFError, match="cannot predict"):
         model.transform(frame)
+
+
+def test_a_table_is_saved_however_preprocess_reaches_it(spark):
+    holder = SimpleNamespace(lookup=layers.StringLookup(vocabulary=["a"], output_mode="one_hot"))
+    frame = frame_of(spark, {"features": ["a", "b"], "label": [0.0, 1.0]}, 1)
+    estimator = quiet(dense(inputs=2), preprocess=lambda rows: holder.lookup(rows["features"]))
+    model = estimator.fit(frame)
+    found = [row.prediction for row in model.transform(frame).collect()]
+    np.testing.assert_allclose(found, model.keras_model(np.eye(2)[::-1])[:, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["model.keras", "model.h5"])
+def test_a_file_that_would_lack_a_lambda_is_refused(tmp_path, name):
+    model = KerasModel(model=dense(layers.Lambda(lambda x: x * 2)))
+    with pytest.raises(SparkTFError, match="cannot hold a lambda"):
+        model.export(tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_loaded_model_names_the_lambda_that_it_needs(spark, tmp_path):
+    network, x = dense(layers.Lambda(lambda x: x * 2)), table(3)["features"]
+    KerasModel(model=network).save(tmp_path / "model")
+    loaded = KerasModel.load(tmp_path / "model")
+    with pytest.raises(SparkTFError, match=r"(?s)Give a lambda there.*lambda_0"):
+        loaded.keras_model(x)
+    with keras.saving.custom_object_scope({"lambda_0": lambda x: x * 2}):
+        np.testing.assert_allclose(loaded.keras_model(x), network(x))
+
+
+def test_a_model_that_calls_python_is_warned_of_at_once(caplog):
+    def through_numpy(x):
+        return tf.ensure_shape(tf.numpy_function(np.abs, [x], x.dtype), x.shape)
+
+    KerasModel(model=dense(layers.Lambda(through_numpy, output_shape=(4,))))
+    assert "transform will not work" in caplog.text

@@ -11,6 +11,7 @@ from pathlib import Path
 import keras
 from pyspark.ml import Pipeline
 
+from sparktf.orca import Estimator
 from tests.support.models import classifier, frame_of, quiet, table
 from tests.support.sessions import Sessions
 
@@ -24,6 +25,12 @@ def estimator(**params):
     return quiet(network, batch_size=8, epochs=2, callbacks=[stop]).setParams(**params)
 
 
+def save_from_orca(path):
+    network = estimator().getOrDefault("model")
+    network.fit(ROWS["features"], ROWS["label"], 8, 2, shuffle=False, verbose=0)
+    Estimator.from_keras(network).save(path)
+
+
 def main(folder):
     frame = frame_of(Sessions().get(), ROWS)
     with tempfile.TemporaryDirectory() as store:
@@ -32,6 +39,7 @@ def main(folder):
         fitted.save(str(folder / "pipeline-model"))
         unwanted = shutil.ignore_patterns("log-*")
         shutil.copytree(store, folder / "store", ignore=unwanted)
+    save_from_orca(folder / "orca-model")
     for checksum in folder.rglob(".*.crc"):
         checksum.unlink()
 

@@ -49,3 +49,19 @@ def test_callbacks_have_the_attributes():
 def test_tensorflow_has_its_switches_for_failure_detection():
     assert hasattr(internals._collectives.CollectiveAllReduceExtended, "_enable_check_health")
     assert hasattr(internals._context.context(), "configure_coordination_service")
+
+
+def test_exclusions_and_compilations_are_seen():
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+    optimizer = keras.optimizers.AdamW()
+    optimizer.exclude_from_weight_decay([model.weights[1]], ["gamma"])
+    assert internals.decay_exclusions(optimizer, model.weights) == ([1], ["gamma"])
+    model.compile(optimizer)
+    first = internals.last_compilation(model)
+    model.compile(optimizer)
+    assert internals.last_compilation(model) is not first
+
+
+def test_a_table_is_found_by_its_handle():
+    table = keras.layers.StringLookup(vocabulary=["a"]).lookup_table
+    assert internals.owners_of([table.resource_handle]) == [table]

@@ -85,6 +85,14 @@ def test_a_model_without_a_config_comes_back_through_its_creator(tmp_path):
         saved.save(tmp_path / "m.keras")
 
 
+def test_a_newer_format_is_refused(shared, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("sparktf.orca.model_files.FORMAT_VERSION", 99)
+        shared.save_keras_model(tmp_path / "m")
+    with pytest.raises(SparkTFError, match=r"format version 99.*Upgrade sparktf"):
+        shared.load(tmp_path / "m")
+
+
 def test_the_state_covers_several_optimizers():
     def pair():
         model = regressor()

@@ -1,0 +1,139 @@
+"""The workers' copy trains as the user's own model does, whatever a .keras file leaves out."""
+
+import keras
+import pytest
+import tensorflow as tf
+from keras import layers
+from keras.optimizers import SGD, AdamW
+
+from sparktf import KerasEstimator, KerasModel, SparkTFError
+from tests.support.models import assert_same_weights, dense, frame_of, quiet, table
+
+pytestmark = pytest.mark.usefixtures("worker_here")
+
+ROWS = table(24)
+
+
+class Stacked(keras.Model):
+    def __init__(self, frozen=False, **options):
+        super().__init__(**options)
+        self.base, self.head = layers.Dense(3), layers.Dense(1)
+        self.base.build((None, 4))
+        self.base.trainable = not frozen
+
+    def call(self, x):
+        return self.head(self.base(x))
+
+
+class Late(keras.Model):
+    def build(self, shape):
+        self.head = layers.Dense(1, kernel_initializer="ones")
+
+    def call(self, x):
+        return self.head(x)
+
+
+def train(model):
+    model.fit(ROWS["features"], ROWS["label"], 8, shuffle=False, verbose=0)
+
+
+def compiled(model, optimizer=None):
+    model.compile(optimizer or SGD(0.1, momentum=0.9), "mse")
+    return model
+
+
+def lora():
+    model = dense()
+    model.layers[0].enable_lora(2)
+    return compiled(model)
+
+
+def flipped(frozen):
+    model = Stacked(frozen)
+    model(ROWS["features"])
+    model.base.trainable = frozen
+    return compiled(model)
+
+
+def one_frozen_weight():
+    model = dense()
+    model.layers[0].kernel.trainable = False
+    return compiled(model)
+
+
+def with_own_code():
+    class Constant(keras.optimizers.schedules.LearningRateSchedule):
+        def __call__(self, step):
+            return 0.1
+
+        def get_config(self):
+            return {}
+
+    model = one_frozen_weight()
+    optimizer = keras.optimizers.LossScaleOptimizer(SGD(Constant(), momentum=0.9))
+    model.compile(optimizer, lambda true, predicted: keras.losses.huber(true, predicted))
+    return model
+
+
+def undecayed(model, **which):
+    optimizer = AdamW(0.1, weight_decay=0.5)
+    optimizer.exclude_from_weight_decay(**which)
+    return compiled(model, optimizer)
+
+
+def begun(model):
+    train(model)
+    return model
+
+
+CASES = {
+    "LoRA": lora,
+    "LoRA, begun": lambda: begun(lora()),
+    "frozen from outside, begun": lambda: begun(flipped(False)),
+    "thawed from outside": lambda: flipped(True),
+    "one frozen weight": one_frozen_weight,
+    "frozen, with own code, begun": lambda: begun(with_own_code()),
+    "undecayed names, begun": lambda: begun(undecayed(dense(), var_names=["bias"])),
+    "undecayed weights": lambda: undecayed(model := dense(), var_list=model.weights[:1]),
+    "undecayed and unbuilt": lambda: undecayed(Late(), var_names=["kernel"]),
+    "layers made in build": lambda: compiled(Late()),
+    "layers made in build, begun": lambda: begun(compiled(Late())),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_fit_equals_the_models_own(spark, name):
+    model = CASES[name]()
+    trained = quiet(model, batch_size=8).fit(frame_of(spark, ROWS)).keras_model
+    train(model)
+    # Keras merges LoRA's factors when it saves, so only the results can be compared.
+    assert_same_weights(trained(ROWS["features"]), model(ROWS["features"]))
+
+
+def test_a_saved_estimator_keeps_it_too(spark, tmp_path):
+    model = begun(undecayed(lora(), var_names=["bias"]))
+    quiet(model).save(tmp_path / "saved")
+    loaded = KerasEstimator.load(tmp_path / "saved").getOrDefault("model")
+    train(model)
+    train(loaded)
+    assert_same_weights(loaded.get_weights(), model.get_weights())
+
+
+def test_weights_that_keras_would_drop_are_refused():
+    class Reading(Late):
+        def call(self, x):
+            return self.head(tf.strings.to_number(x))
+
+    model = Reading()
+    model(tf.constant([["1"]]))
+    with pytest.raises(SparkTFError, match=r"cannot load the weights of \['dense"):
+        KerasModel(model=model)
+
+
+def test_set_random_seed_fixes_a_fit_that_has_none(spark):
+    def fit(seed):
+        estimator = quiet(dense(), batch_size=4, shuffle=True, seed=None)
+        keras.utils.set_random_seed(seed)
+        return estimator.fit(frame_of(spark, ROWS)).history
+
+    assert fit(1) == fit(1) != fit(2)
