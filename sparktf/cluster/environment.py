@@ -8,6 +8,15 @@ from collections.abc import Mapping, Sequence
 from sparktf import _store_access
 from sparktf.errors import SparkTFError
 
+_not_inherited: set[str] = set()
+
+
+def default_in_this_process(**variables: str) -> None:
+    """Spark reuses this process, perhaps to start a worker that needs other values."""
+    for name in variables.keys() - os.environ.keys():
+        os.environ[name] = variables[name]
+        _not_inherited.add(name)
+
 
 def worker_environment(
     inherited: Mapping[str, str], module_path: Sequence[str], cpus: int, gpu: str | None
@@ -19,7 +28,7 @@ def worker_environment(
         "TF_NUM_INTRAOP_THREADS": threads,
         "TF_NUM_INTEROP_THREADS": str(min(cpus, 2)),
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",
-        **inherited,
+        **{name: value for name, value in inherited.items() if name not in _not_inherited},
         **_store_access.for_child(),
         "OMP_NUM_THREADS": threads,
         "KERAS_BACKEND": "tensorflow",

@@ -8,13 +8,19 @@ import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pyspark import TaskContext
 
 from sparktf._imports import import_without
-from sparktf.cluster.environment import no_gpu_error, scratch_directory, task_devices
+from sparktf.cluster.environment import (
+    default_in_this_process,
+    no_gpu_error,
+    scratch_directory,
+    task_devices,
+)
 from sparktf.cluster.process import is_chatter
 from sparktf.errors import SparkTFError
 from sparktf.network import files
@@ -73,13 +79,16 @@ def _import_tensorflow(use_gpu: bool, is_local: bool) -> Any:
         addresses, visible = assigned.addresses if assigned else [], os.environ.get(_VISIBLE)
         gpu = task_devices(addresses, visible, local_rank=0 if is_local else None)
     if "tensorflow" not in sys.modules:
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(context.cpus() if context else 1))
-        os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
+        default_in_this_process(
+            TF_CPP_MIN_LOG_LEVEL="3",
+            TF_FORCE_GPU_ALLOW_GROWTH="true",
+            TF_NUM_INTRAOP_THREADS=str(context.cpus() if context else 1),
+            TF_NUM_INTEROP_THREADS="1",
+        )
         _gpu = gpu
         with _showing(gpu) if gpu else nullcontext(), _without_native_chatter():
             import_without("tensorflow", ["keras"])  # a SavedModel does not need it
+            _let_tensorflow_find_keras()
             config = sys.modules["tensorflow"].config
             found = config.list_physical_devices("GPU")  # starts CUDA
         if not gpu and found:
@@ -101,6 +110,13 @@ def _import_tensorflow(use_gpu: bool, is_local: bool) -> Any:
             stacklevel=1,
         )
     return tf
+
+
+def _let_tensorflow_find_keras() -> None:
+    """Or `import tensorflow.keras` would fail in a user's UDF that later runs in this process."""
+    tf, keras = sys.modules["tensorflow"], find_spec("keras")
+    roots = (keras and keras.submodule_search_locations) or []
+    tf.__path__ = [*(os.path.join(root, "_tf_keras") for root in roots), *filter(None, tf.__path__)]
 
 
 @contextmanager
