@@ -23,7 +23,14 @@ class Writer(MLWriter):
 
     def save(self, path: Any) -> None:
         check_no_credentials(str(path))
+        for part in self._parts.values():
+            if isinstance(part, Path) and not part.exists():
+                raise SparkTFError(
+                    f"This model's temporary directory {part} has been removed, so it cannot be "
+                    "saved. Load or fit it again, with TMPDIR where nothing clears it."
+                )
         if self.shouldOverwrite and compat.context_of(self.sparkSession) is None:
+            remote_files.check_replaceable(self.sparkSession, str(path))
             compat.remove_on_connect(str(path))
             self.saveImpl(str(path))
         else:

@@ -12,6 +12,7 @@ from shutil import copyfileobj
 from typing import Any
 from urllib.parse import unquote
 
+from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
 from sparktf._spark import compat
@@ -29,6 +30,15 @@ def stage_directory(spark: SparkSession, path: str) -> Location:
     """Where the server put the stage, as its metadata file shows. `path` may be relative."""
     metadata = spark.read.text(f"{path}/metadata").inputFiles()[0]
     return locate(unquote(metadata), spark).parent.parent
+
+
+def check_replaceable(spark: SparkSession, path: str) -> None:
+    """The server may be able to remove a saved stage where tasks cannot write the new one."""
+    try:
+        stage = stage_directory(spark, path)
+    except (AnalysisException, IndexError):  # no stage is there
+        return
+    _on_executor(spark, partial(_write_and_remove, stage / "_probe"), "saving")
 
 
 def upload(spark: SparkSession, parts: Mapping[str, Path | bytes], stage: Location) -> None:
@@ -62,6 +72,11 @@ def _on_executor(spark: SparkSession, function: Callable[[], Any], verb: str) ->
         return function()
 
     return Job(spark.range(0, 1, 1, 1), task, f"sparktf: {verb}", libraries=False).result()[0]
+
+
+def _write_and_remove(file: Location) -> None:
+    file.write(b"")
+    file.remove()
 
 
 def _unpack(fetch: Callable[[], bytes], stage: Location) -> None:

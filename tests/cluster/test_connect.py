@@ -15,7 +15,7 @@ from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.tuning import ParamGridBuilder, TrainValidationSplit, TrainValidationSplitModel
 from pyspark.sql import SparkSession
 
-from sparktf import KerasEstimator, KerasModel
+from sparktf import KerasEstimator, KerasModel, SparkTFError
 from tests.support.downloads import ROOT, spark_submit
 from tests.support.models import (
     assert_same_weights,
@@ -85,6 +85,17 @@ def test_a_pipeline_fits_evaluates_and_round_trips(spark, home):
     )
     assert list(home.glob("relative to the server/stages/1_*/network/saved_model/saved_model.pb"))
     assert not os.listdir(home / "store")
+
+
+def test_a_saved_model_stays_if_tasks_cannot_write_its_successor(spark, tmp_path):
+    model, path = KerasModel(model=classifier()), tmp_path / "model"
+    model.write().overwrite().save(path)
+    model.write().overwrite().save(path)
+    (path / "_probe" / "in the way").mkdir(parents=True)  # root may write anywhere else
+    with pytest.raises(SparkTFError, match="Cannot write"):
+        model.write().overwrite().save(path)
+    loaded = KerasModel.load(path).keras_model
+    assert_same_weights(loaded.get_weights(), model.keras_model.get_weights())
 
 
 def test_a_tuner_picks_the_better_configuration(spark, tmp_path):
