@@ -13,6 +13,8 @@ from sparktf.errors import SparkTFError
 
 Shape = tuple[int | None, ...]  # of one row; None is a length that may vary
 
+LARGEST_EXACT_FLOAT32 = 2**24
+
 
 @dataclass(frozen=True)
 class Feed:
@@ -23,6 +25,7 @@ class Feed:
     dtype: str
     shape: Shape
     ragged: bool = False  # rows of one batch may differ in length
+    holds_ids: bool = False  # floats that the model turns into integers
 
     @property
     def ragged_rank(self) -> int:
@@ -76,14 +79,22 @@ class Feed:
             values, levels = arrays.unnest(sources[0])
             if arrays.has_sparse_rows(sources[0]):
                 raise SparkTFError(f"Column {self.columns[0]!r} has sparse Vectors of many sizes.")
-            flat = arrays.to_numpy(values, self.dtype, self.columns[0])
+            flat = self._exact(arrays.to_numpy(values, self.dtype, self.columns[0]))
         else:
-            flat = self._dense(sources, extents).reshape(len(sources[0]), *shape)
+            flat = self._exact(self._dense(sources, extents)).reshape(len(sources[0]), *shape)
             if not rank:
                 return [flat]
             levels = [np.full(math.prod(flat.shape[: i + 1]), shape[i]) for i in range(rank)]
         splits = [np.concatenate([[0], np.cumsum(each, dtype=np.int64)]) for each in levels[:rank]]
         return [flat.reshape(splits[-1][-1], *self.shape[rank:]), *splits]
+
+    def _exact(self, values: np.ndarray) -> np.ndarray:
+        if self.holds_ids and (np.abs(values) >= LARGEST_EXACT_FLOAT32).any():
+            raise SparkTFError(
+                f"The float32 input {self.name!r} would round the ids in {list(self.columns)}, "
+                f'which reach {LARGEST_EXACT_FLOAT32:,}. Use Input(dtype="int64").'
+            )
+        return values
 
     def _check_order(self, sizes: list[int], shape: Shape) -> None:
         """Columns follow each other, so in a nested shape each must be one value or one slice."""

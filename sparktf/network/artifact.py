@@ -1,7 +1,9 @@
 """Writes a trained network as the files that `Network` reads."""
 
+import json
 import logging
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from sparktf.network import files, source, tensors
+from sparktf.network import custom_objects, files, late_layers, likeness, source, tensors
 from sparktf.network.keras_internals import owners_of
 from sparktf.network.signature import Signature
 from sparktf.network.tensors import Preprocess
@@ -31,7 +33,9 @@ def write_network(
     def serve(inputs: Any) -> Any:
         return model(prepare(inputs), training=False)
 
-    if not signature.unservable:
+    if signature.unservable:
+        (directory / files.BUILT).write_text(json.dumps(late_layers.build_record(model)))
+    else:
         _export(serve, spec, [model], directory / files.SAVED_MODEL)
     if preprocess:
         _export(prepare, spec, [], directory / files.PREPROCESS)
@@ -50,8 +54,17 @@ def _save_keras_model(model: keras.Model, directory: Path) -> None:
         is_subclassed
         or source.loses_compilation(model)
         or not (directory / files.KERAS_FILE).exists()
+        or _loses_settings(model, directory / files.KERAS_FILE)
     ):
         np.savez(directory / files.WEIGHTS, *model.get_weights())
+
+
+def _loses_settings(model: keras.Model, keras_file: Path) -> bool:
+    copy = partial(source.load, keras_file, custom_objects.find(model))
+    try:
+        return likeness.lost_setting(model, copy) is not None
+    except Exception:  # a config from which the class cannot be made
+        return True
 
 
 def _export(function: Callable[[Any], Any], spec: Any, held: list[Any], path: Path) -> None:

@@ -9,6 +9,7 @@ SAVED_MODEL = "saved_model"  # `preprocess` and the model; all that prediction n
 PREPROCESS = "preprocess"  # a SavedModel of `preprocess` alone, for evaluation
 KERAS_FILE = "model.keras"
 WEIGHTS = "weights.npz"  # for a model that only its build function is sure to restore
+BUILT = "built.json"  # the input shapes of the layers, for a model that cannot be called
 
 KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
 

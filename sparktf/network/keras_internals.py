@@ -50,6 +50,11 @@ def all_layers(model: keras.Model) -> list[keras.Layer]:
     return list(model._flatten_layers())
 
 
+def own_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """Only a Model has `layers`."""
+    return list(layer._flatten_layers(include_self=False, recursive=False))
+
+
 def output_loss_trackers(model: keras.Model) -> list[keras.Metric]:
     """The metrics behind "<output>_loss", which Keras does not always weight by rows."""
     compiled = getattr(model, "_compile_loss", None)

@@ -1,6 +1,6 @@
-"""Restores the layers that a `build` method makes and leaves to be built by their first call.
+"""Builds the layers of a copy that only a first call built in the original.
 
-Keras loads such a layer unbuilt, and drops its saved weights without a word.
+If a `build` method made such a layer, Keras loads it unbuilt and drops its weights without a word.
 """
 
 import tempfile
@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from sparktf.errors import SparkTFError
 from sparktf.network.custom_objects import compile_again
-from sparktf.network.keras_internals import all_layers
+from sparktf.network.keras_internals import all_layers, own_layers
 
 
 def restore(model: keras.Model, keras_file: Path) -> None:
@@ -34,6 +34,20 @@ def restore(model: keras.Model, keras_file: Path) -> None:
         if model.optimizer is not None and not model.optimizer.built:
             model.optimizer.build(model.trainable_weights)
     model.load_weights(keras_file)
+
+
+def build_record(layer: keras.Layer) -> dict[str, Any]:
+    """As plain data, for `build_from_record`."""
+    config = keras.saving.serialize_keras_object(layer.get_build_config())
+    return {"config": config, "layers": [build_record(each) for each in own_layers(layer)]}
+
+
+def build_from_record(layer: keras.Layer, record: dict[str, Any]) -> None:
+    if record["config"] and not layer.built:
+        layer.build_from_config(keras.saving.deserialize_keras_object(record["config"]))
+    # A Sequential has gained an InputLayer in the original alone, if it is still unbuilt here.
+    for inner, its_record in zip(own_layers(layer)[::-1], record["layers"][::-1], strict=False):
+        build_from_record(inner, its_record)
 
 
 def _has_dropped_weights(model: keras.Model, keras_file: Path) -> bool:

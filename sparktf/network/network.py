@@ -1,6 +1,7 @@
 """A trained network at the driver: files in a private directory that lives as long as it does."""
 
 import io
+import json
 import os
 import shutil
 import tempfile
@@ -34,6 +35,10 @@ class Network:
         self.directory = Path(parent, "network")
         self._origin = origin and replace(origin, archive=None, state=None)
         weakref.finalize(self, shutil.rmtree, parent, ignore_errors=True)
+
+    def __deepcopy__(self, memo: object) -> "Network":
+        """It never changes, and a second one would lose the directory with the first."""
+        return self
 
     @classmethod
     def wrap(cls, model: Any, feature_cols: ColumnSpec) -> "Network":
@@ -124,11 +129,15 @@ class _Rebuild:
         self._origin, self._signature, self._preprocess = origin, signature, preprocess
         with np.load(weights) as arrays:
             self._weights = [arrays[f"arr_{index}"] for index in range(len(arrays))]
+        built = weights.with_name(files.BUILT)
+        self._built = json.loads(built.read_text()) if built.exists() else None
 
     def __call__(self, config: object) -> "keras.Model":
-        from sparktf.network import planning
+        from sparktf.network import late_layers, planning
 
         model = self._origin.load()
+        if self._built:
+            late_layers.build_from_record(model, self._built)
         planning.build_if_needed(model, self._signature, self._preprocess)
         model.set_weights(self._weights)
         return model

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from sparktf.errors import SparkTFError
+from sparktf.network import graphs
 from sparktf.network.custom_objects import is_keras_own
 from sparktf.network.signature import Output
 
@@ -66,12 +67,7 @@ def _output(name: str, tensor: tf.Tensor, loss: Any) -> Output:
         kind = _LOSS_KINDS.get(named.__name__.lower().replace("_", ""), kind)
     settings = loss.get_config() if isinstance(loss, keras.Loss) else {}
     takes_probabilities = kind in ("binary", "categorical", "sparse")
-    logits = settings.get("from_logits", not takes_probabilities) and not _is_squashed(tensor)
+    squashed = graphs.is_squashed(tensor, or_blended=not takes_probabilities)
+    logits = settings.get("from_logits", not takes_probabilities) and not squashed
     shape = tuple(tensor.shape[1:])
     return Output(name, shape, tensor.dtype.name, kind, logits, settings.get("ignore_class"))
-
-
-def _is_squashed(tensor: tf.Tensor) -> bool:
-    while tensor.op.type in ("Identity", "Cast", "Reshape", "Squeeze"):
-        tensor = tensor.op.inputs[0]
-    return tensor.op.type in ("Sigmoid", "Softmax")

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from sparktf.data.feeds import Feed, joined_shape
+from sparktf.data.feeds import LARGEST_EXACT_FLOAT32, Feed, joined_shape
 from sparktf.data.tables import Prepared
 from sparktf.errors import SparkTFError
 from sparktf.network import graphs, masking, tensors
@@ -22,7 +22,6 @@ from sparktf.network.tensors import Preprocess
 
 _LOG = logging.getLogger("sparktf")
 _LOOKUPS = (keras.layers.IntegerLookup, keras.layers.Hashing, keras.layers.Embedding)
-_LARGEST_EXACT_FLOAT32 = 2**24
 _TYPICAL_LENGTH = 128
 
 
@@ -152,17 +151,18 @@ def _own_feed(name: str, columns: tuple[str, ...], data: Prepared, own_type: boo
 
 
 def _traced(model: keras.Model, candidate: Signature, preprocess: Preprocess | None) -> Signature:
-    """Adds the outputs, and marks the feeds that may be padded."""
+    """Adds the outputs, and marks the feeds that may be padded or that hold ids."""
     spec = tensors.serving_spec(candidate)
     if preprocess:
-        spec, pads = _preprocessed_spec(preprocess, spec)
-    described = []
+        spec, pads = _preprocessed_spec(model, preprocess, spec)
+    described, inputs = [], []
 
     def call(x: Any) -> None:
         result = model(x, training=False)
         if any(each.shape.rank and each.shape[0] for each in tf.nest.flatten(result)):
             raise ValueError(f"it does not give a result for each row: {result}")
         described.append(describe_outputs(model, result))
+        inputs.append(x)
 
     try:
         traced = tf.function(call, autograph=False).get_concrete_function(spec)
@@ -180,13 +180,19 @@ def _traced(model: keras.Model, candidate: Signature, preprocess: Preprocess | N
         if pads and not masking.ignores_padding(model, spec):
             raise SparkTFError(
                 "`preprocess` returns rows of varying length, but the model does not mask its "
-                "input, so padding would change its results. Mask it, or return one fixed length."
+                "input, so padding would change its results. Mask it, or return one fixed length, "
+                "and state that with tf.ensure_shape."
             )
         return signature
     varies = [None in feed.shape for feed in signature.features]
     masks = any(varies) and masking.ignores_padding(model, spec)
-    feeds = zip(signature.features, varies, strict=True)
-    return replace(signature, features=tuple(replace(f, ragged=masks and v) for f, v in feeds))
+    feeds = []
+    for at, feed in enumerate(signature.features):
+        is_dict = signature.input_form == "dict"
+        given = inputs[-1][feed.name] if is_dict else tf.nest.flatten(inputs[-1])[at]
+        holds_ids = feed.dtype == "float32" and graphs.is_cast_to_integers(given)
+        feeds.append(replace(feed, ragged=masks and varies[at], holds_ids=holds_ids))
+    return replace(signature, features=tuple(feeds))
 
 
 def _check_servable(model: keras.Model, traced: graphs.Traced, spec: Any) -> None:
@@ -209,7 +215,7 @@ def _widest(graph: tf.Graph) -> int:
     return max((math.prod(n or _TYPICAL_LENGTH for n in shape) for shape in by_row), default=1)
 
 
-def _preprocessed_spec(preprocess: Preprocess, spec: Any) -> tuple[Any, bool]:
+def _preprocessed_spec(model: keras.Model, preprocess: Preprocess, spec: Any) -> tuple[Any, bool]:
     """What the model gets from `preprocess`, and whether that had to be padded."""
     try:
         traced = tensors.traced(preprocess, spec)
@@ -225,9 +231,15 @@ def _preprocessed_spec(preprocess: Preprocess, spec: Any) -> tuple[Any, bool]:
             "`preprocess` calls Python through tf.py_function or tf.numpy_function, which cannot "
             "be saved with the model. Use TensorFlow operations, or do that step in a Spark UDF."
         )
-    varies = any(each.shape.rank and None in each.shape[1:] for each in tf.nest.flatten(padded))
+    # A model that takes one length fails on any other, so nothing is padded unseen.
+    varies = _may_vary(padded) and _may_vary(getattr(model, "inputs", None) or padded)
     is_ragged = any(map(tensors.is_ragged, tf.nest.flatten(result)))
     return padded, is_ragged or (varies and graphs.pads_rows(traced))
+
+
+def _may_vary(specs: Any) -> bool:
+    shapes = [tf.TensorShape(each.shape) for each in tf.nest.flatten(specs)]
+    return any(shape.rank and None in shape[1:] for shape in shapes)
 
 
 def _check_ids_survive(model: keras.Model, feed: Feed, data: Prepared) -> None:
@@ -235,7 +247,7 @@ def _check_ids_survive(model: keras.Model, feed: Feed, data: Prepared) -> None:
         return
     for column in feed.columns:
         largest = max(map(abs, data.profiles[column].samples), default=0)
-        if data.types[column].dtype.startswith("int") and largest > _LARGEST_EXACT_FLOAT32:
+        if data.types[column].dtype.startswith("int") and largest > LARGEST_EXACT_FLOAT32:
             raise SparkTFError(
                 f"Column {column!r} holds {largest}, which the float32 input {feed.name!r} would "
                 'round. For ids use Input(dtype="int64"); cast a quantity to double.'

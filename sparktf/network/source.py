@@ -16,7 +16,7 @@ import keras
 
 from sparktf.data.store import Location
 from sparktf.errors import SparkTFError
-from sparktf.network import custom_objects, files, late_layers
+from sparktf.network import custom_objects, files, late_layers, likeness
 from sparktf.network.keras_internals import all_layers, allow_saving_beside_numpy_1
 from sparktf.network.state import ModelState
 from sparktf.network.trainability import Trainability
@@ -64,7 +64,14 @@ class ModelSource:
             archive = path.read_bytes()
         trainability = Trainability.of(model)
         state = ModelState.of(model).packed if _loses_state(model, trainability) else None
-        return cls(archive=archive, objects=objects, trainability=vars(trainability), state=state)
+        source = cls(archive=archive, objects=objects, trainability=vars(trainability), state=state)
+        if lost := likeness.lost_setting(model, source.load):
+            raise SparkTFError(
+                f"A copy of this model from a .keras file would differ from it in {lost}. Such a "
+                "file holds what get_config() returns, and nothing that was set later. Add it "
+                "there, or give KerasEstimator a function that builds the model."
+            )
+        return source
 
     def adopt(self) -> None:
         """Gives this process the driver's Keras settings."""
@@ -87,8 +94,12 @@ class ModelSource:
                 model = load(path, self.objects)
             except Exception as error:
                 raise _cannot_copy(error) from error
-        if self.trainability is not None:
-            with _lock:
+        with _lock:
+            # Keras has built the optimizers for the weights that it takes to be trainable.
+            for part in all_layers(model) if self.state is not None else ():
+                if getattr(getattr(part, "optimizer", None), "built", False):
+                    custom_objects.compile_again(part)
+            if self.trainability is not None:
                 Trainability(**self.trainability).apply(model)
         if self.state is not None:
             ModelState(self.state).restore(model)
@@ -153,8 +164,13 @@ def loses_compilation(model: keras.Model) -> bool:
 def _loses_state(model: keras.Model, trainability: Trainability) -> bool:
     """Keras zeroes LoRA's factors, and restores an optimizer only for the weights it expects."""
     optimizer = getattr(model, "optimizer", None)
-    has_lora = any(getattr(layer, "lora_enabled", False) for layer in all_layers(model))
-    return has_lora or (optimizer is not None and optimizer.built and not trainability.is_plain)
+    layers = all_layers(model)
+    if any(getattr(layer, "lora_enabled", False) for layer in layers):
+        return True
+    if optimizer is None or not optimizer.built:
+        return False
+    may_freeze_itself = not all(custom_objects.is_keras_own(type(layer)) for layer in layers)
+    return not trainability.is_plain or (may_freeze_itself and bool(optimizer.iterations.numpy()))
 
 
 def _cannot_copy(error: Exception) -> SparkTFError:

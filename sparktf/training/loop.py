@@ -119,6 +119,7 @@ class Loop:
         if callbacks.each_train_batch:
             every, before = self._model.steps_per_execution, callbacks.list.on_train_batch_begin
         saved = cursor.step
+        self._replica.check_step_is_current(is_first=not (cursor.epoch or cursor.step))
         for pause in self._training.run(
             cursor.step, self._steps, every, before, self._recovery.is_due
         ):
@@ -126,6 +127,7 @@ class Loop:
             self._rows += pause.rows
             callbacks.after_train_steps(pause.step - 1, dict(pause.logs))
             if callbacks.each_train_batch:
+                self._replica.check_step_is_current(is_first=False)
                 self._send_files()
             if self._collectives.anyone(self._model.stop_training):
                 self._model.stop_training = True

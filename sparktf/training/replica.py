@@ -56,6 +56,8 @@ class Replica:
         own = set(map(id, self.statistics))
         self._shared = [weight for weight in model.weights if id(weight) not in own]
         self.rows_seen = 0  # since the statistics were last merged
+        self._as_traced = self._compilation()
+        self._trained = set(map(id, model.trainable_weights))
 
     def align(self) -> None:
         """Starts from rank 0's weights, with random streams of its own."""
@@ -95,6 +97,19 @@ class Replica:
                 )
             variable.assign(first)
 
+    def check_step_is_current(self, is_first: bool) -> None:
+        """Keras traces its step at the first batch, and again when it is told to."""
+        now = self._compilation()
+        stale = any(one is not other for one, other in zip(now, self._as_traced, strict=True))
+        if is_first and not self.model.run_eagerly:
+            stale = stale or self._trained != set(map(id, self.model.trainable_weights))
+        if stale:
+            raise SparkTFError(
+                "A callback has frozen, thawed or compiled the model, but sparktf traces the "
+                "training step once, before any callback runs. Train in stages instead: change "
+                "the keras_model of one fit, and give it to the next."
+            )
+
     def check_finite(self) -> None:
         for variable in self.model.trainable_weights + self.statistics:
             if not np.isfinite(variable.numpy()).all():
@@ -102,6 +117,9 @@ class Replica:
                     f"Training left NaN or infinity in {variable.path}. Lower the learning rate, "
                     "scale the features, or set clipnorm on the optimizer."
                 )
+
+    def _compilation(self) -> tuple[object, object]:
+        return keras_internals.last_compilation(self.model), self.model.train_function
 
     def _differing(self, variables: list[keras.Variable]) -> list[keras.Variable]:
         numeric = [each for each in variables if each.dtype != "string"]

@@ -86,7 +86,27 @@ def begun(model):
     return model
 
 
+def on_a_trained_base():
+    base = begun(compiled(dense(units=1)))
+    base.trainable = False
+    return compiled(keras.Sequential([keras.Input((4,)), base, layers.Dense(1)]))
+
+
+class Pretrained(Stacked):
+    def __init__(self, **options):
+        super().__init__(frozen=True, **options)
+
+
+def thawed():
+    model = Pretrained()
+    model(ROWS["features"])
+    model.base.trainable = True
+    return compiled(model)
+
+
 CASES = {
+    "a trained and frozen base, begun": lambda: begun(on_a_trained_base()),
+    "thawed from outside, begun": lambda: begun(thawed()),
     "LoRA": lora,
     "LoRA, begun": lambda: begun(lora()),
     "frozen from outside, begun": lambda: begun(flipped(False)),
@@ -108,6 +128,120 @@ def test_a_fit_equals_the_models_own(spark, name):
     train(model)
     # Keras merges LoRA's factors when it saves, so only the results can be compared.
     assert_same_weights(trained(ROWS["features"]), model(ROWS["features"]))
+
+
+def test_a_layer_that_was_frozen_after_a_fit_stays_as_it_is(spark):
+    model = begun(compiled(dense()))
+    model.layers[0].trainable = False
+    trained = quiet(model, batch_size=8).fit(frame_of(spark, ROWS)).keras_model
+    model.make_train_function(force=True)
+    train(model)
+    assert_same_weights(trained.get_weights(), model.get_weights())
+
+
+class Power(keras.Loss):
+    def __init__(self, exponent=2.0, **options):
+        super().__init__(**options)
+        self.exponent = exponent
+
+    def call(self, true, predicted):
+        return keras.ops.abs(keras.ops.ravel(true) - predicted[:, 0]) ** self.exponent
+
+
+def changed(change):
+    change(model := dense())
+    return model
+
+
+LOST = {
+    "Power.exponent": lambda: dense(loss=Power(4.0)),
+    "the constraint of": lambda: changed(
+        lambda model: setattr(model.weights[0], "constraint", keras.constraints.NonNeg())
+    ),
+    "the regularizer of": lambda: changed(
+        lambda model: setattr(model.layers[0], "kernel_regularizer", keras.regularizers.L2())
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LOST)
+def test_what_the_copy_would_lack_is_refused(spark, name, tmp_path):
+    estimator = quiet(LOST[name]())
+    with pytest.raises(SparkTFError, match=f"would differ from it in {name}"):
+        estimator.fit(frame_of(spark, ROWS))
+    with pytest.raises(SparkTFError, match=f"would differ from it in {name}"):
+        estimator.save(tmp_path / "saved")
+
+
+def test_loss_scaling_that_was_declined_is_not_added_unseen(spark):
+    keras.config.set_dtype_policy("mixed_float16")
+    try:
+        with pytest.raises(SparkTFError, match="would differ from it in auto_scale_loss"):
+            quiet(dense(auto_scale_loss=False)).fit(frame_of(spark, ROWS))
+    finally:
+        keras.config.set_dtype_policy("float32")
+
+
+def test_a_function_brings_a_loss_that_has_no_config(spark):
+    model, frame = dense(loss=Power(4.0)), frame_of(spark, ROWS)
+    trained = quiet(lambda config: dense(loss=Power(4.0)), batch_size=8).fit(frame)
+    train(model)
+    expected = model.evaluate(ROWS["features"], ROWS["label"], verbose=0)
+    assert trained.evaluate(frame)["loss"] == pytest.approx(expected, 1e-4)
+
+
+class TrainsOnly(keras.Model):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.inner = keras.Sequential([layers.Dense(2, kernel_initializer="ones"), Late()])
+
+    def train_step(self, data):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean((self.inner(data[0])[:, 0] - data[1]) ** 2)
+        weights = self.trainable_weights
+        self.optimizer.apply(tape.gradient(loss, weights), weights)
+        return {"loss": loss}
+
+
+def test_layers_that_only_train_step_builds_come_back(spark):
+    def build(config):
+        model = TrainsOnly()
+        model.compile(SGD(0.01))
+        return model
+
+    trained, model = quiet(build, batch_size=8).fit(frame_of(spark, ROWS)).keras_model, build({})
+    train(model)
+    assert_same_weights(trained.inner(ROWS["features"]), model.inner(ROWS["features"]))
+
+
+def freeze(model):
+    model.layers[0].trainable = False
+
+
+@pytest.mark.parametrize(
+    ("hook", "change"),
+    [
+        ("on_train_begin", freeze),
+        ("on_epoch_end", compiled),
+        ("on_epoch_end", lambda model: model.make_train_function(force=True)),
+    ],
+)
+def test_a_callback_that_changes_the_step_is_not_ignored(spark, hook, change):
+    model = dense()
+    callback = keras.callbacks.LambdaCallback(**{hook: lambda *arguments: change(model)})
+    with pytest.raises(SparkTFError, match="once, before any callback runs"):
+        quiet(model, epochs=2, callbacks=[callback]).fit(frame_of(spark, ROWS))
+
+
+def test_preprocess_may_pad_to_the_length_that_the_model_takes(spark):
+    def preprocess(columns):
+        rows = tf.RaggedTensor.from_tensor(columns["features"])
+        return rows.to_tensor(shape=tf.stack([rows.nrows(), rows.bounding_shape(1)]))
+
+    model = dense()
+    trained = quiet(model, preprocess=preprocess, batch_size=8).fit(frame_of(spark, ROWS))
+    train(model)
+    assert_same_weights(trained.keras_model.get_weights(), model.get_weights())
 
 
 def test_a_saved_estimator_keeps_it_too(spark, tmp_path):

@@ -1,3 +1,9 @@
+import copy
+import gc
+import shutil
+import subprocess
+import sys
+
 import keras
 import numpy as np
 import pytest
@@ -51,14 +57,56 @@ def test_models_do_not_mix_in_one_worker_or_at_one_path(spark, same, tmp_path):
     assert answers == [1, 1, 2, 2, 1, 1]
 
 
-def test_keras_still_works_in_a_python_worker_that_has_predicted(spark, same):
-    def layer_name(_):
-        import tensorflow as tf
+def test_a_deep_copy_outlives_its_model(spark):
+    kept = copy.deepcopy(times(2))
+    gc.collect()
+    assert column(kept.transform(spark.range(2)), "prediction").tolist() == [0, 2]
 
-        return type(tf.keras.layers.Dense(1)).__name__
 
-    scored = same.transform(spark.range(0, 1, 1, 1))
-    assert scored.rdd.map(layer_name).collect() == ["Dense"]
+def test_a_model_whose_files_were_cleared_away_overwrites_nothing(spark, tmp_path):
+    model = times(2)
+    model.save(tmp_path / "model")
+    shutil.rmtree(model._network.directory)
+    with pytest.raises(SparkTFError, match="has been removed"):
+        model.write().overwrite().save(tmp_path / "model")
+    assert KerasModel.load(tmp_path / "model").keras_model.get_weights()[0] == 2
+
+
+def test_an_average_of_probabilities_is_one(spark):
+    x, rows = keras.Input((4,)), table(20)
+    network = keras.Model(x, layers.Average()([layers.Dense(1, "sigmoid")(x) for _ in range(3)]))
+    scored = KerasModel(model=network, task="classification").transform(frame_of(spark, rows))
+    expected = network(rows["features"])[:, 0]
+    np.testing.assert_allclose(column(scored, "probability")[:, 1], expected, atol=1e-6)
+
+
+def test_ids_that_a_float_input_would_round_are_refused(spark):
+    key, amount = keras.Input((1,), name="key"), keras.Input((1,), name="amount")
+    found = layers.IntegerLookup(vocabulary=[7, 2**24 + 1], output_mode="one_hot")(key)
+    network = keras.Model([key, amount], keras.ops.cast(found[:, 1:2], "float32") * amount)
+    model = KerasModel(model=network, feature_cols=["key", "amount"])
+    scored = model.transform(spark.sql(f"select 7 key, {2**30} amount"))
+    assert column(scored, "prediction").tolist() == [2**30]
+    with pytest.raises(Exception, match=r"Input\(dtype=.int64.\)"):
+        model.transform(spark.sql(f"select {2**24 + 1} key, 1 amount")).collect()
+
+
+AFTER_PREDICTING = """
+import os
+from sparktf.cluster.environment import worker_environment
+from sparktf.inference import cache
+tf = cache._import_tensorflow(use_gpu=False, is_local=True)
+from tensorflow.keras.layers import Dense
+print(tf.keras.layers.Dense is Dense)
+print(worker_environment(os.environ, [], 3, None)["TF_NUM_INTRAOP_THREADS"])
+"""
+
+
+def test_predicting_leaves_a_python_worker_fit_for_other_tasks(monkeypatch):
+    """In a process of its own, since Spark does not say which of its workers gets a task."""
+    monkeypatch.delenv("TF_NUM_INTRAOP_THREADS", raising=False)
+    printed = subprocess.check_output([sys.executable, "-c", AFTER_PREDICTING], text=True)
+    assert printed.split() == ["True", "3"]
 
 
 def test_an_existing_output_column_is_refused(spark, same):
