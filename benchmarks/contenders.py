@@ -108,14 +108,23 @@ def _mended_worker(workload, rows, epochs, folder):
     from sparktf.scripts import keras_mend
 
     keras_mend.apply()
-    with tf.distribute.MultiWorkerMirroredStrategy().scope():
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    with strategy.scope():
         network = workloads.model(keras, workload)
-    x, y = workloads.arrays(workload, rows)
-    clock = epoch_clock(keras, f"{folder}/epochs")
-    network.fit(x, y, workloads.BATCH[workload], epochs, 0, [clock])
+    arrays, batch = workloads.arrays(workload, rows), workloads.BATCH[workload]
+    steps, clock = rows // batch, epoch_clock(keras, f"{folder}/epochs")
+
+    def own_batches(context):
+        """Cut beforehand. Given the arrays themselves, Keras takes over twice as long a step."""
+        halves = (each[context.input_pipeline_id : steps * batch : 2] for each in arrays)
+        batches = tuple(each.reshape(steps, batch // 2, *each.shape[1:]) for each in halves)
+        return tf.data.Dataset.from_tensor_slices(batches).repeat().prefetch(2)
+
+    feed = strategy.distribute_datasets_from_function(own_batches)
+    network.fit(feed, None, None, epochs, 0, [clock], shuffle=False, steps_per_epoch=steps)
     alone = workloads.model(keras, workload)
     alone.set_weights(network.get_weights())
-    return steady(f"{folder}/epochs", workload, rows) | {
+    return steady(f"{folder}/epochs", workload, steps * batch) | {
         "accuracy": workloads.accuracy(alone, workload)
     }
 

@@ -18,9 +18,12 @@ PYTHONS = {name: PEERS / name / "bin/python" for name in ("horovod", "elephas")}
 PYTHONS["reading"] = HERE.parent / ".venv-spark35/bin/python"
 # Name: the workload, then each contender's rows and epochs. Those that only give a time for each
 # step run fewer of them.
-STEPS_ONLY = {"sparktf_grpc": (500_000, 3), "mended_keras": (500_000, 3)}
 SUITES = {
-    "mlp": ("mlp", {"sparktf": (10**6, 5), "one_process": (10**6, 2), **STEPS_ONLY}),
+    "mlp": (
+        "mlp",
+        {"sparktf": (10**6, 5), "one_process": (10**6, 2), "sparktf_grpc": (500_000, 3)},
+    ),
+    "strategy": ("mlp", {"sparktf": (102_400, 3), "mended_keras": (102_400, 3)}),
     "peers": ("mlp", dict.fromkeys(["sparktf", "horovod", "elephas"], (10**6, 5))),
     "lenet": ("lenet", dict.fromkeys(["sparktf", "one_process"], (16_000, 3))),
     "embedding": ("embedding", {"sparktf": (200_000, 3), "mended_keras": (30_000, 3)}),
