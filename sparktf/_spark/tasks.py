@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import sys
 import threading
 import uuid
 from collections.abc import Callable, Iterator
@@ -26,6 +27,8 @@ _LIBRARIES = {
     "Keras": ("keras", "keras-nightly"),
 }
 _MARKED = re.compile(r"<sparktf>(.*?)</sparktf>", re.S)
+# Spark's worker imports these itself, before `checked` can run.
+_NO_ARROW = re.compile(r"No module named '(pyarrow|pandas|numpy)'")
 
 
 def checked(task: Task, libraries: bool = True) -> Task:
@@ -48,7 +51,6 @@ def checked(task: Task, libraries: bool = True) -> Task:
 
     def run(batches: Iterator[Any]) -> Iterator[Any]:
         import socket
-        import sys
 
         def refuse(library: str, found: str | None, wanted: str) -> RuntimeError:
             problem = f"has {library} {found}" if found else f"has no {library}"
@@ -138,4 +140,10 @@ class Job:
         marked = _MARKED.findall(str(self._error))
         if marked:
             raise SparkTFError(marked[-1]) from None
+        if missing := _NO_ARROW.search(str(self._error)):
+            raise SparkTFError(
+                f"The Python that runs Spark's tasks has no {missing[1]}. Before Spark starts, "
+                "point PYSPARK_PYTHON at an environment with sparktf; on one machine, at "
+                f"{sys.executable}."
+            ) from None
         raise self._error

@@ -1,5 +1,7 @@
 """Bad input is refused by name before any worker starts, and leaves nothing in the store."""
 
+import venv
+
 import keras
 import pandas as pd
 import pytest
@@ -138,3 +140,10 @@ def test_a_tuner_cannot_use_run_id(spark, wrap):
     )
     with pytest.raises(SparkTFError, match="cannot be used in a tuner"):
         tuner.fit(spark.sql(ROWS).select("features", "label"))
+
+
+def test_tasks_in_a_python_without_the_libraries_say_so(spark, monkeypatch, tmp_path):
+    venv.create(tmp_path / "bare")
+    monkeypatch.setattr(spark.sparkContext, "pythonExec", str(tmp_path / "bare/bin/python"))
+    with pytest.raises(SparkTFError, match=r"tasks has no .* point PYSPARK_PYTHON at"):
+        quiet(dense()).fit(spark.sql(ROWS))
