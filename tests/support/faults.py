@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 from pathlib import Path
 
 import keras
@@ -33,6 +34,7 @@ def kill_executor():
     while b"CoarseGrainedExecutorBackend" not in Path(f"/proc/{pid}/cmdline").read_bytes():
         pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1])
     os.kill(pid, signal.SIGKILL)
+    time.sleep(600)  # until it is ended too, or it would train on and spend later faults
 
 
 def is_running(pid):
