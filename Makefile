@@ -16,7 +16,7 @@ endef
 CORE_TESTS = columns parquet saving transform
 
 .PHONY: demo test test-faults test-fronts test-spark35 test-release bench lint
-.PHONY: test-cloud test-cluster
+.PHONY: test-cloud test-cluster downloads
 
 demo: .venv/ready
 	$(call run,.venv) examples/digits.py
@@ -62,6 +62,10 @@ test-cloud: .venv/gcp-ready .cache/kubernetes/bin/kubelet
 .venv/gcp-ready: .venv/ready
 	.venv/bin/uv pip install --quiet --compile-bytecode --python .venv/bin/python -e '.[test,gcp]'
 	@touch $@
+
+# What test-cluster and test-cloud would otherwise fetch when they first need it.
+downloads: .venv/ready .cache/kubernetes/bin/kubelet
+	$(call run,.venv) -m tests.support.downloads
 
 # Needs root, Maven, iproute2, and micromamba or conda to install SeaweedFS.
 test-cluster: .venv/cluster-ready

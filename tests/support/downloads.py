@@ -42,3 +42,9 @@ def seaweedfs():
         command = [conda, "create", "--yes", "--quiet", "--prefix", prefix, "--override-channels"]
         subprocess.run([*command, "-c", "conda-forge", "seaweedfs"], check=True, timeout=240)
     return found or prefix / "bin/weed"
+
+
+if __name__ == "__main__":
+    jars("hadoop")
+    jars("s3")
+    seaweedfs()
