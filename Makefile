@@ -43,8 +43,8 @@ lint: .venv/ready
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 
-.venv/ready: setup.py
-	$(call install,.venv,--editable '.[test]')
+.venv/ready: setup.py tests/constraints.txt
+	$(call install,.venv,--editable '.[test]' --constraint tests/constraints.txt)
 
 .venv-spark35/ready: setup.py tests/spark35/constraints.txt
 	$(call install,.venv-spark35,--editable '.[petastorm]' --constraint tests/spark35/constraints.txt \
