@@ -18,7 +18,7 @@ MODELS["25 million weights"] = (1000, 25_000_000)
 def time_sums():
     import tensorflow as tf
 
-    from sparktf.training.collectives import Collectives
+    from sparktf.collectives.operations import Collectives
 
     tf.distribute.MultiWorkerMirroredStrategy()
     collectives = Collectives(json.loads(os.environ["TF_CONFIG"])["task"]["index"], 2, group=1000)

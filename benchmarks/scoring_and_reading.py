@@ -61,24 +61,24 @@ def reading(workload, rows, rounds, folder):
     from petastorm import make_batch_reader
     from petastorm.tf_utils import make_petastorm_dataset
 
-    from sparktf.data import staging
-    from sparktf.data.arrays import ColumnType, nest
-    from sparktf.data.feeds import Feed
-    from sparktf.data.loading import Layout
-    from sparktf.data.reader import ReadingPlan
-    from sparktf.data.store import Location
-    from sparktf.data.workspace import Workspace
+    from sparktf.batches.loading import Layout
+    from sparktf.batches.reader import ReadingPlan
+    from sparktf.columns.arrays import ColumnType, nest
+    from sparktf.columns.feeds import Feed
+    from sparktf.staging import stager
+    from sparktf.store.location import Location
+    from sparktf.store.workspace import Workspace
 
     x, y = workloads.arrays(workload, rows)
     table = pa.table({"features": nest(x), "label": y})
     os.mkdir(f"{folder}/lists")
     plain = {"compression": "none", "use_dictionary": False, "row_group_size": 10_000}
     pq.write_table(table, f"{folder}/lists/0.parquet", **plain)
-    selection = staging.Selection(("features",), ("label",))
+    selection = stager.Selection(("features",), ("label",))
     types = {"features": ColumnType("float32", 1), "label": ColumnType("float32")}
-    scan = staging.staging_scan(selection, types, Workspace(Location.parse(folder)))
+    scan = stager.staging_scan(selection, types, Workspace(Location.parse(folder)))
     found = scan.run({name: each[name] for name in types} for each in table.to_batches(10_000))
-    data = staging.staged(selection, types, found)
+    data = stager.staged(selection, types, found)
     feeds = [Feed("x", ("features",), "float32", (64,)), Feed("y", ("label",), "float32", ())]
     options = {"batch_size": 256, "workers": 1, "shuffle": True, "seed": 0}
     plan = ReadingPlan.of(data, Layout.of(feeds, data), 512 << 20, **options)

@@ -75,7 +75,7 @@ def checked(task: Task, libraries: bool = True) -> Task:
     return run
 
 
-class Job:
+class SparkAction:
     """Calls `function` on each partition's Arrow batches, in the background."""
 
     def __init__(

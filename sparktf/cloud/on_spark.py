@@ -15,9 +15,9 @@ from sparktf.cluster import preflight
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.output import show_output
 from sparktf.cluster.protocol import Resources
-from sparktf.data.default_store import resolve_store
-from sparktf.data.workspace import open_workspace
 from sparktf.errors import SparkTFError
+from sparktf.store.locating import resolve_store
+from sparktf.store.workspace import open_workspace
 
 
 def run_on_spark(request: Request) -> dict[str, Any]:

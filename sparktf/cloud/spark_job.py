@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from sparktf.cloud import requirements
 from sparktf.cloud.program import Program
 from sparktf.cluster.worker import Worker
-from sparktf.data.store import Location
 from sparktf.scripts.jobs import joined
+from sparktf.store.location import Location
 
 
 @dataclass(frozen=True)

@@ -18,14 +18,14 @@ from pyspark.sql import SparkSession
 
 from sparktf import _pickling
 from sparktf._spark import compat
-from sparktf._spark.tasks import Job
+from sparktf._spark.tasks import SparkAction
 from sparktf.cluster import preflight
 from sparktf.cluster.protocol import Attempt, Event, Resources
 from sparktf.cluster.supervisor import supervise
 from sparktf.cluster.worker import Worker
-from sparktf.data.store import StoreError
-from sparktf.data.workspace import Workspace
 from sparktf.errors import SparkTFError
+from sparktf.store.location import StoreError
+from sparktf.store.workspace import Workspace
 
 _LOG = logging.getLogger("sparktf")
 _POLL_SECONDS = 0.1
@@ -100,7 +100,7 @@ class _Watcher:
         self._announced_wait = False
         attempt.create()
         # One worker needs no barrier, and so also runs under dynamic allocation.
-        self._job = Job(
+        self._job = SparkAction(
             spark.range(0, self._size, 1, self._size),
             partial(supervise, attempt),
             description,

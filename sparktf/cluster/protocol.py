@@ -8,8 +8,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from sparktf.data.store import Location
-from sparktf.data.workspace import Workspace
+from sparktf.store.location import Location
+from sparktf.store.workspace import Workspace
 
 # {"kind": ..., ...}. The launcher handles "started", "log", "done" and "failed". Other kinds
 # belong to the job, and reach the launcher's caller with a "rank" added.

@@ -19,7 +19,7 @@ from pyspark import BarrierTaskContext, TaskContext
 from sparktf.cluster.environment import scratch_directory, task_devices, worker_environment
 from sparktf.cluster.process import WorkerProcess
 from sparktf.cluster.protocol import Attempt, Event, failure
-from sparktf.data.store import StoreError
+from sparktf.store.location import StoreError
 
 # How often the store is consulted: quickly while someone waits on it, seldom during the work.
 _QUICK_SECONDS = 0.05

@@ -10,10 +10,10 @@ from typing import Any
 
 from keras import callbacks as kinds
 
-from sparktf.data.default_store import locate
-from sparktf.data.store import Location
 from sparktf.errors import SparkTFError, missing_extra
-from sparktf.network.keras_internals import forget_model
+from sparktf.model.keras_internals import forget_model
+from sparktf.store.locating import locate
+from sparktf.store.location import Location
 from sparktf.training.callbacks import PATH_ATTRIBUTES
 from sparktf.training.plans import FileTarget
 

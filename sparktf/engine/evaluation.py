@@ -4,28 +4,29 @@ from dataclasses import replace
 from typing import Any
 
 from sparktf._spark import settings
+from sparktf.batches.loading import Layout
+from sparktf.batches.reader import ReadingPlan
 from sparktf.cluster import preflight
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.output import show_output
-from sparktf.data.default_store import resolve_store
-from sparktf.data.loading import Layout
-from sparktf.data.reader import ReadingPlan
-from sparktf.data.workspace import open_workspace
 from sparktf.engine.request import Request
 from sparktf.engine.rows import Rows
-from sparktf.network import files, user_code
-from sparktf.network.network import Network
-from sparktf.network.signature import Signature
-from sparktf.network.source import ModelSource
-from sparktf.network.targets import check_feed, plan_targets
+from sparktf.model.copying import user_code
+from sparktf.model.copying.source import ModelSource
+from sparktf.model.saved import files
+from sparktf.model.saved.trained_model import TrainedModel
+from sparktf.model.signature import Signature
+from sparktf.model.signature.targets import check_feed, plan_targets
+from sparktf.store.locating import resolve_store
+from sparktf.store.workspace import open_workspace
 from sparktf.training.jobs import EvaluateJob
 from sparktf.training.startup import QuickStart
 
 
-def evaluate(network: Network, rows: Rows, request: Request) -> dict[str, Any]:
-    signature = network.signature.bound_to(request.feature_cols)
-    preprocess = network.packed(files.PREPROCESS) if network.has_preprocess else None
-    return evaluate_source(network.compiled_source(), signature, preprocess, rows, request)
+def evaluate(trained: TrainedModel, rows: Rows, request: Request) -> dict[str, Any]:
+    signature = trained.signature.bound_to(request.feature_cols)
+    preprocess = trained.packed(files.PREPROCESS) if trained.has_preprocess else None
+    return evaluate_source(trained.compiled_source(), signature, preprocess, rows, request)
 
 
 def evaluate_source(

@@ -8,9 +8,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from sparktf.network import graphs, tensors
-from sparktf.network.keras_internals import all_layers
-from sparktf.network.signature import Signature
+from sparktf.model.keras_internals import all_layers
+from sparktf.model.signature import Signature, graphs, tensors
 
 # Keras numbers names in the order of creation, and these differ with the process or the Python.
 _INCIDENTAL = {"name", "module", "registered_name", "shared_object_id", "code", "build_config"}

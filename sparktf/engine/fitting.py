@@ -1,4 +1,4 @@
-"""A fit at the driver: check, stage, plan, launch, and collect the trained network."""
+"""A fit at the driver: check, stage, plan, launch, and collect the trained model."""
 
 import logging
 import time
@@ -11,16 +11,12 @@ from typing import Any
 import keras
 
 from sparktf._spark import settings
+from sparktf.batches.loading import Layout
+from sparktf.batches.reader import ReadingPlan
 from sparktf.cluster import preflight
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.output import show_output, tagged
 from sparktf.cluster.protocol import Event
-from sparktf.data import petastorm_tables
-from sparktf.data.default_store import resolve_store
-from sparktf.data.loading import Layout
-from sparktf.data.reader import ReadingPlan
-from sparktf.data.tables import Prepared
-from sparktf.data.workspace import Workspace, open_workspace
 from sparktf.engine import callback_setup
 from sparktf.engine.fingerprint import fingerprint, preprocess_fingerprint
 from sparktf.engine.progress import Progress
@@ -28,12 +24,17 @@ from sparktf.engine.request import FitRequest
 from sparktf.engine.rows import Rows
 from sparktf.engine.runs import Run, open_run
 from sparktf.errors import SparkTFError
-from sparktf.network import files, planning, user_code
-from sparktf.network.network import Network
-from sparktf.network.signature import Signature
-from sparktf.network.source import ModelSource, loses_compilation
-from sparktf.network.state import ModelState
-from sparktf.network.targets import plan_targets
+from sparktf.model.copying import user_code
+from sparktf.model.copying.source import ModelSource, loses_compilation
+from sparktf.model.copying.state import ModelState
+from sparktf.model.saved import files
+from sparktf.model.saved.trained_model import TrainedModel
+from sparktf.model.signature import Signature, planning
+from sparktf.model.signature.targets import plan_targets
+from sparktf.staging import petastorm_tables
+from sparktf.staging.tables import Prepared
+from sparktf.store.locating import resolve_store
+from sparktf.store.workspace import Workspace, open_workspace
 from sparktf.training import outbox
 from sparktf.training.jobs import FitJob
 from sparktf.training.plans import CheckpointPlan, LoopPlan
@@ -46,8 +47,8 @@ _LOG_LINES = 10_000
 
 
 @dataclass(frozen=True)
-class Trained:
-    network: Network
+class FitResult:
+    trained: TrainedModel
     history: dict[str, list[Any]]
     state: ModelState | None = None
 
@@ -80,7 +81,7 @@ class Fit:
         preflight.check_cluster(self._spark, request.resources)
         self._times: dict[str, float] = {}
 
-    def run(self) -> Trained:
+    def run(self) -> FitResult:
         request, backup = self._request, self._backup
         store = resolve_store(self._spark, request.store)
         run_id = request.run_id or (backup.run_id() if backup else None)
@@ -90,14 +91,14 @@ class Fit:
             self._times["start-up"] = time.monotonic()
             job = self._plan(data, workspace, run)
             history = self._launch(job, workspace, run)
-            network = Network(self._source, request.preprocess)
+            trained = TrainedModel(self._source, request.preprocess)
             with job.result.reading() as file:
-                files.unpack(file, network.directory)
+                files.unpack(file, trained.directory)
             state = ModelState(job.state.read()) if job.state else None
         if backup and not request.run_id:
             backup.finish(run.directory)
         self._log_times()
-        return Trained(network, history, state)
+        return FitResult(trained, history, state)
 
     def _plan(self, data: Prepared, workspace: Workspace, run: Run) -> FitJob:
         request, backup = self._request, self._backup
@@ -131,7 +132,7 @@ class Fit:
         loop = LoopPlan(
             request.epochs, request.steps_per_epoch, checkpoints, run.outbox, self._files
         )
-        code, result = workspace.directory / "code", workspace.directory / "network"
+        code, result = workspace.directory / "code", workspace.directory / "trained"
         code.write(self._code)
         auto_xla = self._auto_xla and reading.training.steps >= _STEPS_WORTH_XLA
         state = workspace.directory / "state" if request.wants_state else None

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sparktf.cluster.protocol import Resources
-from sparktf.data.staging import Selection
-from sparktf.network.signature import ColumnSpec, flat_columns
+from sparktf.model.signature import ColumnSpec, flat_columns
+from sparktf.staging.stager import Selection
 
 
 @dataclass(frozen=True, kw_only=True)

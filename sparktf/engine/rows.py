@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 from pyspark.sql import DataFrame, SparkSession
 
 from sparktf._spark import settings
-from sparktf.data import staging
-from sparktf.data.arrays import ColumnType
-from sparktf.data.existing import ParquetSource
-from sparktf.data.reader import ReadingPlan
-from sparktf.data.staging import Selection
-from sparktf.data.store import Location
-from sparktf.data.tables import Prepared
-from sparktf.data.workspace import Workspace, open_workspace
+from sparktf.batches.reader import ReadingPlan
+from sparktf.columns.arrays import ColumnType
+from sparktf.staging import stager
+from sparktf.staging.existing import ParquetSource
+from sparktf.staging.stager import Selection
+from sparktf.staging.tables import Prepared
+from sparktf.store.location import Location
+from sparktf.store.workspace import Workspace, open_workspace
 
 if TYPE_CHECKING:
     from sparktf.training.streams import Reading
@@ -54,7 +54,7 @@ class Rows:
             return self._source.types(selection)
         if isinstance(self._source, str):
             return self._parquet(selection).types
-        return staging.column_types(self._source, selection)
+        return stager.column_types(self._source, selection)
 
     def prepare(self, selection: Selection, store: Location) -> Prepared:
         with self._lock:
@@ -71,4 +71,4 @@ class Rows:
             return self._source.stage(selection, workspace)
         if isinstance(self._source, str):
             return self._parquet(selection).prepare(workspace, settings.cache_bytes(self.spark))
-        return staging.stage(self._source, selection, workspace)
+        return stager.stage(self._source, selection, workspace)

@@ -12,9 +12,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from sparktf.data.store import Location, StoreError
-from sparktf.data.workspace import Workspace
 from sparktf.errors import SparkTFError, check_format_version
+from sparktf.store.location import Location, StoreError
+from sparktf.store.workspace import Workspace
 
 FORMAT_VERSION = 1
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")

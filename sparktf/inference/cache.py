@@ -23,7 +23,7 @@ from sparktf.cluster.environment import (
 )
 from sparktf.cluster.process import is_chatter
 from sparktf.errors import SparkTFError
-from sparktf.network import files
+from sparktf.model.saved import files
 
 Serve = Callable[[Any], Any]
 
@@ -41,14 +41,14 @@ _loaded: OrderedDict[tuple[str, bool], _Loaded] = OrderedDict()
 
 
 def load(
-    network_id: str,
+    model_id: str,
     fetch: Callable[[], bytes],
     adapt: Callable[[Serve], Serve],
     use_gpu: bool,
     is_local: bool,
 ) -> Serve:
     """The model's `serve` function after `adapt`. `fetch` gives the packed SavedModel."""
-    key = network_id, use_gpu
+    key = model_id, use_gpu
     tf = _import_tensorflow(use_gpu, is_local)
     device = "/GPU:0" if use_gpu else "/CPU:0"
     if key not in _loaded:

@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from sparktf.data.arrays import nest
-from sparktf.data.feeds import size_of
-from sparktf.network.signature import Output
+from sparktf.columns.arrays import nest
+from sparktf.columns.feeds import size_of
+from sparktf.model.signature import Output
 
 # Spark has no unsigned integers and no half-precision floats.
 _WIDENED = {"float16": "float32", "bfloat16": "float32", "uint8": "int16", "uint16": "int32"}

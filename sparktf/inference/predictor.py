@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from sparktf.data import arrays
-from sparktf.data.feeds import size_of
-from sparktf.data.missing import MissingRule
-from sparktf.data.tables import Columns
+from sparktf.columns import arrays
+from sparktf.columns.arrays import Columns
+from sparktf.columns.feeds import size_of
+from sparktf.columns.missing import MissingRule
 from sparktf.inference import cache, predictions
-from sparktf.network.signature import Signature
+from sparktf.model.signature import Signature
 
 # Rows go through the model in slices whose widest tensor fits a processor's cache, if it can.
 _PREFERRED_VALUES = 1 << 18
@@ -23,7 +23,7 @@ _FEWEST_ROWS = 32
 
 @dataclass(frozen=True)
 class Predictor:
-    network_id: str
+    model_id: str
     fetch: Callable[[], bytes]
     signature: Signature
     columns: tuple[str, ...]  # the user's name for each field of a batch
@@ -44,7 +44,7 @@ class Predictor:
                 yield pa.nulls(len(batch), self.result)
                 continue
             serve = serve or cache.load(
-                self.network_id, self.fetch, self._for_many_rows, self.use_gpu, self.is_local
+                self.model_id, self.fetch, self._for_many_rows, self.use_gpu, self.is_local
             )
             groups = self._groups(columns, rows)
             found = pa.concat_arrays([self._predict(serve, _take(columns, at)) for at in groups])
@@ -71,7 +71,7 @@ class Predictor:
 
     def _for_many_rows(self, serve: cache.Serve) -> cache.Serve:
         from sparktf.inference.slicing import in_slices
-        from sparktf.network.tensors import serving_spec
+        from sparktf.model.signature.tensors import serving_spec
 
         if not self._has_fixed_shapes:
             return serve
@@ -95,7 +95,7 @@ class Predictor:
         return [part for each in alike for part in np.array_split(each, -(-len(each) // most))]
 
     def _predict(self, serve: cache.Serve, columns: Columns) -> pa.StructArray:
-        from sparktf.network import tensors  # only once `cache` has set TensorFlow up
+        from sparktf.model.signature import tensors
 
         signature = self.signature
         given = [tensors.from_parts(feed, feed.convert(columns)) for feed in signature.features]

@@ -1,4 +1,4 @@
-"""Appends a network's predictions to a DataFrame. This part runs at the driver."""
+"""Appends a model's predictions to a DataFrame. This part runs at the driver."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,18 +15,18 @@ from sparktf._spark import compat
 from sparktf._spark.tasks import checked
 from sparktf.cluster import preflight
 from sparktf.cluster.protocol import Resources
-from sparktf.data import columns
-from sparktf.data.missing import MissingRule
+from sparktf.columns import spark_columns
+from sparktf.columns.missing import MissingRule
 from sparktf.errors import SparkTFError
 from sparktf.inference.predictions import has_two_classes, spark_dtype
 from sparktf.inference.predictor import Predictor
-from sparktf.network import files
-from sparktf.network.network import Network
-from sparktf.network.signature import ColumnSpec, Output, flat_columns
+from sparktf.model.saved import files
+from sparktf.model.saved.trained_model import TrainedModel
+from sparktf.model.signature import ColumnSpec, Output, flat_columns
 
 _DOUBLES = T.ArrayType(T.DoubleType())
-# Each network is sent to a cluster once.
-_shared: WeakKeyDictionary[Network, tuple[object, Callable[[], bytes]]] = WeakKeyDictionary()
+# Each model is sent to a cluster once.
+_shared: WeakKeyDictionary[TrainedModel, tuple[object, Callable[[], bytes]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,23 +41,23 @@ class Transform:
     probability_col: str = "probability"
     raw_prediction_col: str = "rawPrediction"
 
-    def apply(self, network: Network, frame: DataFrame) -> DataFrame:
-        network.check_servable()
+    def apply(self, trained: TrainedModel, frame: DataFrame) -> DataFrame:
+        trained.check_servable()
         preflight.check_cluster(frame.sparkSession, Resources(use_gpu=self.use_gpu))
-        signature = network.signature.bound_to(self.feature_cols)
+        signature = trained.signature.bound_to(self.feature_cols)
         task = signature.resolve_task(self.task)
         outputs = self._outputs(task, signature.outputs)
         _check_names_are_free(frame, [name for name, _ in outputs if name])
         names = flat_columns(self.feature_cols)
-        resolved = [columns.resolve(frame, name) for name in names]
+        resolved = [spark_columns.resolve(frame, name) for name in names]
         types = {name: each.type for name, each in zip(names, resolved, strict=True)}
         for feed in signature.features:
             feed.check_types(types)
         in_pairs = task == "classification" and has_two_classes(signature.outputs[0])
         result = _struct([T.DoubleType()] * 5 if in_pairs else [kind for _, kind in outputs])
         predictor = Predictor(
-            network.id,
-            _fetcher(frame.sparkSession, network),
+            trained.id,
+            _fetcher(frame.sparkSession, trained),
             signature,
             tuple(names),
             MissingRule.of(self.missing, types),
@@ -100,7 +100,7 @@ def _struct(kinds: list[T.DataType]) -> T.StructType:
 
 
 def _type_of(output: Output) -> T.DataType:
-    kind = columns.spark_type(spark_dtype(output))
+    kind = spark_columns.spark_type(spark_dtype(output))
     for _ in output.shape:
         kind = T.ArrayType(kind)
     return kind
@@ -108,15 +108,15 @@ def _type_of(output: Output) -> T.DataType:
 
 def _check_names_are_free(frame: DataFrame, names: list[str]) -> None:
     for name in names:
-        if columns.matching(frame, name) or names.count(name) > 1:
+        if spark_columns.matching(frame, name) or names.count(name) > 1:
             raise SparkTFError(
                 f"The output column {name!r} already exists. Drop it, or choose other names with "
                 "prediction_col, probability_col and raw_prediction_col."
             )
 
 
-def _fetcher(spark: SparkSession, network: Network) -> Callable[[], bytes]:
+def _fetcher(spark: SparkSession, trained: TrainedModel) -> Callable[[], bytes]:
     cluster = compat.context_of(spark) or spark
-    if network not in _shared or _shared[network][0] is not cluster:
-        _shared[network] = cluster, compat.share_bytes(spark, network.packed(files.SAVED_MODEL))
-    return _shared[network][1]
+    if trained not in _shared or _shared[trained][0] is not cluster:
+        _shared[trained] = cluster, compat.share_bytes(spark, trained.packed(files.SAVED_MODEL))
+    return _shared[trained][1]

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from sparktf.data.store import check_no_credentials
 from sparktf.engine.runs import check_run_id
 from sparktf.errors import SparkTFError
+from sparktf.store.location import check_no_credentials
 
 Converter = Callable[[Any], Any]
 

@@ -80,10 +80,10 @@ class KerasEstimator(Estimator[KerasModel], TrainingParams, MLReadable[Any], MLW
         if tuned:
             grid_point = {name: self.getOrDefault(name) for name in self._grid_params}
             request = replace(request, title=tuning.title(grid_point))
-        trained = Fit(rows, request).run()
-        model = KerasModel._of(trained.network, trained.history)._resetUid(self.uid)
+        result = Fit(rows, request).run()
+        model = KerasModel._of(result.trained, result.history)._resetUid(self.uid)
         self._copyValues(model)
-        signature = trained.network.signature
+        signature = result.trained.signature
         return (
             model if signature.unservable else model._set(task=signature.resolve_task(request.task))
         )
@@ -93,8 +93,8 @@ class KerasEstimator(Estimator[KerasModel], TrainingParams, MLReadable[Any], MLW
         import keras
 
         from sparktf.engine.callback_setup import portable
-        from sparktf.network import user_code
-        from sparktf.network.source import ModelSource
+        from sparktf.model.copying import user_code
+        from sparktf.model.copying.source import ModelSource
 
         model, preprocess, callbacks = (self._values()[name] for name in _CODE_PARAMS)
         source = (
@@ -110,7 +110,7 @@ class KerasEstimator(Estimator[KerasModel], TrainingParams, MLReadable[Any], MLW
 
     @classmethod
     def _restore(cls, reader: persistence.Reader) -> "KerasEstimator":
-        from sparktf.network.user_code import UserCode
+        from sparktf.model.copying.user_code import UserCode
 
         code = UserCode(reader.read(_CODE))
         model = code.source.load() if code.source.archive else None

@@ -10,15 +10,15 @@ from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
 from pyspark.sql import DataFrame
 
 from sparktf._options import is_spark_frame
-from sparktf.data.default_store import locate
 from sparktf.engine.request import Request
 from sparktf.engine.rows import Rows
 from sparktf.errors import SparkTFError
 from sparktf.inference.transform import Transform
 from sparktf.ml import curves, persistence
 from sparktf.ml.params import SharedParams
-from sparktf.network import exporting
-from sparktf.network.network import Network
+from sparktf.model.saved import exporting
+from sparktf.model.saved.trained_model import TrainedModel
+from sparktf.store.locating import locate
 
 if TYPE_CHECKING:
     import keras
@@ -37,13 +37,13 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
     """
 
     # State and not Params: a tuner hands its grid to `transform`, which would replace them.
-    _network: Network
+    _network: TrainedModel
     _history: dict[str, list[Any]]
 
     def __init__(self, *, model: "keras.Model | str | os.PathLike[str]", **params: Any) -> None:
         super().__init__()
         values = self.setParams(**params)._values()
-        self._network, self._history = Network.wrap(model, values["feature_cols"]), {}
+        self._network, self._history = TrainedModel.wrap(model, values["feature_cols"]), {}
         self._set(task=self._network.signature.resolve_task(values["task"]))
 
     @property
@@ -85,15 +85,15 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
 
     @classmethod
     def _restore(cls, reader: persistence.Reader) -> "KerasModel":
-        network = Network()
-        reader.download(_NETWORK, network.directory)
-        return cls._of(network, json.loads(reader.read(_HISTORY)))
+        trained = TrainedModel()
+        reader.download(_NETWORK, trained.directory)
+        return cls._of(trained, json.loads(reader.read(_HISTORY)))
 
     @classmethod
-    def _of(cls, network: Network, history: dict[str, list[Any]]) -> "KerasModel":
+    def _of(cls, trained: TrainedModel, history: dict[str, list[Any]]) -> "KerasModel":
         model = cls.__new__(cls)
         super(KerasModel, model).__init__()
-        model._network, model._history = network, history
+        model._network, model._history = trained, history
         return model
 
 

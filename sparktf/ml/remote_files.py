@@ -16,10 +16,10 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
 from sparktf._spark import compat
-from sparktf._spark.tasks import Job
-from sparktf.data.default_store import locate
-from sparktf.data.store import Location
+from sparktf._spark.tasks import SparkAction
 from sparktf.errors import SparkTFError
+from sparktf.store.locating import locate
+from sparktf.store.location import Location
 
 # Well below Spark Connect's limit of 128 MiB for a message.
 _PIECE_BYTES = 32 << 20
@@ -71,7 +71,9 @@ def _on_executor(spark: SparkSession, function: Callable[[], Any], verb: str) ->
         list(batches)  # Spark reuses a Python worker only if it read all of its input
         return function()
 
-    return Job(spark.range(0, 1, 1, 1), task, f"sparktf: {verb}", libraries=False).result()[0]
+    return SparkAction(spark.range(0, 1, 1, 1), task, f"sparktf: {verb}", libraries=False).result()[
+        0
+    ]
 
 
 def _write_and_remove(file: Location) -> None:

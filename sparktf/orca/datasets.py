@@ -9,8 +9,8 @@ from typing import Any
 import tensorflow as tf
 
 from sparktf import _pickling
-from sparktf.data import in_memory
-from sparktf.data.in_memory import Named
+from sparktf.columns import in_memory
+from sparktf.columns.in_memory import Named
 from sparktf.errors import SparkTFError
 from sparktf.orca.inputs import Arrays, Input, Pipeline
 from sparktf.training.streams import restore_dataset

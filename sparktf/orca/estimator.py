@@ -10,20 +10,20 @@ import keras
 import tensorflow as tf
 
 from sparktf._options import check_count, is_spark_frame, refuse_unknown
-from sparktf.data.default_store import locate, resolve_store
-from sparktf.data.in_memory import Roles
-from sparktf.data.store import Location
+from sparktf.columns.in_memory import Roles
 from sparktf.engine.evaluation import evaluate_source
 from sparktf.engine.fitting import Fit
 from sparktf.engine.request import FitRequest, Request
 from sparktf.engine.rows import Rows
 from sparktf.errors import SparkTFError
 from sparktf.ml import converters as to
-from sparktf.network import planning
-from sparktf.network.source import ModelSource
+from sparktf.model.copying.source import ModelSource
+from sparktf.model.signature import planning
 from sparktf.orca import context, inputs, model_files, prediction
 from sparktf.orca.datasets import Batched, Extent
 from sparktf.orca.held_model import HeldModel
+from sparktf.store.locating import locate, resolve_store
+from sparktf.store.location import Location
 
 _Path = str | os.PathLike[str]
 
@@ -107,10 +107,10 @@ class Estimator:
             **self._request_fields(training.roles, batch_size, verbose),
         )
         with closing(Rows(context.session(), source)) as rows:
-            trained = Fit(rows, request).run()
-        assert trained.state is not None
-        self._held.take(trained.state, trained.network.signature)
-        return trained.history
+            result = Fit(rows, request).run()
+        assert result.state is not None
+        self._held.take(result.state, result.trained.signature)
+        return result.history
 
     def evaluate(
         self,

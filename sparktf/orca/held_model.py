@@ -6,12 +6,12 @@ from typing import Any
 
 import keras
 
-from sparktf.network import artifact, planning
-from sparktf.network.keras_internals import last_compilation
-from sparktf.network.network import Network
-from sparktf.network.signature import ColumnSpec, Signature
-from sparktf.network.state import ModelState
-from sparktf.network.trainability import Trainability
+from sparktf.model.copying.state import ModelState
+from sparktf.model.copying.trainability import Trainability
+from sparktf.model.keras_internals import last_compilation
+from sparktf.model.saved import writing
+from sparktf.model.saved.trained_model import TrainedModel
+from sparktf.model.signature import ColumnSpec, Signature, planning
 
 
 @dataclass
@@ -44,12 +44,10 @@ class HeldModel:
         any_columns = [f"x{index}" for index in range(len(inputs or "x"))]
         return planning.plan_trained(self.model, feature_cols or any_columns)
 
-    def network(self, feature_cols: ColumnSpec | None = None) -> Network:
-        network = Network()
-        artifact.write_network(
-            self.model, self.signature_for(feature_cols), None, network.directory
-        )
-        return network
+    def as_trained(self, feature_cols: ColumnSpec | None = None) -> TrainedModel:
+        trained = TrainedModel()
+        writing.write_model(self.model, self.signature_for(feature_cols), None, trained.directory)
+        return trained
 
 
 @dataclass(frozen=True)

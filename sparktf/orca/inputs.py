@@ -7,17 +7,18 @@ from typing import Any
 
 import pandas as pd
 
-from sparktf.data import in_memory, staging
-from sparktf.data.arrays import ColumnType
-from sparktf.data.in_memory import Named, Roles
-from sparktf.data.order import Schedule
-from sparktf.data.reader import ReadingPlan
-from sparktf.data.staging import Selection
-from sparktf.data.tables import Prepared
-from sparktf.data.workspace import Workspace
+from sparktf.batches.order import Schedule
+from sparktf.batches.reader import ReadingPlan
+from sparktf.columns import in_memory
+from sparktf.columns.arrays import ColumnType
+from sparktf.columns.in_memory import Named, Roles
 from sparktf.engine.rows import RowSource
 from sparktf.errors import SparkTFError
-from sparktf.network.signature import flat_columns
+from sparktf.model.signature import flat_columns
+from sparktf.staging import stager
+from sparktf.staging.stager import Selection
+from sparktf.staging.tables import Prepared
+from sparktf.store.workspace import Workspace
 from sparktf.training.streams import Reading, Stream, StreamPlan
 
 
@@ -31,10 +32,10 @@ class SparkFrame(Input):
         self._frame, self.roles = frame, roles
 
     def types(self, selection: Selection) -> dict[str, ColumnType]:
-        return staging.column_types(self._frame, selection)
+        return stager.column_types(self._frame, selection)
 
     def stage(self, selection: Selection, workspace: Workspace) -> Prepared:
-        return staging.stage(self._frame, selection, workspace)
+        return stager.stage(self._frame, selection, workspace)
 
 
 class Arrays(Input):
@@ -51,10 +52,10 @@ class Arrays(Input):
 
     def stage(self, selection: Selection, workspace: Workspace) -> Prepared:
         types = self.types(selection)
-        scan = staging.staging_scan(selection, types, workspace)
+        scan = stager.staging_scan(selection, types, workspace)
         found = scan.run(self._of_one_type())
         scan.rule.enforce(found.missing)
-        return staging.staged(selection, types, found)
+        return stager.staged(selection, types, found)
 
     def _batches(self) -> Iterator[Any]:
         return (batch for shard in self.shards() for batch in in_memory.batches(shard))

@@ -13,12 +13,13 @@ from typing import Any
 import h5py
 import keras
 
-from sparktf.data.store import Location
 from sparktf.errors import SparkTFError, check_format_version
-from sparktf.network import custom_objects, exporting, files, source
-from sparktf.network.signature import Signature
-from sparktf.network.state import ModelState
+from sparktf.model.copying import custom_objects, keras_files
+from sparktf.model.copying.state import ModelState
+from sparktf.model.saved import exporting, files
+from sparktf.model.signature import Signature
 from sparktf.orca.held_model import HeldModel
+from sparktf.store.location import Location
 
 FORMAT_VERSION = 1
 _LOG = logging.getLogger("sparktf")
@@ -45,7 +46,7 @@ def save(held: HeldModel, target: Location, save_format: str | None) -> None:
         if chosen == "h5":
             return exporting.write_h5(held.model, file)
         try:
-            source.save(held.model, file)
+            keras_files.save(held.model, file)
         except (NotImplementedError, TypeError) as error:
             raise SparkTFError(
                 "Keras cannot save this model, because a class in it has no get_config(). Save a "
@@ -93,32 +94,32 @@ def load_weights(model: keras.Model, origin: Location) -> None:
             with h5py.File(file) as content:
                 is_legacy = "layer_names" in content.attrs or "model_weights" in content
             file = file if is_legacy else file.rename(file.with_name("model.weights.h5"))
-        with source.without_warnings():
+        with keras_files.without_warnings():
             model.load_weights(file)
 
 
 def _save_saved_model(held: HeldModel, target: Location) -> None:
-    network = held.network()
-    network.check_servable()
-    extra = network.directory / files.SAVED_MODEL / _EXTRA
+    trained = held.as_trained()
+    trained.check_servable()
+    extra = trained.directory / files.SAVED_MODEL / _EXTRA
     extra.mkdir()
     (extra / _FORMAT).write_text(json.dumps({"format_version": FORMAT_VERSION}))
     for name in (files.SIGNATURE, files.KERAS_FILE):
-        if (network.directory / name).exists():
-            shutil.copyfile(network.directory / name, extra / name)
-    if (network.directory / files.WEIGHTS).exists():  # the .keras file may not be the whole model
+        if (trained.directory / name).exists():
+            shutil.copyfile(trained.directory / name, extra / name)
+    if (trained.directory / files.WEIGHTS).exists():  # the .keras file may not be the whole model
         (extra / _STATE).write_bytes(ModelState.of(held.model).packed)
     if (target / "saved_model.pb").exists():
         for name in (files.KERAS_FILE, _STATE):
             (target / _EXTRA / name).remove()
-    exporting.export(network, target)
+    exporting.export(trained, target)
 
 
 def _open(file: Path, objects: Mapping[str, Any]) -> keras.Model:
     if file.suffix != ".h5":
-        return source.load_for_user(file, objects)
+        return keras_files.load_for_user(file, objects)
     objects = {**{name: keras.losses.get(name) for name in _SHORT_NAMES}, **objects}
-    model = source.load_for_user(file, objects)
+    model = keras_files.load_for_user(file, objects)
     if model.compiled:
         # Keras has built this optimizer for no variables, so it lost its state and cannot train.
         with keras.saving.custom_object_scope(objects):

@@ -9,13 +9,12 @@ import pandas as pd
 import tensorflow as tf
 from pyspark.ml.functions import array_to_vector
 
-from sparktf.data import columns, in_memory
-from sparktf.data.in_memory import Named, Roles
-from sparktf.data.missing import MissingRule
+from sparktf.columns import in_memory, spark_columns
+from sparktf.columns.in_memory import Named, Roles
+from sparktf.columns.missing import MissingRule
 from sparktf.errors import SparkTFError
 from sparktf.inference.transform import Transform
-from sparktf.network import tensors
-from sparktf.network.signature import Signature
+from sparktf.model.signature import Signature, tensors
 from sparktf.orca import inputs
 from sparktf.orca.held_model import HeldModel
 
@@ -24,12 +23,12 @@ _COLUMN = "prediction"
 
 def on_spark(held: HeldModel, frame: Any, roles: Roles) -> Any:
     """As in Orca, an output that is one row of numbers becomes a Vector."""
-    network = held.network(roles.feature_cols)
-    result = Transform(feature_cols=roles.feature_cols, task="raw").apply(network, frame)
+    trained = held.as_trained(roles.feature_cols)
+    result = Transform(feature_cols=roles.feature_cols, task="raw").apply(trained, frame)
     added = result.columns[len(frame.columns) :]
-    for name, output in zip(added, network.signature.outputs, strict=True):
+    for name, output in zip(added, trained.signature.outputs, strict=True):
         if len(output.shape) == 1 and output.dtype != "string":
-            result = result.withColumn(name, array_to_vector(result[columns.quoted(name)]))
+            result = result.withColumn(name, array_to_vector(result[spark_columns.quoted(name)]))
     return result
 
 

@@ -14,12 +14,12 @@ from sparktf.cluster import preflight
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.output import show_output
 from sparktf.cluster.protocol import Event, Resources
-from sparktf.data.default_store import resolve_store
-from sparktf.data.workspace import open_workspace
 from sparktf.errors import SparkTFError
 from sparktf.scripts import handover
 from sparktf.scripts.jobs import FunctionJob, ScriptJob
 from sparktf.scripts.main_module import decode_script
+from sparktf.store.locating import resolve_store
+from sparktf.store.workspace import open_workspace
 
 _RETRIES = 2
 

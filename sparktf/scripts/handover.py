@@ -15,11 +15,11 @@ from pyspark.ml.linalg import VectorUDT
 from sparktf import _pickling
 from sparktf._options import is_spark_frame
 from sparktf._spark import compat
-from sparktf._spark.tasks import Job
-from sparktf.data.store import Location
-from sparktf.data.workspace import Workspace
+from sparktf._spark.tasks import SparkAction
 from sparktf.errors import SparkTFError
 from sparktf.scripts.staged_frame import StagedFrame
+from sparktf.store.location import Location
+from sparktf.store.workspace import Workspace
 
 
 def check_data(data: Any) -> None:
@@ -60,7 +60,7 @@ def _stage(name: str, frame: Any, workspace: Workspace, directory: Location) -> 
     directory.make_directory()
     with compat.bounded_arrow_batches(frame.sparkSession):
         write = partial(_write_partition, workspace, directory, names)
-        job = Job(frame.select(columns), write, f"sparktf: staging {name}")
+        job = SparkAction(frame.select(columns), write, f"sparktf: staging {name}")
         parts = [part for part in job.result() if part is not None]
     if not parts:
         raise SparkTFError(f"data[{name!r}] has no rows. Check the query that made it.")

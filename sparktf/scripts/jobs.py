@@ -10,8 +10,8 @@ from typing import Any
 
 from sparktf.cluster.protocol import PeerLostError, PortTakenError
 from sparktf.cluster.worker import Worker
-from sparktf.data.store import Location
 from sparktf.scripts.main_module import run_as_main
+from sparktf.store.location import Location
 
 _NAMES_A_PEER = re.compile(r"[Cc]ollective|/job:(worker|chief)")
 

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from sparktf.data.store import Location
 from sparktf.errors import SparkTFError
+from sparktf.store.location import Location
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,15 @@ from typing import Any
 
 import keras
 
-from sparktf.data.reader import Reader
-from sparktf.network import planning, tensors
-from sparktf.network.signature import Signature
-from sparktf.network.targets import Targets
-from sparktf.training import compilation, probe
-from sparktf.training.collectives import Collectives
-from sparktf.training.global_batch import GlobalBatch
-from sparktf.training.passes import Passes
+from sparktf.batches.reader import Reader
+from sparktf.collectives.operations import Collectives
+from sparktf.model.signature import Signature, planning, tensors
+from sparktf.model.signature.targets import Targets
 from sparktf.training.replica import Replica
-from sparktf.training.steps import Steps
+from sparktf.training.step import compilation, probe
+from sparktf.training.step.global_batch import GlobalBatch
+from sparktf.training.step.graph import StepGraph
+from sparktf.training.step_runner import StepRunner
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Assembly:
 
     def for_training(
         self, training: Reader, validation: Reader | None, auto_xla: bool
-    ) -> tuple[Replica, Passes, Passes | None]:
+    ) -> tuple[Replica, StepRunner, StepRunner | None]:
         model = self.model
         planning.build_if_needed(model, self.signature, self.preprocess)
         if type(model).train_step is keras.Model.train_step and not model.optimizer.built:
@@ -44,21 +43,21 @@ class Assembly:
         replica.align()
         return (
             replica,
-            Passes(train_steps, training, replica, self.collectives),
-            Passes(test_steps, validation, replica, self.collectives)
+            StepRunner(train_steps, training, replica, self.collectives),
+            StepRunner(test_steps, validation, replica, self.collectives)
             if validation and test_steps
             else None,
         )
 
-    def for_evaluation(self, reader: Reader) -> Passes:
+    def for_evaluation(self, reader: Reader) -> StepRunner:
         if self.collectives.size > 1:
             probe.check_divisible(self.model, partial(self._copies_of_row, reader))
         batch = GlobalBatch(self.model, self.collectives)
         steps = self._steps(batch, reader, False, self.model.jit_compile)
         self.model.reset_metrics()
-        return Passes(steps, reader, Replica(self.model, self.collectives), self.collectives)
+        return StepRunner(steps, reader, Replica(self.model, self.collectives), self.collectives)
 
-    def _steps(self, batch: GlobalBatch, reader: Reader, training: bool, xla: bool) -> Steps:
+    def _steps(self, batch: GlobalBatch, reader: Reader, training: bool, xla: bool) -> StepGraph:
         model = self.model
         step = compilation.plain_step(model.train_step if training else model.test_step, batch)
         if xla and not model.run_eagerly:
@@ -68,7 +67,7 @@ class Assembly:
         step = compilation.without_table_copies(step, model)
         targets = self.targets if training else replace(self.targets, class_weight=None)
         arrange = partial(tensors.training_batch, self.signature, targets, self.preprocess)
-        return Steps(step, batch, self._feeds, arrange, model.run_eagerly)
+        return StepGraph(step, batch, self._feeds, arrange, model.run_eagerly)
 
     @property
     def _feeds(self) -> list[Any]:

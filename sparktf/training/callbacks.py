@@ -13,7 +13,7 @@ import keras
 import tensorflow as tf
 from keras import callbacks as kinds
 
-from sparktf.network.keras_internals import tensorboard_profiles
+from sparktf.model.keras_internals import tensorboard_profiles
 from sparktf.training.metrics import jsonable
 from sparktf.training.outbox import Outbox
 from sparktf.training.plans import FileTarget

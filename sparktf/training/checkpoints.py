@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from sparktf.data.store import Location
 from sparktf.errors import check_format_version
+from sparktf.store.location import Location
 
 FORMAT_VERSION = 1
 _NAME = re.compile(r"checkpoint-(\d{9})\.zip")

@@ -8,14 +8,14 @@ import keras
 import tensorflow as tf
 
 from sparktf.cluster.worker import Worker
-from sparktf.data.store import Location
-from sparktf.network import artifact, files, tensors
-from sparktf.network.signature import Signature
-from sparktf.network.state import ModelState
-from sparktf.network.targets import Targets
-from sparktf.network.user_code import UserCode
+from sparktf.collectives.operations import Collectives, connect
+from sparktf.model.copying.state import ModelState
+from sparktf.model.copying.user_code import UserCode
+from sparktf.model.saved import files, writing
+from sparktf.model.signature import Signature, tensors
+from sparktf.model.signature.targets import Targets
+from sparktf.store.location import Location
 from sparktf.training.assembly import Assembly
-from sparktf.training.collectives import Collectives, connect
 from sparktf.training.loop import Loop
 from sparktf.training.metrics import jsonable
 from sparktf.training.plans import LoopPlan
@@ -32,15 +32,15 @@ class FitJob:
     seed: int
     auto_xla: bool
     share_memory: bool
-    result: Location  # for the packed network
+    result: Location  # for the packed model
     state: Location | None = None  # for a ModelState
 
     def __call__(self, worker: Worker) -> dict[str, list[Any]]:
         with connect(worker, self.share_memory) as collectives:
             model, preprocess, history = self.train(worker, collectives)
         if worker.rank == 0:
-            directory = worker.scratch / "network"
-            artifact.write_network(model, self.signature, preprocess, directory)
+            directory = worker.scratch / "trained"
+            writing.write_model(model, self.signature, preprocess, directory)
             with self.result.writing() as file:
                 files.pack(directory, file)
             if self.state is not None:
@@ -85,7 +85,7 @@ class EvaluateJob:
                 source.load(), self.signature, self.targets, preprocess, collectives
             )
             reader, _ = open_readers(self.reading, collectives)
-            passes = assembly.for_evaluation(reader)
-            for _ in passes.run(0, reader.schedule.steps):
+            runner = assembly.for_evaluation(reader)
+            for _ in runner.run(0, reader.schedule.steps):
                 pass
-            return jsonable(passes.logs())
+            return jsonable(runner.logs())

@@ -8,15 +8,15 @@ import keras
 import numpy as np
 
 from sparktf.cluster.worker import Worker
+from sparktf.collectives.operations import Collectives
 from sparktf.errors import SparkTFError
 from sparktf.training.callbacks import Callbacks
-from sparktf.training.collectives import Collectives
 from sparktf.training.metrics import jsonable
 from sparktf.training.outbox import Outbox
-from sparktf.training.passes import Passes, Pause
 from sparktf.training.plans import LoopPlan
 from sparktf.training.recovery import Cursor, Recovery
 from sparktf.training.replica import Replica
+from sparktf.training.step_runner import Pause, StepRunner
 
 _REPORT_SECONDS = 0.25
 
@@ -28,8 +28,8 @@ class Loop:
         plan: LoopPlan,
         collectives: Collectives,
         replica: Replica,
-        training: Passes,
-        validation: Passes | None,
+        training: StepRunner,
+        validation: StepRunner | None,
         callbacks: Sequence[keras.callbacks.Callback],
     ) -> None:
         self._worker, self._plan, self._collectives = worker, plan, collectives
@@ -140,7 +140,7 @@ class Loop:
                 self._recovery.save(cursor)
                 saved = pause.step
 
-    def _validate(self, validation: Passes) -> dict[str, Any]:
+    def _validate(self, validation: StepRunner) -> dict[str, Any]:
         callbacks, each_batch = self._callbacks.list, self._callbacks.each_test_batch
         callbacks.on_test_begin()
         self._model.reset_metrics()

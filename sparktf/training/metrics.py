@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from sparktf.training.collectives import Collectives
+from sparktf.collectives.operations import Collectives
 from sparktf.training.replica import Replica, assign, restoring, values_of
-from sparktf.training.steps import Logs, flat_logs
+from sparktf.training.step.graph import Logs, flat_logs
 
 
 def global_logs(

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote, unquote
 
-from sparktf.data.store import Location
+from sparktf.store.location import Location
 from sparktf.training.plans import FileTarget
 
 _EVENTS = ".tfevents."

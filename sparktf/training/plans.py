@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sparktf.data.store import Location
+from sparktf.store.location import Location
 
 
 @dataclass(frozen=True)

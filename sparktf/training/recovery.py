@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from sparktf.data.order import Position, Schedule
-from sparktf.data.reader import Reader
+from sparktf.batches.order import Position, Schedule
+from sparktf.batches.reader import Reader
+from sparktf.collectives.operations import Collectives
 from sparktf.errors import SparkTFError
 from sparktf.training import checkpoints
 from sparktf.training.callbacks import Callbacks
 from sparktf.training.checkpoints import Checkpoint
-from sparktf.training.collectives import Collectives
 from sparktf.training.plans import CheckpointPlan
 from sparktf.training.replica import Replica, assign, values_of
 

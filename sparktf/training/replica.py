@@ -8,10 +8,10 @@ from typing import Any
 import keras
 import numpy as np
 
+from sparktf.collectives.operations import Collectives
 from sparktf.errors import SparkTFError
-from sparktf.network import keras_internals
-from sparktf.network.custom_objects import reachable
-from sparktf.training.collectives import Collectives
+from sparktf.model import keras_internals
+from sparktf.model.copying.custom_objects import reachable
 
 # Different processors round differently. Anything beyond this is a fault.
 _ROUNDING = 1e-3

@@ -12,13 +12,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import tensorflow as tf
 
-from sparktf.data import in_memory
-from sparktf.data.in_memory import Named
-from sparktf.data.order import Position, Schedule
-from sparktf.data.reader import Reader, ReadingPlan, Run
-from sparktf.data.store import Location
+from sparktf.batches.order import Position, Schedule
+from sparktf.batches.reader import BatchGroup, Reader, ReadingPlan
+from sparktf.collectives.operations import Collectives
+from sparktf.columns import in_memory
+from sparktf.columns.in_memory import Named
 from sparktf.errors import SparkTFError
-from sparktf.training.collectives import Collectives
+from sparktf.store.location import Location
 
 _MESSAGE_BYTES = 4 << 20
 _MESSAGE_BATCHES = 64
@@ -72,7 +72,7 @@ class StreamReader(Reader):
         self._batches = self._pipeline(position.passes * schedule.steps + position.steps)
         self._received: deque[Named] = deque()
 
-    def _next_run(self, most: int) -> Run:
+    def _next_group(self, most: int) -> BatchGroup:
         if not self._received:
             self._received.extend(self._share_next_batches())
         batch = self._received.popleft()
@@ -80,7 +80,7 @@ class StreamReader(Reader):
         start, end = (-(-total * rank // self._workers) for rank in (self._rank, self._rank + 1))
         columns = in_memory.to_columns(batch, start, end) if end > start else None
         tensors = [feed.convert(columns) for feed in self._source.layout.feeds] if columns else None
-        return Run(tensors, np.array([end - start]), np.array([total]))
+        return BatchGroup(tensors, np.array([end - start]), np.array([total]))
 
     def _pipeline(self, done: int) -> Iterator[Named]:
         dataset = pickle.loads(self._stream.make.read())()

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from sparktf.data.store import Location
+from sparktf.store.location import Location
 from tests.support.hadoop import USER
 from tests.support.store_contract import check_store
 
@@ -13,7 +13,7 @@ def run_as_user(hadoop, path, prologue="", **variables):
     """Writes a file in a new process, which opens HDFS afresh."""
     script = f"""{prologue}
 import logging, sys
-from sparktf.data.store import Location
+from sparktf.store.location import Location
 logging.basicConfig(level="INFO")
 Location.parse(sys.argv[1]).write(b"content")
 """

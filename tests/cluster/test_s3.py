@@ -4,7 +4,7 @@ import pytest
 from pyarrow import fs
 
 from sparktf import _store_access
-from sparktf.data.store import Location, StoreError
+from sparktf.store.location import Location, StoreError
 from tests.support.downloads import PROGRAMS, jars, spark_submit
 from tests.support.s3 import BUCKET, SECRET, start_s3
 from tests.support.servers import run_to_end

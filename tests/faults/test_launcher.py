@@ -17,8 +17,8 @@ from sparktf import SparkTFError
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.output import show_output
 from sparktf.cluster.protocol import Resources
-from sparktf.data.store import Location
-from sparktf.data.workspace import open_workspace
+from sparktf.store.location import Location
+from sparktf.store.workspace import open_workspace
 from tests.support.faults import is_running
 from tests.support.servers import wait_until
 
@@ -114,8 +114,8 @@ import os, pathlib, sys, time
 from pyspark.sql import SparkSession
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.protocol import Resources
-from sparktf.data.store import Location
-from sparktf.data.workspace import open_workspace
+from sparktf.store.location import Location
+from sparktf.store.workspace import open_workspace
 folder = pathlib.Path(sys.argv[1])
 def job(worker):
     (folder / f"pid-{os.getpid()}").touch()
@@ -156,7 +156,7 @@ def test_a_taken_port_is_retried_and_a_proxy_is_left_alone(run, tmp_path, caplog
         url = f"http://127.0.0.1:{proxy.getsockname()[1]}"
 
         def job(worker):
-            from sparktf.training.collectives import connect
+            from sparktf.collectives.operations import connect
 
             os.environ.update(http_proxy=url, https_proxy=url, no_proxy="")
             join, squatter = worker.join, socket.socket()

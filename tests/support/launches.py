@@ -12,13 +12,13 @@ from types import SimpleNamespace
 from sparktf import SparkTFError
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.protocol import Resources
-from sparktf.data.default_store import resolve_store
-from sparktf.data.workspace import open_workspace
+from sparktf.collectives.operations import Collectives, connect
 from sparktf.engine.fitting import Fit
 from sparktf.engine.request import FitRequest
 from sparktf.engine.rows import Rows
 from sparktf.engine.runs import Run
-from sparktf.training.collectives import Collectives, connect
+from sparktf.store.locating import resolve_store
+from sparktf.store.workspace import open_workspace
 from sparktf.training.startup import QuickStart
 
 

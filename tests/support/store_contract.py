@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from sparktf.data.store import StoreError
+from sparktf.store.location import StoreError
 
 
 def check_store(root):

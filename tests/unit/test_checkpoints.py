@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from sparktf import SparkTFError
-from sparktf.data.store import Location
+from sparktf.store.location import Location
 from sparktf.training import checkpoints
 from sparktf.training.checkpoints import Checkpoint
 from sparktf.training.outbox import Outbox, deliver

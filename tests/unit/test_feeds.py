@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from sparktf import SparkTFError
-from sparktf.data import arrays
-from sparktf.data.feeds import Feed
-from sparktf.data.profile import Profile
+from sparktf.columns import arrays
+from sparktf.columns.feeds import Feed
+from sparktf.columns.profile import Profile
 
 VECTOR = pa.struct(
     [

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import pytest
 
-from sparktf.network import keras_internals as internals
+from sparktf.model import keras_internals as internals
 
 
 def test_losses_reduce_through_the_replaced_function():

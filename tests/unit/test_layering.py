@@ -8,20 +8,50 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[2] / "sparktf"
-# A package may import those on its left.
-ORDER = ["_spark", "data", "cluster", "network", "training", "inference", "engine"]
+# A package may import those before it, and the modules at the top of sparktf.
+ORDER = ["_spark", "store", "columns", "staging", "batches"]
+ORDER += ["model", "model.copying", "model.signature", "model.saved"]
+ORDER += ["cluster", "collectives", "training", "inference", "engine"]
 ORDER += ["ml", "scripts", "orca", "cloud"]
 
 
-def test_imports_run_from_the_fronts_to_the_rest():
-    packages = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
-    assert packages <= set(ORDER)
-    for package in packages:
-        for file in (PACKAGE / package).rglob("*.py"):
-            for node in ast.walk(ast.parse(file.read_text())):
-                parts = (getattr(node, "module", None) or "").split(".")
-                if parts[0] == "sparktf" and parts[1:2] and parts[1] in ORDER:
-                    assert ORDER.index(parts[1]) <= ORDER.index(package), f"{file}: {node.module}"
+def imported(source):
+    """The full names of all that the code imports, wherever and however it does."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, "imports are absolute"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def layer(name):
+    inside = [at for at, each in enumerate(ORDER) if f"{name}.".startswith(f"sparktf.{each}.")]
+    return max(inside, default=-1)
+
+
+def backward_imports(module, source):
+    return [name for name in imported(source) if layer(name) > layer(module)]
+
+
+def modules():
+    for file in PACKAGE.rglob("*.py"):
+        yield ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts), file.read_text()
+
+
+def test_imports_run_one_way():
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} <= set(ORDER)
+    for module, source in modules():
+        if module != "sparktf.__init__":
+            assert backward_imports(module, source) == [], module
+
+
+@pytest.mark.parametrize(
+    "statement",
+    ["import sparktf.ml.model", "from sparktf import ml", "def late():\n from sparktf.ml import x"],
+)
+def test_every_form_of_a_backward_import_is_caught(statement):
+    assert backward_imports("sparktf.store.location", statement)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sparktf.data.packing import pack, unpack
+from sparktf.staging.packing import pack, unpack
 
 LEAVES = {
     pa.int8(): st.integers(-128, 127),

@@ -39,7 +39,7 @@ def test_params_behave_as_in_spark_ml():
 
 
 def test_petastorm_beside_a_new_pyarrow_says_what_works(monkeypatch):
-    from sparktf.data import petastorm_tables
+    from sparktf.staging import petastorm_tables
 
     monkeypatch.setattr(petastorm_tables.util, "find_spec", lambda name: None)
     with pytest.raises(SparkTFError, match=r"works with pyarrow 14, NumPy 1\.26 and PySpark 3\.5"):

@@ -9,15 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sparktf import SparkTFError
-from sparktf.data import reader as reader_module
-from sparktf.data.arrays import ColumnType
-from sparktf.data.feeds import Feed
-from sparktf.data.loading import Layout
-from sparktf.data.missing import MissingRule
-from sparktf.data.reader import ReadingPlan
-from sparktf.data.scan import Findings, Scan
-from sparktf.data.store import Location
-from sparktf.data.tables import Prepared, Table
+from sparktf.batches import reader as reader_module
+from sparktf.batches.loading import Layout
+from sparktf.batches.reader import ReadingPlan
+from sparktf.columns.arrays import ColumnType
+from sparktf.columns.feeds import Feed
+from sparktf.columns.missing import MissingRule
+from sparktf.staging.scan import Findings, Scan
+from sparktf.staging.tables import Prepared, Table
+from sparktf.store.location import Location
 
 NAMES = {"id": "c0", "text": "c1"}
 FEEDS = [Feed("id", ("id",), "int64", ()), Feed("text", ("text",), "string", ())]

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sparktf import SparkTFError
-from sparktf.data.order import Position, Schedule
-from sparktf.data.split import Split
+from sparktf.batches.order import Position, Schedule
+from sparktf.batches.split import Split
 
 schedules = st.builds(
     Schedule,

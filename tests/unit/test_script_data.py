@@ -10,8 +10,8 @@ import pytest
 
 import sparktf
 from sparktf import SparkTFError
-from sparktf.data.store import Location
 from sparktf.scripts.staged_frame import StagedFrame
+from sparktf.store.location import Location
 
 
 @pytest.fixture

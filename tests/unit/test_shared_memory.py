@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from sparktf.training import shared_memory
-from sparktf.training.shared_memory import SharedMemory
+from sparktf.collectives import shared_memory
+from sparktf.collectives.shared_memory import SharedMemory
 
 
 def on_workers(size, work):

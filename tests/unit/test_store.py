@@ -8,11 +8,11 @@ import fsspec
 import pytest
 
 from sparktf import KerasEstimator, SparkTFError, _store_access
-from sparktf.data import filesystems
-from sparktf.data.default_store import locate, spark_spelling
-from sparktf.data.store import Location, StoreError, _open
-from sparktf.data.workspace import open_workspace
 from sparktf.engine.runs import open_run
+from sparktf.store import filesystems
+from sparktf.store.locating import locate, spark_spelling
+from sparktf.store.location import Location, StoreError, _open
+from sparktf.store.workspace import open_workspace
 from sparktf.training import outbox
 from sparktf.training.plans import FileTarget
 from tests.support.store_contract import check_store

@@ -1,15 +1,15 @@
 import pytest
 import tensorflow as tf
 
-from sparktf.data.feeds import Feed
-from sparktf.data.loading import Layout
-from sparktf.data.reader import ReadingPlan
-from sparktf.data.staging import Selection
-from sparktf.data.store import Location
-from sparktf.data.workspace import open_workspace
+from sparktf.batches.loading import Layout
+from sparktf.batches.reader import ReadingPlan
+from sparktf.collectives.operations import Collectives
+from sparktf.columns.feeds import Feed
 from sparktf.orca.datasets import Batched, Extent
 from sparktf.orca.inputs import Together
-from sparktf.training.collectives import Collectives
+from sparktf.staging.stager import Selection
+from sparktf.store.location import Location
+from sparktf.store.workspace import open_workspace
 from sparktf.training.streams import StreamReader, open_readers
 
 

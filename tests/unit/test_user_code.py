@@ -4,8 +4,8 @@ import keras
 import numpy as np
 import pytest
 
-from sparktf.network.source import ModelSource
-from sparktf.network.user_code import UserCode, pack
+from sparktf.model.copying.source import ModelSource
+from sparktf.model.copying.user_code import UserCode, pack
 
 
 def scaled_by(factor):

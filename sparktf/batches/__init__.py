@@ -1,0 +1,1 @@
+"""Private: the order of the rows, the readers and their cache."""

@@ -1,0 +1,188 @@
+"""A worker's stream of batches, within a memory budget."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from sparktf.batches.loading import Layout, LoadedRows, Tensors
+from sparktf.batches.order import Position, Schedule, Window
+from sparktf.batches.split import Split
+from sparktf.errors import SparkTFError
+from sparktf.staging.tables import Prepared, Table
+
+_GROUP_BYTES = 8 << 20
+_BLOCKS_PER_WINDOW = 64
+# Training and validation each hold one window and load the next.
+_WINDOWS_PER_CACHE = 4
+_LARGEST_SHARE_BYTES = 2**31 - 1
+
+_Item = TypeVar("_Item")
+
+
+@dataclass(frozen=True)
+class ReadingPlan:
+    """Made on the driver, so that all workers agree on it."""
+
+    data: Prepared
+    layout: Layout
+    training: Schedule
+    validation: Schedule | None
+    split: Split | None
+    cached: bool
+
+    @classmethod
+    def of(
+        cls,
+        data: Prepared,
+        layout: Layout,
+        cache_bytes: int,
+        *,
+        batch_size: int,
+        workers: int,
+        shuffle: bool,
+        seed: int,
+        validation_split: float | None = None,
+    ) -> "ReadingPlan":
+        share = -(-min(batch_size, data.rows) // workers) * layout.tensor_row_bytes
+        if share > _LARGEST_SHARE_BYTES:
+            raise SparkTFError(
+                f"One worker's share of a batch would take {share / 2**30:.1f} GiB, and the limit "
+                f"is 2 GiB. A row takes {layout.tensor_row_bytes:,.0f} bytes: lower batch_size."
+            )
+        split = Split.of(data.rows, validation_split, seed) if validation_split else None
+        held_out = split.held_out if split else data.rows - data.training.rows
+        cache_rows = int(cache_bytes / layout.held_row_bytes)
+        cached = data.rows <= cache_rows
+        window = max(1, cache_rows // _WINDOWS_PER_CACHE)
+        block = None if cached else max(window // _BLOCKS_PER_WINDOW, data.block_rows)
+        training = Schedule(
+            data.rows - held_out, batch_size, seed, shuffle, window, block if shuffle else None
+        )
+        validation = (
+            Schedule(held_out, batch_size, seed, False, window, block) if held_out else None
+        )
+        return cls(data, layout, training, validation, split, cached)
+
+    def for_evaluation(self) -> "ReadingPlan":
+        """For one pass in which order does not matter, so no worker needs to read everything."""
+        block = None if self.cached else self.training.rows
+        return replace(self, training=replace(self.training, block_rows=block))
+
+    def open(self, rank: int, workers: int) -> tuple["Reader", "Reader | None"]:
+        """The training and the validation rows of one worker."""
+        source = _Source(self.data.training, self.layout, self.cached)
+        numbering = self.split.training_rows if self.split else None
+        training = Reader(source, self.training, numbering, rank, workers)
+        if self.validation is None:
+            return training, None
+        if self.data.validation:
+            source = _Source(self.data.validation, self.layout, self.cached)
+        numbering = self.split.validation_rows if self.split else None
+        return training, Reader(source, self.validation, numbering, rank, workers)
+
+
+@dataclass(frozen=True)
+class BatchGroup:
+    """One worker's batches for consecutive steps, one after another in the same tensors.
+
+    Groups have the same number of steps on every worker.
+    """
+
+    tensors: Tensors | None  # None for a single step at which this worker has no rows
+    sizes: np.ndarray
+    totals: np.ndarray
+
+
+class _Source:
+    def __init__(self, table: Table, layout: Layout, cached: bool) -> None:
+        self.table, self.layout, self._cached = table, layout, cached
+        self._everything: LoadedRows | None = None
+
+    def load(self, rows: np.ndarray) -> tuple[LoadedRows | None, np.ndarray]:
+        """The rows in memory, and the position of each there."""
+        if self._cached:
+            if self._everything is None:
+                self._everything = LoadedRows(self.table, self.layout, np.arange(self.table.rows))
+            return self._everything, rows
+        order = np.argsort(rows)
+        positions = np.empty_like(order)
+        positions[order] = np.arange(len(rows))
+        return LoadedRows(self.table, self.layout, rows[order]) if len(rows) else None, positions
+
+
+_Loaded = tuple[Window, LoadedRows | None, np.ndarray]
+
+
+class Reader:
+    def __init__(
+        self,
+        source: _Source,
+        schedule: Schedule,
+        numbering: Callable[[np.ndarray], np.ndarray] | None,
+        rank: int,
+        workers: int,
+    ) -> None:
+        self._source, self._numbering, self._rank, self._workers = source, numbering, rank, workers
+        self.seek(schedule, Position())
+
+    def seek(self, schedule: Schedule, position: Position) -> None:
+        self.schedule, self.position = schedule, position
+        self._windows: Iterator[_Loaded] = iter(())
+        self._current: _Loaded | None = None
+        self._step = self._row = 0
+
+    def copies_of_row(self, count: int) -> Tensors:
+        """Of the table's first row, which is the same on every worker."""
+        return self._first_row.take(np.zeros(count, np.int64))
+
+    @cached_property
+    def _first_row(self) -> LoadedRows:
+        return LoadedRows(self._source.table, self._source.layout, np.arange(1))
+
+    def read(self, steps: int) -> Iterator[BatchGroup]:
+        """Exactly `steps` steps, going on into the next pass if need be."""
+        layout = self._source.layout
+        share_bytes = layout.tensor_row_bytes * -(-self.schedule.batch_size // self._workers)
+        longest = 1 if layout.densifies else max(1, int(_GROUP_BYTES / share_bytes))
+        while steps:
+            group = self._next_group(min(steps, longest))
+            steps -= len(group.sizes)
+            self.position = self.schedule.advance(self.position, len(group.sizes), self._workers)
+            yield group
+
+    def _next_group(self, most: int) -> BatchGroup:
+        if self._current is None:
+            self._current = next(self._windows, None)
+            if self._current is None:
+                windows = self.schedule.windows(self.position, self._rank, self._workers)
+                self._windows = _one_ahead(map(self._load, windows))
+                self._current = next(self._windows)
+        window, loaded, positions = self._current
+        sizes = window.sizes[self._step : self._step + most]
+        short = window.totals[self._step : self._step + most] < self._workers
+        if short.any():  # some worker has no rows at that step
+            sizes = sizes[: max(1, int(short.argmax()))]
+        rows = int(sizes.sum())
+        tensors = loaded.take(positions[self._row : self._row + rows]) if loaded and rows else None
+        group = BatchGroup(tensors, sizes, window.totals[self._step : self._step + len(sizes)])
+        self._step, self._row = self._step + len(sizes), self._row + rows
+        if self._step == len(window.sizes):
+            self._current, self._step, self._row = None, 0, 0
+        return group
+
+    def _load(self, window: Window) -> _Loaded:
+        rows = self._numbering(window.rows) if self._numbering else window.rows
+        return window, *self._source.load(rows)
+
+
+def _one_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
+    """Loads the next item in the background, so a slow store overlaps with training."""
+    with ThreadPoolExecutor(1) as pool:
+        upcoming = pool.submit(next, items, None)
+        while (item := upcoming.result()) is not None:
+            upcoming = pool.submit(next, items, None)
+            yield item

@@ -1,0 +1,1 @@
+"""Private: sums and gathers across the workers, over one of several transports."""

@@ -1,0 +1,81 @@
+"""Sums and gathers between workers on one machine, without gRPC's copies and threads.
+
+Each worker writes into its own slot of a shared buffer, waits for the others, and reads all slots.
+The buffer and the pipes have no names, so nothing is left behind when a worker is killed.
+"""
+
+import mmap
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from sparktf.store.workspace import machine_identity
+
+_SLOT_BYTES = 1 << 20
+# Every worker reads every slot, so with more than these a ring moves less data.
+_MOST_WORKERS = 16
+
+
+class SharedMemory:
+    """Every worker must make the same calls in the same order, with arrays of one shape."""
+
+    def __init__(self, rank: int, memory: int, pipes: list[int]) -> None:
+        self._rank, self._inbox = rank, pipes[rank]
+        self._peers = pipes[:rank] + pipes[rank + 1 :]
+        slots = np.frombuffer(mmap.mmap(memory, 0), np.uint8).reshape(2, len(pipes), _SLOT_BYTES)
+        # Two sets take turns, so a worker may write the next round while a slower one still reads.
+        self._now, self._next = slots
+
+    @classmethod
+    def among(
+        cls, rank: int, size: int, gather: Callable[[Any], list[Any]]
+    ) -> "SharedMemory | None":
+        """None on every worker unless all are on one machine and may open each other's files."""
+        if size > _MOST_WORKERS or not hasattr(os, "memfd_create"):
+            return None
+        memory, inbox = os.memfd_create("sparktf"), os.pipe()[0]
+        os.ftruncate(memory, 2 * size * _SLOT_BYTES)
+        own = [f"/proc/{os.getpid()}/fd/{each}" for each in (memory, inbox)]
+        machines, memories, pipes = zip(*gather((machine_identity(), *own)), strict=True)
+        shared = None
+        with suppress(OSError):
+            if len(set(machines)) == 1:
+                opened = [os.open(path, os.O_RDWR) for path in (memories[0], *pipes)]
+                shared = cls(rank, opened[0], opened[1:])
+        return shared if all(gather(shared is not None)) else None
+
+    def sum(self, array: np.ndarray) -> np.ndarray:
+        """In the order of the ranks, so that all get the same bits."""
+        total = np.empty(array.size, array.dtype)
+        for part, rows in self._rounds(array):
+            np.add(rows[0], rows[1], out=total[part])
+            for row in rows[2:]:
+                total[part] += row
+        return total.reshape(array.shape)
+
+    def gather(self, vector: np.ndarray) -> np.ndarray:
+        found = np.empty((len(self._now), vector.size), vector.dtype)
+        for part, rows in self._rounds(vector):
+            found[:, part] = rows
+        return found
+
+    def _rounds(self, array: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        values, most = array.reshape(-1), _SLOT_BYTES // array.itemsize
+        for start in range(0, len(values), most):
+            own = values[start : start + most]
+            rows = self._now[:, : own.nbytes].view(array.dtype)
+            rows[self._rank] = own
+            self._wait_for_peers()
+            self._now, self._next = self._next, self._now
+            yield slice(start, start + most), rows
+
+    def _wait_for_peers(self) -> None:
+        """Counting is enough: a byte of the next round shows that all have reached this one."""
+        for pipe in self._peers:
+            os.write(pipe, b".")
+        missing = len(self._peers)
+        while missing:
+            missing -= len(os.read(self._inbox, missing))

@@ -1,1 +1,0 @@
-"""Private: columns to tensors, staging, the store and the readers."""

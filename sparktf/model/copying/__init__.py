@@ -1,0 +1,1 @@
+"""Private: takes the user's model and code to the workers."""

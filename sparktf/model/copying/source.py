@@ -1,0 +1,123 @@
+"""A model in a form that another process can make its own copy from."""
+
+import copy
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from sparktf.errors import SparkTFError
+from sparktf.model.copying import custom_objects, keras_files, likeness
+from sparktf.model.copying.state import ModelState
+from sparktf.model.copying.trainability import Trainability
+from sparktf.model.keras_internals import all_layers
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    archive: bytes | None = None  # a .keras file
+    build: Callable[[Any], keras.Model] | None = None
+    config: Mapping[str, Any] = field(default_factory=dict)
+    objects: Mapping[str, Any] = field(default_factory=dict)
+    floatx: str = field(default_factory=keras.config.floatx)
+    dtype_policy: str = field(default_factory=lambda: keras.config.dtype_policy().name)
+    # What `archive` leaves out. As plain data, since a saved estimator holds these fields.
+    trainability: Mapping[str, Any] | None = None
+    state: bytes | None = None
+
+    @classmethod
+    def of(cls, model: Any, config: Mapping[str, Any] | None = None) -> "ModelSource":
+        """From a Keras model, which is left as it is, or from a function that builds one."""
+        if keras.backend.backend() != "tensorflow":
+            raise SparkTFError(
+                f"Keras is using its {keras.backend.backend()} backend. Set "
+                "KERAS_BACKEND=tensorflow before importing it."
+            )
+        if not isinstance(model, keras.Model):
+            if hasattr(model, "compile") and not isinstance(model, type):
+                raise SparkTFError(
+                    f"`model` is a {type(model).__module__} model. sparktf trains Keras 3 models: "
+                    "build it with `import keras`."
+                )
+            source = cls(build=model, config=config or {})
+            return replace(source, objects=custom_objects.find(source.load()))
+        with tempfile.TemporaryDirectory(prefix="sparktf-") as directory:
+            path = Path(directory, "model.keras")
+            try:
+                objects = keras_files.save(model, path)
+            except Exception as error:
+                raise _cannot_copy(error) from error
+            archive = path.read_bytes()
+        trainability = Trainability.of(model)
+        state = ModelState.of(model).packed if _loses_state(model, trainability) else None
+        source = cls(archive=archive, objects=objects, trainability=vars(trainability), state=state)
+        if lost := likeness.lost_setting(model, source.load):
+            raise SparkTFError(
+                f"A copy of this model from a .keras file would differ from it in {lost}. Such a "
+                "file holds what get_config() returns, and nothing that was set later. Add it "
+                "there, or give KerasEstimator a function that builds the model."
+            )
+        return source
+
+    def adopt(self) -> None:
+        """Gives this process the driver's Keras settings."""
+        keras.config.set_floatx(self.floatx)
+        keras.config.set_dtype_policy(self.dtype_policy)
+        custom_objects.register(self.objects)
+
+    def load(self) -> keras.Model:
+        if self.build is not None:
+            model = self.build(copy.deepcopy(dict(self.config)))
+            if not isinstance(model, keras.Model):
+                raise SparkTFError(
+                    f"The `model` function must return a Keras 3 model, not {type(model).__name__}."
+                )
+            return model
+        with tempfile.TemporaryDirectory(prefix="sparktf-") as directory:
+            path = Path(directory, "model.keras")
+            path.write_bytes(self.archive or b"")
+            try:
+                model = keras_files.load(path, self.objects)
+            except Exception as error:
+                raise _cannot_copy(error) from error
+        with keras_files.lock:
+            # Keras has built the optimizers for the weights that it takes to be trainable.
+            for part in all_layers(model) if self.state is not None else ():
+                if getattr(getattr(part, "optimizer", None), "built", False):
+                    custom_objects.compile_again(part)
+            if self.trainability is not None:
+                Trainability(**self.trainability).apply(model)
+        if self.state is not None:
+            ModelState(self.state).restore(model)
+        return model
+
+
+def loses_compilation(model: keras.Model) -> bool:
+    """Whether the model comes back from a .keras file uncompiled."""
+    kind = type(model)
+    overrides = kind.compile is not keras.Model.compile
+    return overrides and kind.compile_from_config is keras.Model.compile_from_config
+
+
+def _loses_state(model: keras.Model, trainability: Trainability) -> bool:
+    """Keras zeroes LoRA's factors, and restores an optimizer only for the weights it expects."""
+    optimizer = getattr(model, "optimizer", None)
+    layers = all_layers(model)
+    if any(getattr(layer, "lora_enabled", False) for layer in layers):
+        return True
+    if optimizer is None or not optimizer.built:
+        return False
+    may_freeze_itself = not all(custom_objects.is_keras_own(type(layer)) for layer in layers)
+    return not trainability.is_plain or (may_freeze_itself and bool(optimizer.iterations.numpy()))
+
+
+def _cannot_copy(error: Exception) -> SparkTFError:
+    reason = str(error).strip().rpartition("Exception encountered: ")[2][:1000]
+    return SparkTFError(
+        "Keras cannot save and reload this model, which is how it reaches the workers. Give its "
+        "custom classes a get_config(), or pass a function that builds it as `model`. "
+        f"{type(error).__name__}: {reason}"
+    )

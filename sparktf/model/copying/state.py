@@ -1,0 +1,57 @@
+"""The values of a model's weights and optimizers, for a copy that is to go on training."""
+
+import io
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+
+from sparktf.errors import SparkTFError
+from sparktf.model.copying.custom_objects import reachable
+from sparktf.model.keras_internals import optimized_variables
+
+
+@dataclass(frozen=True)
+class ModelState:
+    """Unlike a .keras file, it needs no get_config() and covers every optimizer of a GAN."""
+
+    packed: bytes  # an .npz file
+
+    @classmethod
+    def of(cls, model: keras.Model) -> "ModelState":
+        positions = {id(weight): index for index, weight in enumerate(model.weights)}
+        groups = {"weights": model.get_weights()}
+        for index, optimizer in enumerate(_optimizers(model)):
+            updated = [positions[id(each)] for each in optimized_variables(optimizer)]
+            groups[f"updated-{index}"] = [np.array(updated, np.int64)]
+            groups[f"optimizer-{index}"] = [each.numpy() for each in optimizer.variables]
+        arrays = {f"{name}/{at}": each for name in groups for at, each in enumerate(groups[name])}
+        buffer = io.BytesIO()
+        np.savez(buffer, **arrays)
+        return cls(buffer.getvalue())
+
+    def restore(self, model: keras.Model) -> None:
+        """The model's weights must exist. Its optimizers are built if need be."""
+        groups: dict[str, list[Any]] = {}
+        with np.load(io.BytesIO(self.packed)) as arrays:
+            for key in arrays.files:
+                groups.setdefault(key.partition("/")[0], []).append(arrays[key])
+        try:
+            model.set_weights(groups.get("weights", []))
+            for index, optimizer in enumerate(_optimizers(model)):
+                (updated,) = groups.get(f"updated-{index}", [[]])
+                if len(updated) and not optimizer.built:
+                    weights = model.weights
+                    optimizer.build([weights[position] for position in updated])
+                values = groups.get(f"optimizer-{index}", [])
+                for variable, value in zip(optimizer.variables, values, strict=bool(len(updated))):
+                    variable.assign(value)
+        except ValueError as error:
+            raise SparkTFError(
+                f"The saved weights or optimizer do not fit this model: {str(error)[:300]}"
+            ) from error
+
+
+def _optimizers(model: keras.Model) -> list[keras.Optimizer]:
+    return [each for each in reachable(model) if isinstance(each, keras.Optimizer)]

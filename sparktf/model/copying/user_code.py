@@ -1,0 +1,70 @@
+"""The user's model, `preprocess` and callbacks as one pickle.
+
+In one, they still share what they shared before, such as a variable that a callback sets and a loss
+reads. A callback that refers to the user's model gets the copy that is being trained.
+"""
+
+import io
+import pickle
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import cloudpickle
+import keras
+
+from sparktf import _pickling
+from sparktf.model.copying.source import ModelSource
+from sparktf.model.keras_internals import all_layers
+
+
+def pack(
+    source: ModelSource,
+    preprocess: Any = None,
+    callbacks: Sequence[Any] = (),
+    original: Any = None,
+    base: type[cloudpickle.Pickler] = _pickling.Pickler,
+) -> bytes:
+    """`original` is the Keras model that `source` was made from, if any."""
+    names: dict[int, tuple[str, int]] = {}
+
+    class Pickler(base):
+        def persistent_id(self, value: object) -> tuple[str, int] | None:
+            return names.get(id(value))
+
+    if source.build is not None:  # it makes its own objects; only their registered names matter
+        source = replace(source, objects={k: v for k, v in source.objects.items() if ">" in k})
+    buffer = io.BytesIO()
+    pickler = Pickler(buffer)
+    # As a dict, so that a saved estimator does not depend on where sparktf keeps its classes.
+    _pickling.dump(pickler, vars(source), "`model`")
+    _pickling.dump(pickler, preprocess, "`preprocess`")
+    if isinstance(original, keras.Model):
+        parts = _parts(original)
+        names |= {id(each): (kind, at) for kind in parts for at, each in enumerate(parts[kind])}
+    _pickling.dump(pickler, list(callbacks), "`callbacks`")
+    return buffer.getvalue()
+
+
+class UserCode(pickle.Unpickler):
+    def __init__(self, packed: bytes) -> None:
+        super().__init__(io.BytesIO(packed))
+        self.source = ModelSource(**self.load())
+        self.preprocess = self.load()
+
+    def load_callbacks(self, model: keras.Model | None) -> list[Any]:
+        """`model` is the copy that was made from `source`."""
+        self._parts = _parts(model) if model is not None else {}
+        return self.load()
+
+    def persistent_load(self, name: tuple[str, int]) -> Any:
+        return self._parts[name[0]][name[1]]
+
+
+def _parts(model: keras.Model) -> dict[str, list[Any]]:
+    optimizer = getattr(model, "optimizer", None)
+    return {
+        "layer": all_layers(model),
+        "weight": model.weights,
+        "optimizer": [optimizer] if optimizer is not None else [],
+    }

@@ -1,0 +1,1 @@
+"""Private: the files of a trained model, and its exports."""

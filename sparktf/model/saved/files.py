@@ -1,0 +1,23 @@
+"""The files of a trained model, and how they travel as one."""
+
+import zipfile
+from pathlib import Path
+from typing import IO
+
+SIGNATURE = "signature.json"
+SAVED_MODEL = "saved_model"  # `preprocess` and the model; all that prediction needs
+PREPROCESS = "preprocess"  # a SavedModel of `preprocess` alone, for evaluation
+KERAS_FILE = "model.keras"
+WEIGHTS = "weights.npz"  # for a model that only its build function is sure to restore
+BUILT = "built.json"  # the input shapes of the layers, for a model that cannot be called
+
+
+def pack(directory: Path, destination: Path | IO[bytes]) -> None:
+    with zipfile.ZipFile(destination, "w") as archive:
+        for path in sorted(directory.rglob("*")):
+            archive.write(path, path.relative_to(directory))
+
+
+def unpack(source: Path | IO[bytes], directory: Path) -> None:
+    with zipfile.ZipFile(source) as archive:
+        archive.extractall(directory)

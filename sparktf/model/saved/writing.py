@@ -1,0 +1,84 @@
+"""Writes a trained model as the files that `TrainedModel` reads."""
+
+import json
+import logging
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from sparktf.model.copying import custom_objects, keras_files, late_layers, likeness, source
+from sparktf.model.keras_internals import owners_of
+from sparktf.model.saved import files
+from sparktf.model.signature import Signature, tensors
+from sparktf.model.signature.tensors import Preprocess
+
+_LOG = logging.getLogger("sparktf")
+
+
+def write_model(
+    model: keras.Model, signature: Signature, preprocess: Preprocess | None, directory: Path
+) -> None:
+    directory.mkdir(exist_ok=True)
+    (directory / files.SIGNATURE).write_text(signature.to_json())
+    spec = tensors.serving_spec(signature)
+    in_graph = tensors.in_graph(preprocess) if preprocess else None
+
+    def prepare(inputs: Any) -> Any:
+        return tensors.model_input(inputs, in_graph)
+
+    def serve(inputs: Any) -> Any:
+        return model(prepare(inputs), training=False)
+
+    if signature.unservable:
+        (directory / files.BUILT).write_text(json.dumps(late_layers.build_record(model)))
+    else:
+        _export(serve, spec, [model], directory / files.SAVED_MODEL)
+    if preprocess:
+        _export(prepare, spec, [], directory / files.PREPROCESS)
+    _save_keras_model(model, directory)
+
+
+def _save_keras_model(model: keras.Model, directory: Path) -> None:
+    """A model that came from a build function may have no config. Its training is not lost."""
+    try:
+        keras_files.save(model, directory / files.KERAS_FILE)
+    except Exception as error:
+        (directory / files.KERAS_FILE).unlink(missing_ok=True)
+        _LOG.warning("The model has no .keras file, since Keras cannot save it: %s", error)
+    is_subclassed = not isinstance(model, keras.Sequential) and not hasattr(model, "inputs")
+    if (
+        is_subclassed
+        or source.loses_compilation(model)
+        or not (directory / files.KERAS_FILE).exists()
+        or _loses_settings(model, directory / files.KERAS_FILE)
+    ):
+        np.savez(directory / files.WEIGHTS, *model.get_weights())
+
+
+def _loses_settings(model: keras.Model, keras_file: Path) -> bool:
+    copy = partial(keras_files.load, keras_file, custom_objects.find(model))
+    try:
+        return likeness.lost_setting(model, copy) is not None
+    except Exception:  # a config from which the class cannot be made
+        return True
+
+
+def _export(function: Callable[[Any], Any], spec: Any, held: list[Any], path: Path) -> None:
+    traced = tf.function(function, input_signature=[spec], autograph=False)
+    concrete = traced.get_concrete_function()
+    of_variables = {id(each.handle) for each in concrete.variables}
+    captured = [each for each in concrete.captured_inputs if id(each) not in of_variables]
+    # A SavedModel must own every table that it uses, whatever the user's code reached it through.
+    handles = [each for each in captured if each.dtype == tf.resource]
+    tables = owners_of(handles) if handles else []
+    archive = keras.export.ExportArchive()
+    for resource in [*held, *tables]:
+        if getattr(resource, "built", True):
+            archive.track(resource)
+    archive.add_endpoint("serve", traced)
+    archive.write_out(str(path), verbose=False)

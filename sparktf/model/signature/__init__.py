@@ -1,0 +1,116 @@
+"""What a model takes and gives, as plain data. Needs neither Keras nor TensorFlow."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from sparktf.columns.feeds import Feed, Shape, size_of
+from sparktf.errors import SparkTFError
+
+# `feature_cols` or `label_cols`.
+ColumnSpec = Sequence[str] | Mapping[str, str | Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    shape: Shape
+    dtype: str
+    # "binary", "categorical" or "sparse" cross-entropy; "elementwise" for other losses whose label
+    # has the output's shape; "other"; or "none".
+    loss: str = "other"
+    logits: bool = False
+    ignore_class: int | None = None
+
+
+@dataclass(frozen=True)
+class Signature:
+    features: tuple[Feed, ...]
+    # How the tensors are passed: "single", "list", "dict", or "columns" to `preprocess`.
+    input_form: str
+    outputs: tuple[Output, ...] = ()
+    output_form: str = "single"
+    unservable: str | None = None  # why the model cannot predict, as for a GAN with no `call`
+    widest: int = 1  # the most values that one row takes up at any point inside the model
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Signature":
+        fields = json.loads(text)
+        fields["features"] = tuple(Feed(**_tupled(each)) for each in fields["features"])
+        fields["outputs"] = tuple(Output(**_tupled(each)) for each in fields["outputs"])
+        return cls(**fields)
+
+    def bound_to(self, feature_cols: ColumnSpec) -> "Signature":
+        """The same model, fed from these columns."""
+        names = [feed.name for feed in self.features]
+        if self.input_form == "columns":
+            given = flat_columns(feature_cols)
+            if len(given) != len(names):
+                raise SparkTFError(f"`preprocess` takes the columns {names}, not {given}.")
+            groups: list[tuple[str, ...]] = [(each,) for each in _by_name_if_possible(given, names)]
+        else:
+            groups = assign(feature_cols, names, self.input_form, "feature_cols", "input")
+        bound = zip(self.features, groups, strict=True)
+        return replace(self, features=tuple(replace(feed, columns=group) for feed, group in bound))
+
+    def resolve_task(self, task: str) -> str:
+        only = self.outputs[0] if len(self.outputs) == 1 else None
+        fixed = only is not None and None not in only.shape and only.dtype != "string"
+        is_value = only is not None and fixed and size_of(only.shape) == 1
+        is_vector = only is not None and fixed and len(only.shape) == 1
+        if task == "auto":
+            loss = only.loss if only else None
+            if (is_value and loss == "binary") or (is_vector and loss in ("categorical", "sparse")):
+                return "classification"
+            return "regression" if is_value else "raw"
+        if not {"classification": is_value or is_vector, "regression": is_value, "raw": True}[task]:
+            needed = "one value" + " or one vector" * (task == "classification")
+            shapes = {output.name: output.shape for output in self.outputs}
+            raise SparkTFError(
+                f'task="{task}" needs a model that gives {needed} for each row, and this one gives '
+                f'{shapes}. Use task="raw".'
+            )
+        return task
+
+
+def flat_columns(spec: ColumnSpec) -> list[str]:
+    groups = map(_as_group, spec.values()) if isinstance(spec, Mapping) else [spec]
+    return list(dict.fromkeys(column for group in groups for column in group))
+
+
+def assign(
+    spec: ColumnSpec, names: Sequence[str], form: str, param: str, role: str
+) -> list[tuple[str, ...]]:
+    """The columns for each of a model's inputs or outputs."""
+    if isinstance(spec, Mapping):
+        if set(spec) != set(names):
+            raise SparkTFError(
+                f"{param} has the keys {list(spec)}, but the model's {role}s are {list(names)}."
+            )
+        return [_as_group(spec[name]) for name in names]
+    if len(names) == 1:
+        return [tuple(spec)]
+    if len(spec) != len(names):
+        raise SparkTFError(
+            f"{param} names {len(spec)} columns, but the model has the {len(names)} {role}s "
+            f"{list(names)}. Give one column for each, or a dict from {role} name to columns."
+        )
+    return [(each,) for each in (_by_name_if_possible(spec, names) if form == "dict" else spec)]
+
+
+def _by_name_if_possible(given: Sequence[str], names: Sequence[str]) -> Sequence[str]:
+    return names if sorted(given) == sorted(names) else given
+
+
+def _as_group(columns: str | Sequence[str]) -> tuple[str, ...]:
+    return (columns,) if isinstance(columns, str) else tuple(columns)
+
+
+def _tupled(fields: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()
+    }

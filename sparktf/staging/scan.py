@@ -1,0 +1,138 @@
+"""One task's pass over its rows: checks them, profiles them and, for staging, writes them."""
+
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from sparktf.columns.arrays import Columns
+from sparktf.columns.missing import MissingRule
+from sparktf.columns.profile import Profile
+from sparktf.staging.tables import Part
+from sparktf.store.location import Location
+from sparktf.store.workspace import Workspace
+
+# Small row groups let a reader with little memory mix rows from many places.
+_GROUP_BYTES = 2 << 20
+
+Decoder = Callable[[Iterator[pa.RecordBatch]], Iterable[Columns]]
+
+
+def by_name(names: list[str], batches: Iterator[pa.RecordBatch]) -> Iterator[Columns]:
+    return (dict(zip(names, batch.columns, strict=True)) for batch in batches)
+
+
+@dataclass
+class Findings:
+    training: list[Part] = field(default_factory=list)
+    validation: list[Part] = field(default_factory=list)
+    profiles: dict[str, Profile] = field(default_factory=dict)
+    arrow_types: dict[str, pa.DataType] = field(default_factory=dict)
+    missing: Counter[str] = field(default_factory=Counter)
+    skipped: int = 0
+
+    def absorb(self, later: "Findings") -> None:
+        self.training += later.training
+        self.validation += later.validation
+        self.arrow_types |= later.arrow_types
+        self.missing += later.missing
+        self.skipped += later.skipped
+        self.add_profiles(later.profiles)
+
+    def add_profiles(self, profiles: Mapping[str, Profile]) -> None:
+        for name, profile in profiles.items():
+            self.profiles[name] = (
+                self.profiles[name] + profile if name in self.profiles else profile
+            )
+
+
+@dataclass(frozen=True)
+class Scan:
+    stored_names: Mapping[str, str]
+    rule: MissingRule
+    validation_col: str | None = None
+    destination: Location | None = None
+    encode: Callable[[pa.Array], pa.Array] | None = None
+
+    def run_in_task(
+        self, decode: Decoder, workspace: Workspace, batches: Iterator[pa.RecordBatch]
+    ) -> Findings:
+        workspace.check_visible()
+        return self.run(decode(batches))
+
+    def run(self, batches: Iterable[Columns]) -> Findings:
+        found = Findings()
+        with ExitStack() as files:
+            training, validation = _Writer(self, files), _Writer(self, files)
+            for columns in batches:
+                complete, counts = self.rule.inspect(columns)
+                if complete is not None:
+                    found.missing.update(counts)
+                    found.skipped += int((~complete).sum())
+                    columns = _filter(columns, pa.array(complete))
+                if found.missing and self.rule.mode != "skip":
+                    continue  # the job will fail, and only the full count is still wanted
+                found.add_profiles({name: Profile.of(columns[name]) for name in self.stored_names})
+                found.arrow_types = {name: columns[name].type for name in self.stored_names}
+                if self.validation_col is not None:
+                    held_out = columns[self.validation_col]
+                    validation.add(_filter(columns, held_out))
+                    columns = _filter(columns, pc.invert(held_out))
+                training.add(columns)
+            found.training, found.validation = training.finish(), validation.finish()
+        return found
+
+
+def _filter(columns: Columns, keep: pa.Array) -> Columns:
+    return {name: array.filter(keep) for name, array in columns.items()}
+
+
+class _Writer:
+    def __init__(self, scan: Scan, files: ExitStack) -> None:
+        self._scan = scan
+        self._files = files
+        self._writer: pq.ParquetWriter | None = None
+        self._pending: list[pa.RecordBatch] = []
+        self._pending_bytes = 0
+        self._group_rows: list[int] = []
+
+    def add(self, columns: Columns) -> None:
+        if self._scan.destination is None:
+            return
+        names, encode = self._scan.stored_names, self._scan.encode or (lambda array: array)
+        batch = pa.record_batch([encode(columns[name]) for name in names], list(names.values()))
+        if not batch.num_rows:
+            return
+        if self._writer is None:
+            # A name of its own for each try of a task: only the one that Spark accepts is read.
+            self._file = self._scan.destination / f"{uuid.uuid4().hex}.parquet"
+            sink = self._files.enter_context(self._file.writing())
+            # These files live for one fit, and compressing them costs more than it saves.
+            options = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+            self._writer = self._files.enter_context(
+                pq.ParquetWriter(sink, batch.schema, **options)
+            )
+        self._pending.append(batch)
+        self._pending_bytes += batch.nbytes
+        if self._pending_bytes >= _GROUP_BYTES:
+            self._flush()
+
+    def finish(self) -> list[Part]:
+        self._flush()
+        return [Part(self._file, tuple(self._group_rows))] if self._group_rows else []
+
+    def _flush(self) -> None:
+        if self._writer is None or not self._pending:
+            return
+        table = pa.Table.from_batches(self._pending)
+        step = -(-table.num_rows // max(1, round(self._pending_bytes / _GROUP_BYTES)))
+        for start in range(0, table.num_rows, step):
+            group = table.slice(start, step)
+            self._writer.write_table(group, row_group_size=step)
+            self._group_rows.append(group.num_rows)
+        self._pending, self._pending_bytes = [], 0

@@ -1,0 +1,61 @@
+"""Rows in Parquet files, numbered in file order, and the default way to read them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow.parquet as pq
+
+from sparktf.columns.arrays import Columns, ColumnType
+from sparktf.columns.feeds import Shape
+from sparktf.columns.profile import Profile
+from sparktf.store.location import Location
+
+_BATCH_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Part:
+    file: Location
+    group_rows: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Table:
+    parts: tuple[Part, ...]
+    stored_names: Mapping[str, str]  # the user's name of each column to its name in the files
+
+    @property
+    def rows(self) -> int:
+        return sum(sum(part.group_rows) for part in self.parts)
+
+    def read(self, part: int, groups: Sequence[int]) -> Iterator[Columns]:
+        """These row groups of one part, in order and in batches of a few megabytes."""
+        with self.parts[part].file.reading() as source:
+            file = pq.ParquetFile(source, buffer_size=_BATCH_BYTES, pre_buffer=False)
+            names = sorted(set(self.stored_names.values()))
+            for group in groups:
+                found = file.metadata.row_group(group)
+                rows = max(1, found.num_rows * _BATCH_BYTES // max(found.total_byte_size, 1))
+                for batch in file.iter_batches(min(rows, 65536), [group], names, use_threads=False):
+                    yield {name: batch[stored] for name, stored in self.stored_names.items()}
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Checked rows, ready for the workers."""
+
+    training: Table
+    validation: Table | None  # the rows marked by a validation column
+    types: Mapping[str, ColumnType]
+    profiles: Mapping[str, Profile]
+    block_rows: int = 1  # reading fewer consecutive rows than this would save nothing
+    # For rows that come in batches: the shape that each column has in all of them.
+    batch_shapes: Mapping[str, Shape] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> int:
+        return self.training.rows + (self.validation.rows if self.validation else 0)
+
+    def open_shape(self, columns: Sequence[str], seen: Shape) -> Shape:
+        """`seen`, with None for a length that later batches may change."""
+        return self.batch_shapes.get(columns[0], seen) if len(columns) == 1 else seen

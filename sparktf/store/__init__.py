@@ -1,0 +1,1 @@
+"""Private: locations, file systems and workspaces."""

@@ -1,0 +1,137 @@
+"""The private directory that one job owns in the store, and the lease that shows it is in use."""
+
+import json
+import logging
+import os
+import re
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from sparktf.errors import SparkTFError
+from sparktf.store.location import Location, StoreError
+
+_LOG = logging.getLogger("sparktf")
+_NAME = re.compile(r"sparktf-job-[0-9a-f]{32}")
+_RENEW_SECONDS = 2.0
+# Long enough that neither a stalled driver nor a wrong clock loses its data.
+_ABANDONED_SECONDS = 24 * 3600
+
+
+@dataclass(frozen=True)
+class Workspace:
+    directory: Location
+
+    @property
+    def store(self) -> Location:
+        return self.directory.parent
+
+    def read_lease(self) -> bytes | None:
+        """Changes every few seconds while the driver lives."""
+        try:
+            return (self.directory / "lease").read()
+        except StoreError:
+            return None
+
+    def check_visible(self) -> None:
+        """Called on executors: a local path names a different directory on each host."""
+        # A lease that is being replaced is briefly absent on some file systems.
+        for _ in range(10):
+            if (self.directory / "lease").exists():
+                return
+            time.sleep(0.1)
+        raise SparkTFError(
+            f"The executor on {socket.gethostname()} cannot see what the driver wrote in the "
+            f"store {self.store}. Set `store` or the Spark conf spark.sparktf.store to a place "
+            "that every host shares, such as HDFS, an object store or a network mount."
+        )
+
+    def is_live(self) -> bool:
+        """Watches the lease for a few renewals, unless its driver ran on this machine."""
+        lease = self.read_lease()
+        if lease is None or _driver_has_died(lease):
+            return False
+        deadline = time.monotonic() + 5 * _RENEW_SECONDS
+        while time.monotonic() < deadline:
+            time.sleep(0.25)
+            if self.read_lease() not in (lease, None):
+                return True
+        return False
+
+
+@contextmanager
+def open_workspace(store: Location) -> Iterator[Workspace]:
+    """A new workspace, removed on the way out whatever happens."""
+    store.make_directory(private=False)
+    _clear_abandoned(store)
+    directory = store / f"sparktf-job-{uuid.uuid4().hex}"
+    directory.make_directory()
+    closing = threading.Event()
+
+    def renew() -> None:
+        lease = {"machine": machine_identity(), "pid": os.getpid(), "renewed": time.time()}
+        (directory / "lease").write(json.dumps(lease).encode())
+
+    def keep_renewing() -> None:
+        while not closing.wait(_RENEW_SECONDS):
+            with suppress(StoreError):
+                renew()
+
+    renewer = threading.Thread(target=keep_renewing, daemon=True, name="sparktf-lease")
+    renewer.start()
+    try:
+        renew()
+        yield Workspace(directory)
+    finally:
+        closing.set()
+        renewer.join()
+        _remove(directory)
+
+
+def _remove(directory: Location) -> None:
+    # Tasks that were just cancelled may still be adding files.
+    for attempts_left in reversed(range(10)):
+        try:
+            return directory.remove()
+        except StoreError as error:
+            if not attempts_left:
+                _LOG.warning("Staged data is left behind. %s", error)
+            time.sleep(0.3)
+    return None
+
+
+def _clear_abandoned(store: Location) -> None:
+    for directory in store.children():
+        lease = Workspace(directory).read_lease() if _NAME.fullmatch(directory.name) else None
+        if lease is None:
+            continue
+        with suppress(StoreError):
+            age = time.time() - ((directory / "lease").modified() or time.time())
+            if age > _ABANDONED_SECONDS or _driver_has_died(lease):
+                directory.remove()
+
+
+def _driver_has_died(lease: bytes) -> bool:
+    try:
+        holder = json.loads(lease)
+        if holder["machine"] == machine_identity():
+            os.kill(holder["pid"], 0)
+    except ProcessLookupError:
+        return True
+    except (PermissionError, ValueError, KeyError, TypeError):
+        pass
+    return False
+
+
+def machine_identity() -> str:
+    """Equal only for processes that see the same process ids and the same network."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return " ".join([boot, *(os.readlink(f"/proc/self/ns/{kind}") for kind in ("pid", "net"))])
+    except OSError:
+        return f"{socket.gethostname()} {uuid.getnode()}"

@@ -1,0 +1,95 @@
+"""Runs a step function over a group of batches, in one call of one graph."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from sparktf.batches.loading import Tensors
+from sparktf.columns.feeds import Feed
+from sparktf.model.signature.tensors import from_parts, part_specs
+from sparktf.training.step.compilation import Step
+from sparktf.training.step.global_batch import GlobalBatch
+
+Logs = dict[str, np.ndarray]
+
+
+class StepGraph:
+    def __init__(
+        self,
+        step: Step,
+        batch: GlobalBatch,
+        feeds: Sequence[Feed],
+        arrange: Callable[[list[Any]], Any],
+        eager: bool,
+    ) -> None:
+        """Traces at once, so all variables exist afterwards unless `eager` is set.
+
+        `arrange` turns one tensor for each feed into what `step` takes.
+        """
+        self._step, self._batch, self._feeds, self._arrange = step, batch, feeds, arrange
+        self._run = self._eagerly
+        if not eager:
+            parts = [part_specs(feed) for feed in feeds]
+            number, numbers = tf.TensorSpec([], tf.int64), tf.TensorSpec([None], tf.int64)
+            self._traced = _trace(self._one, parts, number, number, number)
+            self._run = _trace(self._in_graph, parts, numbers, numbers)
+
+    def run(self, tensors: Tensors, sizes: np.ndarray, totals: np.ndarray) -> Logs:
+        """The last step's logs. A size of 0 takes one row of `tensors` as a filler.
+
+        Every worker must pass the same number of steps: TensorFlow matches the collectives in a
+        loop by their iteration.
+        """
+        arguments = tf.nest.map_structure(tf.convert_to_tensor, (tensors, sizes, totals))
+        return {name: np.asarray(value) for name, value in self._run(*arguments).items()}
+
+    def _one(self, parts: Any, start: tf.Tensor, size: tf.Tensor, total: tf.Tensor) -> Any:
+        self._batch.set_rows(size, total)
+        end = start + tf.maximum(size, 1)
+        pairs = zip(self._feeds, parts, strict=True)
+        tensors = [from_parts(feed, each)[start:end] for feed, each in pairs]
+        return flat_logs(self._step(self._arrange(tensors)))
+
+    def _eagerly(self, parts: Any, sizes: tf.Tensor, totals: tf.Tensor) -> Any:
+        for start, size, total in zip(tf.cumsum(sizes, exclusive=True), sizes, totals, strict=True):
+            logs = self._one(parts, start, size, total)
+        return logs
+
+    def _in_graph(self, parts: Any, sizes: tf.Tensor, totals: tf.Tensor) -> Any:
+        def body(index: tf.Tensor, start: tf.Tensor, _: Any) -> Any:
+            size = tf.gather(sizes, index)
+            return (
+                index + 1,
+                start + size,
+                self._traced(parts, start, size, tf.gather(totals, index)),
+            )
+
+        given = self._traced.structured_outputs
+        count, scalar = tf.size(sizes), tf.TensorShape([])
+        return tf.while_loop(
+            lambda index, *_: index < count,
+            body,
+            (
+                0,
+                tf.constant(0, tf.int64),
+                {name: tf.zeros([], given[name].dtype) for name in given},
+            ),
+            shape_invariants=(scalar, scalar, dict.fromkeys(given, tf.TensorShape(None))),
+            parallel_iterations=1,
+        )[2]
+
+
+def flat_logs(logs: Any) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in (logs or {}).items():
+        flat |= (
+            flat_logs(value) if isinstance(value, Mapping) else {name: tf.convert_to_tensor(value)}
+        )
+    return flat
+
+
+def _trace(function: Callable[..., Any], *specs: Any) -> Any:
+    # Without AutoGraph, as Keras traces its steps.
+    return tf.function(function, autograph=False).get_concrete_function(*specs)

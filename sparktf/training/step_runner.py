@@ -1,0 +1,83 @@
+"""Takes the workers through a number of steps together, pausing now and then to agree."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sparktf.batches.reader import Reader
+from sparktf.collectives.operations import Collectives
+from sparktf.training import metrics
+from sparktf.training.replica import Replica, restoring
+from sparktf.training.step.graph import Logs, StepGraph
+
+_STRETCH_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Pause:
+    """The same on every worker."""
+
+    step: int  # how many are done
+    rows: int  # since the last pause
+    logs: dict[str, Any]  # the mean of the workers' running metrics
+    due: bool
+
+
+class StepRunner:
+    def __init__(
+        self, steps: StepGraph, reader: Reader, replica: Replica, collectives: Collectives
+    ) -> None:
+        self.reader = reader
+        self._steps, self._replica, self._collectives = steps, replica, collectives
+        self._stretch = 1
+        self._own: Logs = {}
+        self._averaged: Logs = {}
+
+    def run(
+        self,
+        first: int,
+        end: int,
+        every: int | None = None,
+        before: Callable[[int], None] = lambda step: None,
+        is_due: Callable[[], bool] = lambda: False,
+    ) -> Iterator[Pause]:
+        """Pauses `every` so many steps, or else about twice a second. Rank 0 answers `is_due`."""
+        step = first
+        while step < end:
+            count = min(every or self._stretch, end - step)
+            before(step)
+            started = time.perf_counter()
+            rows, fraction = self._advance(count)
+            wanted = count * _STRETCH_SECONDS / (time.perf_counter() - started)
+            stretch = min(int(wanted) + 1, 16 * self._stretch, 1 << 16)
+            decisions = [stretch, is_due()] if self._collectives.rank == 0 else [0, 0]
+            weighted = [np.where(fraction, value, 0) * fraction for value in self._own.values()]
+            (stretch, due), *averaged = self._collectives.sum_arrays([decisions, *weighted])
+            self._stretch, self._averaged = (
+                int(stretch),
+                dict(zip(self._own, averaged, strict=True)),
+            )
+            step += count
+            yield Pause(step, rows, metrics.plain(self._averaged), bool(due))
+
+    def logs(self) -> dict[str, Any]:
+        """Of all rows since the metrics were reset."""
+        return metrics.global_logs(self._replica, self._collectives, self._own, self._averaged)
+
+    def _advance(self, count: int) -> tuple[int, float]:
+        """The rows of all workers in these steps, and this worker's fraction of the last."""
+        rows, replica = 0, self._replica
+        for group in self.reader.read(count):
+            if group.tensors is None:
+                # Its peers wait for it in every collective, so it steps on a row that has no say.
+                with restoring(replica.metric_state + replica.statistics):
+                    filler = self.reader.copies_of_row(1)
+                    self._own = self._steps.run(filler, group.sizes, group.totals)
+            else:
+                self._own = self._steps.run(group.tensors, group.sizes, group.totals)
+            replica.rows_seen += int(group.sizes.sum())
+            rows += int(group.totals.sum())
+        return rows, group.sizes[-1] / group.totals[-1]
