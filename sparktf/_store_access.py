@@ -9,6 +9,8 @@ import os
 import re
 from collections.abc import Mapping
 
+from sparktf.errors import SparkTFError
+
 PREFIXES = ("fs.s3a.", "fs.azure.account.key", "fs.viewfs.", "dfs.", "hadoop.security.auth")
 _VARIABLE = "SPARKTF_STORE_ACCESS"
 _SECRET_NAME = re.compile(r"\.(key|token|password)(\.|$)")
@@ -40,5 +42,11 @@ def redacted(text: str) -> str:
     return text
 
 
-def without_credentials(uri: str) -> str:
-    return _IN_URI.sub("", uri) if "://" in uri else uri
+def check_no_credentials(uri: str) -> None:
+    """Spark would put such a URI in its logs, and Spark ML in a saved stage's metadata."""
+    bare = _IN_URI.sub("", uri) if "://" in uri else uri
+    if bare != uri:
+        raise SparkTFError(
+            f"The URI for {bare} holds credentials. Give them in Spark's Hadoop configuration, "
+            "such as spark.hadoop.fs.s3a.secret.key, or in the environment."
+        )

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sparktf._options import check_count, check_flag, checked_arguments, refuse_unknown
+from sparktf import _options as to
 from sparktf.cloud.configs import DockerConfig, MachineConfig, checked_machine
 from sparktf.cloud.entry_point import find_entry_point, warn_of_lone_replicas
 from sparktf.cloud.program import remote
@@ -43,10 +43,10 @@ def run(
     """
     if remote():
         return None
-    refuse_unknown(run, unknown)
-    check_count("worker_count", worker_count, least=0)
-    check_flag("stream_logs", stream_logs)
-    check_flag("dry_run", dry_run)
+    to.refuse_unknown(run, unknown)
+    worker_count = to.required("worker_count", to.whole(0), worker_count)
+    stream_logs = to.required("stream_logs", to.flag, stream_logs)
+    dry_run = to.required("dry_run", to.flag, dry_run)
     if distribution_strategy not in ("auto", None):
         raise SparkTFError(
             f"distribution_strategy must be 'auto', or None for code that makes its own, not "
@@ -62,7 +62,7 @@ def run(
         "credentials": credentials,
     }
     docker = _checked_docker_config(docker_config, {**google, "dry_run": dry_run})
-    arguments = checked_arguments("entry_point_args", entry_point_args)
+    arguments = to.optional("entry_point_args", to.arguments, entry_point_args) or ()
     chief = checked_machine("chief_config", chief_config)
     worker = checked_machine("worker_config", worker_config) if worker_count else None
     requirements = None if requirements_txt is None else read_requirements(requirements_txt)

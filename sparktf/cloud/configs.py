@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from sparktf._options import check_count, refuse_unknown
+from sparktf import _options as to
 from sparktf.errors import SparkTFError
 
 _IMAGE = re.compile(
@@ -62,12 +62,12 @@ class MachineConfig:
             ) from None
         has_one = kind is not AcceleratorType.NO_ACCELERATOR
         count = int(has_one) if accelerator_count is None else accelerator_count
-        check_count("accelerator_count", count, least=int(has_one))
+        count = to.required("accelerator_count", to.whole(int(has_one)), count)
         if count and not has_one:
             raise SparkTFError(f"accelerator_count={count} needs an accelerator_type.")
         # TensorFlow Cloud's TPU configs leave cores and memory at None.
         if not kind._is_tpu:
-            check_count("cpu_cores", cpu_cores, least=1)
+            cpu_cores = to.required("cpu_cores", to.whole(1), cpu_cores)
             if not isinstance(memory, int | float) or not 0 < memory < math.inf:
                 raise SparkTFError(f"memory must be a positive number of GB, not {memory!r}.")
         vars(self).update(
@@ -116,7 +116,7 @@ class DockerConfig:
         image_build_bucket: str | None = None,
         **unknown: Any,
     ) -> None:
-        refuse_unknown(DockerConfig, unknown)
+        to.refuse_unknown(DockerConfig, unknown)
         vars(self).update(
             image=image, parent_image=parent_image, image_build_bucket=image_build_bucket
         )

@@ -5,30 +5,21 @@ A named run outlives its fit, in <store>/sparktf-run-<id>. Any other lives in th
 
 import json
 import random
-import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from sparktf import _options
 from sparktf.errors import SparkTFError, check_format_version
 from sparktf.store.location import Location, StoreError
 from sparktf.store.workspace import Workspace
 
 FORMAT_VERSION = 1
-_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 # Stores have no locks. Of two fits that claim a run at once, the one that wrote first sees the
 # other's claim after this long.
 _CLAIM_SECONDS = 0.3
-
-
-def check_run_id(run_id: str) -> None:
-    if not _ID.fullmatch(run_id):
-        raise SparkTFError(
-            f"run_id {run_id!r} must start with a letter or digit, and have at most 128 letters, "
-            "digits, dots, dashes and underscores."
-        )
 
 
 @dataclass(frozen=True)
@@ -87,7 +78,7 @@ def open_run(workspace: Workspace, run_id: str | None) -> Iterator[Run]:
     if run_id is None:
         yield Run(workspace.directory / "run", None)
         return
-    check_run_id(run_id)
+    _options.run_id(run_id)
     directory = workspace.store / f"sparktf-run-{run_id}"
     directory.make_directory()
     owner, own_name = directory / "owner", workspace.directory.name.encode()

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from pyspark.ml.param import Param, Params
 
+from sparktf import _options as to
 from sparktf.cluster.protocol import Resources
 from sparktf.errors import SparkTFError
-from sparktf.ml import converters as to
 
 _Self = TypeVar("_Self", bound="SharedParams")
 _Record = TypeVar("_Record")
@@ -20,7 +20,7 @@ DEFAULTS: dict[str, Any] = {}
 
 def _param(name: str, default: Any, convert: to.Converter, doc: str) -> Param[Any]:
     DEFAULTS[name] = default
-    return Param(Params._dummy(), name, doc, partial(to.checked, name, convert))
+    return Param(Params._dummy(), name, doc, partial(to.optional, name, convert))
 
 
 class SharedParams(Params):

@@ -8,9 +8,9 @@ from typing import Any
 from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReader, MLWriter
 
 from sparktf._spark import compat
+from sparktf._store_access import check_no_credentials
 from sparktf.errors import SparkTFError, check_format_version
 from sparktf.ml import remote_files
-from sparktf.store.location import check_no_credentials
 
 FORMAT_VERSION = 1
 

@@ -9,14 +9,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from sparktf._options import check_count, is_spark_frame, refuse_unknown
+from sparktf import _options as to
 from sparktf.columns.in_memory import Roles
 from sparktf.engine.evaluation import evaluate_source
 from sparktf.engine.fitting import Fit
 from sparktf.engine.request import FitRequest, Request
 from sparktf.engine.rows import Rows
 from sparktf.errors import SparkTFError
-from sparktf.ml import converters as to
 from sparktf.model.copying.source import ModelSource
 from sparktf.model.signature import planning
 from sparktf.orca import context, inputs, model_files, prediction
@@ -48,10 +47,10 @@ class Estimator:
         **unknown: Any,
     ) -> "Estimator":
         """From a compiled model, or a function that makes one. With neither, call `load`."""
-        refuse_unknown(cls.from_keras, unknown)
-        check_count("workers_per_node", workers_per_node, least=1)
-        to.checked("backend", to.one_of("spark"), backend)
-        config = to.checked("config", _dictionary, config) or {}
+        to.refuse_unknown(cls.from_keras, unknown)
+        workers_per_node = to.required("workers_per_node", to.whole(1), workers_per_node)
+        to.optional("backend", to.one_of("spark"), backend)
+        config = to.optional("config", to.dictionary, config) or {}
         if keras_model is not None and model_creator is not None:
             raise SparkTFError("Give keras_model or model_creator, not both.")
         create = None
@@ -85,10 +84,11 @@ class Estimator:
         **unknown: Any,
     ) -> dict[str, list[Any]]:
         """Goes on from the present weights and optimizer, and returns Keras's history."""
-        refuse_unknown(self.fit, unknown)
-        epochs, batch_size = _count("epochs", epochs), _count("batch_size", batch_size)
-        steps = to.checked("steps_per_epoch", to.whole(1), steps_per_epoch)
-        validation_steps = to.checked("validation_steps", to.whole(1), validation_steps)
+        to.refuse_unknown(self.fit, unknown)
+        epochs = to.required("epochs", to.whole(1), epochs)
+        batch_size = to.required("batch_size", to.whole(1), batch_size)
+        steps = to.optional("steps_per_epoch", to.whole(1), steps_per_epoch)
+        validation_steps = to.optional("validation_steps", to.whole(1), validation_steps)
         if validation_steps and validation_data is None:
             raise SparkTFError("validation_steps has no effect without validation_data.")
         read = partial(self._input, _roles(feature_cols, label_cols), batch_size, data_config)
@@ -101,8 +101,8 @@ class Estimator:
             model=self._held.for_workers(),
             epochs=epochs,
             steps_per_epoch=steps,
-            callbacks=to.checked("callbacks", to.objects, callbacks) or (),
-            class_weight=to.checked("class_weight", to.class_weights, class_weight),
+            callbacks=to.optional("callbacks", to.objects, callbacks) or (),
+            class_weight=to.optional("class_weight", to.class_weights, class_weight),
             wants_state=True,
             **self._request_fields(training.roles, batch_size, verbose),
         )
@@ -125,9 +125,9 @@ class Estimator:
         **unknown: Any,
     ) -> dict[str, Any]:
         """The loss and the metrics: as "validation_loss" in Orca's form, and "loss" in Zoo's."""
-        refuse_unknown(self.evaluate, unknown)
-        batch_size = _count("batch_size", batch_size)
-        extent = Extent("num_steps", to.checked("num_steps", to.whole(1), num_steps))
+        to.refuse_unknown(self.evaluate, unknown)
+        batch_size = to.required("batch_size", to.whole(1), batch_size)
+        extent = Extent("num_steps", to.optional("num_steps", to.whole(1), num_steps))
         given = self._input(_roles(feature_cols, label_cols), batch_size, data_config, data, extent)
         request = Request(**self._request_fields(given.roles, batch_size, verbose))
         source = ModelSource.of(self._held.for_workers())
@@ -152,16 +152,19 @@ class Estimator:
         **unknown: Any,
     ) -> Any:
         """DataFrames and shards come back with "prediction" added. The rest gives arrays."""
-        refuse_unknown(self.predict, unknown)
-        roles, batch_size = _roles(feature_cols, None), _count("batch_size", batch_size)
+        to.refuse_unknown(self.predict, unknown)
+        roles, batch_size = (
+            _roles(feature_cols, None),
+            to.required("batch_size", to.whole(1), batch_size),
+        )
         if _is_pipeline(data):
             batched = self._batched(data, roles, batch_size, data_config)
             batched.first()
-            extent = Extent("steps", to.checked("steps", to.whole(1), steps))
+            extent = Extent("steps", to.optional("steps", to.whole(1), steps))
             return prediction.on_dataset(self._held, batched.limited(extent), batch_size)
         if steps is not None:
             raise SparkTFError("steps is only for a tf.data.Dataset or a creator function.")
-        if is_spark_frame(data):
+        if to.is_spark_frame(data):
             return prediction.on_spark(self._held, data, inputs.required(roles))
         if inputs.is_shard_collection(data, roles):
             return [prediction.on_shard(self._held, each, roles, batch_size) for each in data]
@@ -173,7 +176,7 @@ class Estimator:
 
     def save(self, filepath: _Path, *, save_format: str | None = None, **unknown: Any) -> None:
         """A SavedModel, unless `save_format` or the name's ending says "h5" or "keras"."""
-        refuse_unknown(self.save, unknown)
+        to.refuse_unknown(self.save, unknown)
         model_files.save(self._held, _location(filepath), save_format)
 
     save_keras_model = save  # Zoo's name
@@ -182,15 +185,15 @@ class Estimator:
         self, filepath: _Path, custom_objects: Mapping[str, Any] | None = None, **unknown: Any
     ) -> None:
         """Takes up a saved model, with its optimizer."""
-        refuse_unknown(self.load, unknown)
+        to.refuse_unknown(self.load, unknown)
         self._loaded = model_files.load(self._loaded, _location(filepath), custom_objects or {})
 
     def save_weights(self, filepath: _Path, **unknown: Any) -> None:
-        refuse_unknown(self.save_weights, unknown)
+        to.refuse_unknown(self.save_weights, unknown)
         model_files.save_weights(self._held.model, _location(filepath))
 
     def load_weights(self, filepath: _Path, **unknown: Any) -> None:
-        refuse_unknown(self.load_weights, unknown)
+        to.refuse_unknown(self.load_weights, unknown)
         model_files.load_weights(self._held.model, _location(filepath))
 
     def shutdown(self) -> None:
@@ -209,13 +212,13 @@ class Estimator:
     ) -> inputs.Input:
         if _is_pipeline(data):
             return self._batched(data, roles, batch_size, data_config).as_input(extent)
-        if is_spark_frame(data):
+        if to.is_spark_frame(data):
             return inputs.SparkFrame(data, inputs.required(roles))
         return inputs.from_shards(data, roles)
 
     def _batched(self, data: Any, roles: Roles | None, batch_size: int, more: Any) -> Batched:
         inputs.refuse_columns(roles)
-        config = self._config | (to.checked("data_config", _dictionary, more) or {})
+        config = self._config | (to.optional("data_config", to.dictionary, more) or {})
         return Batched.of(data, config, batch_size, self._held.model)
 
     def _request_fields(self, roles: Roles, batch_size: int, verbose: int) -> dict[str, Any]:
@@ -230,7 +233,7 @@ class Estimator:
             **vars(roles),
             "batch_size": batch_size,
             "resources": context.resources(context.session(), self._workers_per_node),
-            "verbose": to.checked("verbose", to.verbosity, 1 if verbose == "auto" else verbose),
+            "verbose": to.optional("verbose", to.verbosity, 1 if verbose == "auto" else verbose),
         }
 
 
@@ -243,19 +246,9 @@ def _roles(feature_cols: Any, label_cols: Any) -> Roles | None:
         return None
     if feature_cols is None:
         raise SparkTFError("label_cols needs feature_cols too.")
-    features = to.checked("feature_cols", to.some_columns, feature_cols)
-    return Roles(features, to.checked("label_cols", to.columns, label_cols) or [])
+    features = to.optional("feature_cols", to.some_columns, feature_cols)
+    return Roles(features, to.optional("label_cols", to.columns, label_cols) or [])
 
 
 def _location(path: Any) -> Location:
-    return locate(to.checked("filepath", to.path, path or 0))
-
-
-def _dictionary(value: Any) -> dict[str, Any]:
-    if not isinstance(value, Mapping):
-        raise ValueError("a dict")
-    return dict(value)
-
-
-def _count(name: str, value: Any) -> int:
-    return to.checked(name, to.whole(1), value or 0)
+    return locate(to.required("filepath", to.path, path or None))

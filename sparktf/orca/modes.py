@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sparktf._options import check_count
+from sparktf import _options as to
 from sparktf._spark.settings import is_size, mebibytes
 from sparktf.errors import SparkTFError
 
@@ -13,7 +13,7 @@ _DEFAULT_CORES = 2
 _LEAST_OVERHEAD = "2g"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Cluster:
     mode: str | None
     cores: int | str | None
@@ -30,11 +30,10 @@ class Cluster:
                 f"cluster_mode must be one of {sorted(filter(None, _KINDS))}, not {self.mode!r}. "
                 "To run the driver on the cluster too, use spark-submit --deploy-mode cluster."
             )
-        check_count("num_nodes", self.num_nodes, least=1)
-        if self.cores is not None and (self.cores, self.kind) != ("*", "local"):
-            check_count("cores", self.cores, least=1)
-        if self.driver_cores is not None:
-            check_count("driver_cores", self.driver_cores, least=1)
+        self.num_nodes = to.required("num_nodes", to.whole(1), self.num_nodes)
+        if (self.cores, self.kind) != ("*", "local"):
+            self.cores = to.optional("cores", to.whole(1), self.cores)
+        self.driver_cores = to.optional("driver_cores", to.whole(1), self.driver_cores)
         for name, size in (("memory", self.memory), ("driver_memory", self.driver_memory or "1g")):
             if not is_size(size):
                 raise SparkTFError(f"{name} must be a size such as '512m' or '2g', not {size!r}.")

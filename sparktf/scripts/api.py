@@ -7,8 +7,8 @@ from typing import IO, Any
 
 from pyspark.sql import SparkSession
 
+from sparktf import _options as to
 from sparktf import _pickling
-from sparktf._options import check_count, check_flag, checked_arguments, refuse_unknown
 from sparktf._spark import sessions
 from sparktf.cluster import preflight
 from sparktf.cluster.launcher import launch
@@ -34,15 +34,15 @@ def run(
     **unknown: Any,
 ) -> list[Any]:
     """Calls `fn(*args, **kwargs)` on each worker with TF_CONFIG set. Returns results by rank."""
-    refuse_unknown(run, unknown)
+    to.refuse_unknown(run, unknown)
     if not callable(fn):
         raise SparkTFError(
             f"run needs a function, not {type(fn).__name__}. For a file, use run_tensorflow_script."
         )
     if not isinstance(args, list | tuple) or not isinstance(kwargs, Mapping | None):
         raise SparkTFError("args must be a tuple or a list, and kwargs a dict.")
-    check_count("num_workers", num_workers, least=1)
-    check_flag("use_gpu", use_gpu)
+    num_workers = to.required("num_workers", to.whole(1), num_workers)
+    use_gpu = to.required("use_gpu", to.flag, use_gpu)
     call = _pickling.dumps((fn, args, dict(kwargs or {})), "the function and its arguments")
     resources = Resources(num_workers, use_gpu)
     spark = sessions.running() or sessions.start({})
@@ -64,12 +64,11 @@ def run_tensorflow_script(
     **unknown: Any,
 ) -> dict[str, str]:
     """Runs a script as `__main__` on each worker, with TF_CONFIG set and `data` as its globals."""
-    refuse_unknown(run_tensorflow_script, unknown)
-    check_count("n_workers", n_workers, least=1)
-    gpu = False if gpu is None else gpu  # Mars's default
-    check_flag("gpu", gpu)
-    check_flag("retry_when_fail", retry_when_fail)
-    arguments = checked_arguments("command_argv", command_argv)
+    to.refuse_unknown(run_tensorflow_script, unknown)
+    n_workers = to.required("n_workers", to.whole(1), n_workers)
+    gpu = to.optional("gpu", to.flag, gpu) or False  # None is Mars's default
+    retry_when_fail = to.required("retry_when_fail", to.flag, retry_when_fail)
+    arguments = to.optional("command_argv", to.arguments, command_argv) or ()
     data = {} if data is None else data
     handover.check_data(data)
     name, source = _read(script)

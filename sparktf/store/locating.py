@@ -10,7 +10,7 @@ from sparktf import _store_access
 from sparktf._spark import compat, sessions, settings
 from sparktf.errors import SparkTFError
 from sparktf.store.filesystems import DBFS_MOUNT
-from sparktf.store.location import Location, check_no_credentials
+from sparktf.store.location import Location
 
 
 def resolve_store(spark: SparkSession, requested: str | None) -> Location:
@@ -30,7 +30,7 @@ def resolve_store(spark: SparkSession, requested: str | None) -> Location:
 
 def locate(path: str, spark: SparkSession | None = None) -> Location:
     """A user's path, to be reached with the endpoints and credentials that Spark has."""
-    check_no_credentials(path)
+    _store_access.check_no_credentials(path)
     location = Location.parse(path)
     if location.is_local or not (spark := spark or sessions.running()):
         return location
@@ -42,7 +42,7 @@ def locate(path: str, spark: SparkSession | None = None) -> Location:
 
 def spark_spelling(path: str) -> str:
     """Spark on Databricks would look for /dbfs/x in dbfs:/dbfs/x."""
-    check_no_credentials(path)
+    _store_access.check_no_credentials(path)
     if "DATABRICKS_RUNTIME_VERSION" in os.environ and path.startswith(f"{DBFS_MOUNT}/"):
         return "dbfs:" + path.removeprefix(DBFS_MOUNT)
     return path

@@ -37,7 +37,7 @@ class Location:
         scheme, colon, rest = text.partition(":")
         if not (colon and rest.startswith("/") and scheme.isalnum()):
             return cls("", os.path.abspath(os.path.expanduser(text)))
-        check_no_credentials(text.partition("?")[0])
+        _store_access.check_no_credentials(text.partition("?")[0])
         # Hadoop's paths are not percent-encoded, so only the authority is split off.
         authority, _, path = rest[2:].partition("/") if rest.startswith("//") else ("", "", rest)
         path = "/" + path.strip("/")
@@ -165,16 +165,6 @@ class Location:
 
 class StoreError(SparkTFError):
     """A file operation failed."""
-
-
-def check_no_credentials(uri: str) -> None:
-    """Spark would put such a URI in its logs, and Spark ML in a saved stage's metadata."""
-    bare = _store_access.without_credentials(uri)
-    if bare != uri:
-        raise SparkTFError(
-            f"The URI for {bare} holds credentials. Give them in Spark's Hadoop configuration, "
-            "such as spark.hadoop.fs.s3a.secret.key, or in the environment."
-        )
 
 
 def _reason(error: Exception) -> str:

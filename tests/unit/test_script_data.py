@@ -106,7 +106,7 @@ def test_staged_columns_that_are_no_tensor(staged, columns, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"n_workers": 0}, "n_workers must be an integer of at least 1"),
+        ({"n_workers": 0}, "`n_workers` must be a whole number of at least 1"),
         ({"n_ps": 1}, "no option n_ps"),
         ({"command_argv": "--fast"}, "list of strings"),
         ({"data": {"x y": 1}}, "'x y' cannot"),
