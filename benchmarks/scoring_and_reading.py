@@ -65,7 +65,8 @@ def reading(workload, rows, rounds, folder):
     from sparktf.batches.reader import ReadingPlan
     from sparktf.columns.arrays import ColumnType, nest
     from sparktf.columns.feeds import Feed
-    from sparktf.staging import stager
+    from sparktf.staging.selection import Selection
+    from sparktf.staging.stager import Stager
     from sparktf.store.location import Location
     from sparktf.store.workspace import Workspace
 
@@ -74,11 +75,11 @@ def reading(workload, rows, rounds, folder):
     os.mkdir(f"{folder}/lists")
     plain = {"compression": "none", "use_dictionary": False, "row_group_size": 10_000}
     pq.write_table(table, f"{folder}/lists/0.parquet", **plain)
-    selection = stager.Selection(("features",), ("label",))
+    selection = Selection(("features",), ("label",))
     types = {"features": ColumnType("float32", 1), "label": ColumnType("float32")}
-    scan = stager.staging_scan(selection, types, Workspace(Location.parse(folder)))
-    found = scan.run({name: each[name] for name in types} for each in table.to_batches(10_000))
-    data = stager.staged(selection, types, found)
+    batches = ({name: each[name] for name in types} for each in table.to_batches(10_000))
+    stager = Stager(Workspace.named(Location.parse(folder), "staged"))
+    data = stager.stage_batches(batches, types, selection)
     feeds = [Feed("x", ("features",), "float32", (64,)), Feed("y", ("label",), "float32", ())]
     options = {"batch_size": 256, "workers": 1, "shuffle": True, "seed": 0}
     plan = ReadingPlan.of(data, Layout.of(feeds, data), 512 << 20, **options)

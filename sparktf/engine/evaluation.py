@@ -18,7 +18,6 @@ from sparktf.model.saved.trained_model import TrainedModel
 from sparktf.model.signature import Signature
 from sparktf.model.signature.targets import check_feed, plan_targets
 from sparktf.store.locating import resolve_store
-from sparktf.store.workspace import open_workspace
 from sparktf.training.jobs import EvaluateJob
 from sparktf.training.startup import QuickStart
 
@@ -59,7 +58,7 @@ def evaluate_source(
         seed=0,
     )
     share_memory = settings.flag(spark, settings.SHARED_MEMORY, default=True)
-    with open_workspace(store) as workspace:
+    with rows.workspace(store).section() as workspace:
         code = workspace.directory / "code"
         code.write(user_code.pack(source))
         read = rows.reading(reading.for_evaluation())

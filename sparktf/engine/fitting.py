@@ -34,7 +34,7 @@ from sparktf.model.signature.targets import plan_targets
 from sparktf.staging import petastorm_tables
 from sparktf.staging.tables import Prepared
 from sparktf.store.locating import resolve_store
-from sparktf.store.workspace import Workspace, open_workspace
+from sparktf.store.workspace import Workspace
 from sparktf.training import outbox
 from sparktf.training.jobs import FitJob
 from sparktf.training.plans import CheckpointPlan, LoopPlan
@@ -85,7 +85,7 @@ class Fit:
         request, backup = self._request, self._backup
         store = resolve_store(self._spark, request.store)
         run_id = request.run_id or (backup.run_id() if backup else None)
-        with open_workspace(store) as workspace, open_run(workspace, run_id) as run:
+        with self._rows.workspace(store).section() as workspace, open_run(workspace, run_id) as run:
             self._times["staging"] = time.monotonic()
             data = self._rows.prepare(request.selection, store)
             self._times["start-up"] = time.monotonic()

@@ -6,7 +6,7 @@ from typing import Any
 
 from sparktf.cluster.protocol import Resources
 from sparktf.model.signature import ColumnSpec, flat_columns
-from sparktf.staging.stager import Selection
+from sparktf.staging.selection import Selection
 
 
 @dataclass(frozen=True, kw_only=True)

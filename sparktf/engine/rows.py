@@ -12,9 +12,9 @@ from pyspark.sql import DataFrame, SparkSession
 from sparktf._spark import settings
 from sparktf.batches.reader import ReadingPlan
 from sparktf.columns.arrays import ColumnType
-from sparktf.staging import stager
 from sparktf.staging.existing import ParquetSource
-from sparktf.staging.stager import Selection
+from sparktf.staging.selection import Selection
+from sparktf.staging.stager import Stager, column_types
 from sparktf.staging.tables import Prepared
 from sparktf.store.location import Location
 from sparktf.store.workspace import Workspace, open_workspace
@@ -30,7 +30,7 @@ class RowSource(ABC):
     def types(self, selection: Selection) -> dict[str, ColumnType]: ...
 
     @abstractmethod
-    def stage(self, selection: Selection, workspace: Workspace) -> Prepared: ...
+    def stage(self, selection: Selection, stager: Stager) -> Prepared: ...
 
     def reading(self, plan: ReadingPlan) -> "Reading":
         """How the workers get the rows, given the plan for reading those that were staged."""
@@ -38,37 +38,44 @@ class RowSource(ABC):
 
 
 class Rows:
-    """Staged on first use, and removed by `close`."""
+    """Staged on first use, in a workspace that their fits share and that `close` removes."""
 
     def __init__(self, spark: SparkSession, source: DataFrame | str | RowSource) -> None:
         """A string is the path of Parquet files."""
         self.spark, self._source = spark, source
         self._parquet = cache(lambda selection: ParquetSource(spark, str(source), selection))
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._prepared: dict[tuple[Location, Selection], Prepared] = {}
-        self._workspaces = ExitStack()
-        self.close = weakref.finalize(self, self._workspaces.close)
+        self._workspaces: dict[Location, Workspace] = {}
+        self._closing = ExitStack()
+        self.close = weakref.finalize(self, self._closing.close)
 
     def types(self, selection: Selection) -> dict[str, ColumnType]:
         if isinstance(self._source, RowSource):
             return self._source.types(selection)
         if isinstance(self._source, str):
             return self._parquet(selection).types
-        return stager.column_types(self._source, selection)
+        return column_types(self._source, selection)
+
+    def workspace(self, store: Location) -> Workspace:
+        with self._lock:
+            if store not in self._workspaces:
+                self._workspaces[store] = self._closing.enter_context(open_workspace(store))
+            return self._workspaces[store]
 
     def prepare(self, selection: Selection, store: Location) -> Prepared:
         with self._lock:
             if (store, selection) not in self._prepared:
-                workspace = self._workspaces.enter_context(open_workspace(store))
-                self._prepared[store, selection] = self._stage(selection, workspace)
+                stager = Stager(self.workspace(store))
+                self._prepared[store, selection] = self._stage(selection, stager)
             return self._prepared[store, selection]
 
     def reading(self, plan: ReadingPlan) -> "Reading":
         return self._source.reading(plan) if isinstance(self._source, RowSource) else plan
 
-    def _stage(self, selection: Selection, workspace: Workspace) -> Prepared:
+    def _stage(self, selection: Selection, stager: Stager) -> Prepared:
         if isinstance(self._source, RowSource):
-            return self._source.stage(selection, workspace)
+            return self._source.stage(selection, stager)
         if isinstance(self._source, str):
-            return self._parquet(selection).prepare(workspace, settings.cache_bytes(self.spark))
-        return stager.stage(self._source, selection, workspace)
+            return self._parquet(selection).prepare(stager, settings.cache_bytes(self.spark))
+        return stager.stage_frame(self._source, selection)

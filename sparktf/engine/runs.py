@@ -81,12 +81,12 @@ def open_run(workspace: Workspace, run_id: str | None) -> Iterator[Run]:
     _options.run_id(run_id)
     directory = workspace.store / f"sparktf-run-{run_id}"
     directory.make_directory()
-    owner, own_name = directory / "owner", workspace.directory.name.encode()
+    owner, own_name = directory / "owner", workspace.name.encode()
     live = SparkTFError(
         f"The run {run_id!r} is live: another fit is using it. Wait for that one to end, or choose "
         "another run_id."
     )
-    if owner.exists() and Workspace(workspace.store / owner.read().decode()).is_live():
+    if owner.exists() and Workspace.named(workspace.store, owner.read().decode()).is_live():
         raise live
     owner.write(own_name)
     time.sleep(_CLAIM_SECONDS)

@@ -15,10 +15,9 @@ from sparktf.columns.in_memory import Named, Roles
 from sparktf.engine.rows import RowSource
 from sparktf.errors import SparkTFError
 from sparktf.model.signature import flat_columns
-from sparktf.staging import stager
-from sparktf.staging.stager import Selection
+from sparktf.staging.selection import Selection
+from sparktf.staging.stager import Stager, column_types
 from sparktf.staging.tables import Prepared
-from sparktf.store.workspace import Workspace
 from sparktf.training.streams import Reading, Stream, StreamPlan
 
 
@@ -32,10 +31,10 @@ class SparkFrame(Input):
         self._frame, self.roles = frame, roles
 
     def types(self, selection: Selection) -> dict[str, ColumnType]:
-        return stager.column_types(self._frame, selection)
+        return column_types(self._frame, selection)
 
-    def stage(self, selection: Selection, workspace: Workspace) -> Prepared:
-        return stager.stage(self._frame, selection, workspace)
+    def stage(self, selection: Selection, stager: Stager) -> Prepared:
+        return stager.stage_frame(self._frame, selection)
 
 
 class Arrays(Input):
@@ -50,12 +49,8 @@ class Arrays(Input):
             raise SparkTFError("The data has no rows, so there is nothing to work on.")
         return {name: in_memory.column_type(name, first[name]) for name in selection.used}
 
-    def stage(self, selection: Selection, workspace: Workspace) -> Prepared:
-        types = self.types(selection)
-        scan = stager.staging_scan(selection, types, workspace)
-        found = scan.run(self._of_one_type())
-        scan.rule.enforce(found.missing)
-        return stager.staged(selection, types, found)
+    def stage(self, selection: Selection, stager: Stager) -> Prepared:
+        return stager.stage_batches(self._of_one_type(), self.types(selection), selection)
 
     def _batches(self) -> Iterator[Any]:
         return (batch for shard in self.shards() for batch in in_memory.batches(shard))
@@ -85,11 +80,11 @@ class Pipeline(Arrays):
         }
         self._make, self._steps, self._rewinds = make, steps, rewinds
 
-    def stage(self, selection: Selection, workspace: Workspace) -> Prepared:
-        file = workspace.directory / f"pipeline-{uuid.uuid4().hex}"
+    def stage(self, selection: Selection, stager: Stager) -> Prepared:
+        file = stager.workspace.directory / f"pipeline-{uuid.uuid4().hex}"
         file.write(self._make)
         self.stream = Stream(file, self._steps, self._rewinds)
-        return replace(super().stage(selection, workspace), batch_shapes=self._shapes)
+        return replace(super().stage(selection, stager), batch_shapes=self._shapes)
 
 
 @dataclass
@@ -116,11 +111,11 @@ class Together(RowSource):
                 raise SparkTFError(f"{name!r} is {own} in data, but {other} in validation_data.")
         return types
 
-    def stage(self, selection: Selection, workspace: Workspace) -> Prepared:
-        data = self.data.stage(selection, workspace)
+    def stage(self, selection: Selection, stager: Stager) -> Prepared:
+        data = self.data.stage(selection, stager)
         if self.validation is None:
             return data
-        held_out = self.validation.stage(selection, workspace)
+        held_out = self.validation.stage(selection, stager)
         profiles = {name: each + held_out.profiles[name] for name, each in data.profiles.items()}
         for name, shape in held_out.batch_shapes.items():
             if None in shape:  # a pipeline pads each batch to a length of its own

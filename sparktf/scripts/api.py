@@ -18,6 +18,7 @@ from sparktf.errors import SparkTFError
 from sparktf.scripts import handover
 from sparktf.scripts.jobs import FunctionJob, ScriptJob
 from sparktf.scripts.main_module import decode_script
+from sparktf.staging.stager import Stager
 from sparktf.store.locating import resolve_store
 from sparktf.store.workspace import open_workspace
 
@@ -79,7 +80,7 @@ def run_tensorflow_script(
     spark = session or sessions.running() or sessions.start({})
     _check_cluster(spark, resources)
     with open_workspace(resolve_store(spark, None)) as workspace:
-        job = ScriptJob(name, source, arguments, handover.hand_over(data, workspace))
+        job = ScriptJob(name, source, arguments, handover.hand_over(data, Stager(workspace)))
         launch(spark, workspace, job, resources, _show, f"sparktf: {name}")
     return {"status": "ok"}
 

@@ -7,24 +7,26 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from sparktf.errors import SparkTFError
-from sparktf.store.location import Location
+from sparktf.staging.tables import Table
 
 
 @dataclass(frozen=True)
 class StagedFrame:
     """Selects like a pandas DataFrame: `frame[["a", "b"]]` is a frame, `frame["a"]` one column."""
 
-    files: tuple[Location, ...]
-    schema: pa.Schema
-    rows: int
+    table: Table
+    schema: pa.Schema  # of the selected columns
     is_column: bool = False
 
     @property
     def columns(self) -> list[str]:
         return self.schema.names
+
+    @property
+    def rows(self) -> int:
+        return self.table.rows
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -52,7 +54,7 @@ class StagedFrame:
         return np.asarray(self.to_numpy(), dtype)
 
     def blocks(self) -> Iterator[np.ndarray]:
-        """One array for each row group. A frame's columns are flattened and put side by side."""
+        """A few megabytes at a time. A frame's columns are flattened and put side by side."""
         shapes: dict[str, tuple[int, ...]] = {}
         for table in self._tables():
             arrays = [_dense(name, table[name].combine_chunks()) for name in self.columns]
@@ -71,11 +73,11 @@ class StagedFrame:
         return np.concatenate([array.reshape(len(array), -1) for array in arrays], axis=1)
 
     def _tables(self) -> Iterator[pa.Table]:
-        for file in self.files:
-            with file.reading() as source:
-                parquet = pq.ParquetFile(source)
-                for group in range(parquet.num_row_groups):
-                    yield parquet.read_row_group(group, self.columns).select(self.columns)
+        selected = replace(
+            self.table, stored_names={name: self.table.stored_names[name] for name in self.columns}
+        )
+        for number in range(len(selected.parts)):
+            yield from map(pa.table, selected.read_part(number))
 
 
 def _dense(name: str, values: pa.Array) -> np.ndarray:

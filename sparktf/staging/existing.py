@@ -16,13 +16,13 @@ from sparktf._spark import compat
 from sparktf.columns import spark_columns
 from sparktf.columns.arrays import Columns, ColumnType
 from sparktf.errors import SparkTFError
-from sparktf.staging import petastorm_tables, stager
+from sparktf.staging import petastorm_tables
 from sparktf.staging.scan import Scan
-from sparktf.staging.stager import Selection
+from sparktf.staging.selection import Selection
+from sparktf.staging.stager import Stager, column_types
 from sparktf.staging.tables import Part, Prepared, Table
 from sparktf.store.locating import locate, spark_spelling
 from sparktf.store.location import Location, StoreError
-from sparktf.store.workspace import Workspace
 
 _LOG = logging.getLogger("sparktf")
 _MOST_SCAN_TASKS = 2000
@@ -51,7 +51,7 @@ class ParquetSource:
         if self._decodes:
             self.types = petastorm_tables.unischema_types(self._directory, selection.used)
         else:
-            self.types = stager.column_types(self._frame, selection)
+            self.types = column_types(self._frame, selection)
             encoded = [name for name, kind in self.types.items() if kind == ColumnType("string")]
             if self._has_unischema and encoded:
                 _LOG.warning(
@@ -60,11 +60,11 @@ class ParquetSource:
                     encoded,
                 )
 
-    def prepare(self, workspace: Workspace, cache_bytes: int) -> Prepared:
+    def prepare(self, stager: Stager, cache_bytes: int) -> Prepared:
         selection = self._selection
         table = self._table(cache_bytes)
         if isinstance(table, str):
-            return self._staged(table, workspace)
+            return self._staged(table, stager)
         if not table.rows:
             raise SparkTFError(f"There are no rows in {self._directory}.")
         count = len(table.parts)
@@ -72,20 +72,20 @@ class ParquetSource:
         decode = partial(_read_parts, table)
         if selection.validation_col is None:
             scan = Scan(table.stored_names, selection.rule(self.types))
-            found = stager.run_scan(numbers, decode, scan, workspace, "sparktf: checking Parquet")
+            found = stager.scan(numbers, decode, scan, "sparktf: checking Parquet")
             if not found.skipped:
                 largest = max(rows for part in table.parts for rows in part.group_rows)
                 # The footers' sizes are those after encoding, which may be far smaller.
                 size = sum(profile.size for profile in found.profiles.values())
                 if self._decodes or _shuffles_well(size, size * largest / table.rows, cache_bytes):
                     return Prepared(table, None, self.types, found.profiles, largest)
-                return self._staged(_TOO_LARGE, workspace)
+                return self._staged(_TOO_LARGE, stager)
         _LOG.info("Staging a copy of %s, because rows have to be set apart.", self._directory)
-        return stager.stage_decoded(numbers, decode, self.types, selection, workspace)
+        return stager.stage_decoded(numbers, decode, self.types, selection)
 
-    def _staged(self, reason: str, workspace: Workspace) -> Prepared:
+    def _staged(self, reason: str, stager: Stager) -> Prepared:
         _LOG.info("Staging a copy of %s, because %s.", self._directory, reason)
-        return stager.stage(self._frame, self._selection, workspace)
+        return stager.stage_frame(self._frame, self._selection)
 
     def _table(self, cache_bytes: int) -> Table | str:
         """The files as a table, or the reason why Spark has to read them."""
@@ -130,4 +130,4 @@ def _footer(file: Location) -> _Footer:
 def _read_parts(table: Table, numbers: Iterator[pa.RecordBatch]) -> Iterator[Columns]:
     for batch in numbers:
         for part in batch.column(0).to_pylist():
-            yield from table.read(part, range(len(table.parts[part].group_rows)))
+            yield from table.read_part(part)

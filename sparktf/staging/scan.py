@@ -2,7 +2,7 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
@@ -15,16 +15,9 @@ from sparktf.columns.missing import MissingRule
 from sparktf.columns.profile import Profile
 from sparktf.staging.tables import Part
 from sparktf.store.location import Location
-from sparktf.store.workspace import Workspace
 
 # Small row groups let a reader with little memory mix rows from many places.
 _GROUP_BYTES = 2 << 20
-
-Decoder = Callable[[Iterator[pa.RecordBatch]], Iterable[Columns]]
-
-
-def by_name(names: list[str], batches: Iterator[pa.RecordBatch]) -> Iterator[Columns]:
-    return (dict(zip(names, batch.columns, strict=True)) for batch in batches)
 
 
 @dataclass
@@ -54,30 +47,21 @@ class Findings:
 @dataclass(frozen=True)
 class Scan:
     stored_names: Mapping[str, str]
-    rule: MissingRule
+    rule: MissingRule | None  # None takes the rows as they are, without checks or profiles
     validation_col: str | None = None
     destination: Location | None = None
     encode: Callable[[pa.Array], pa.Array] | None = None
-
-    def run_in_task(
-        self, decode: Decoder, workspace: Workspace, batches: Iterator[pa.RecordBatch]
-    ) -> Findings:
-        workspace.check_visible()
-        return self.run(decode(batches))
 
     def run(self, batches: Iterable[Columns]) -> Findings:
         found = Findings()
         with ExitStack() as files:
             training, validation = _Writer(self, files), _Writer(self, files)
             for columns in batches:
-                complete, counts = self.rule.inspect(columns)
-                if complete is not None:
-                    found.missing.update(counts)
-                    found.skipped += int((~complete).sum())
-                    columns = _filter(columns, pa.array(complete))
-                if found.missing and self.rule.mode != "skip":
-                    continue  # the job will fail, and only the full count is still wanted
-                found.add_profiles({name: Profile.of(columns[name]) for name in self.stored_names})
+                if self.rule is not None:
+                    columns = _complete_rows(columns, self.rule, found)
+                    if found.missing and self.rule.mode != "skip":
+                        continue  # the job will fail, and only the full count is still wanted
+                    found.add_profiles({n: Profile.of(columns[n]) for n in self.stored_names})
                 found.arrow_types = {name: columns[name].type for name in self.stored_names}
                 if self.validation_col is not None:
                     held_out = columns[self.validation_col]
@@ -86,6 +70,21 @@ class Scan:
                 training.add(columns)
             found.training, found.validation = training.finish(), validation.finish()
         return found
+
+    def enforce_rule(self, found: Findings) -> None:
+        """Once the findings of all tasks are in, so that the error has the full count."""
+        if self.rule is not None:
+            self.rule.enforce(found.missing)
+
+
+def _complete_rows(columns: Columns, rule: MissingRule, found: Findings) -> Columns:
+    """The others are counted in `found`."""
+    complete, counts = rule.inspect(columns)
+    if complete is None:
+        return columns
+    found.missing.update(counts)
+    found.skipped += int((~complete).sum())
+    return _filter(columns, pa.array(complete))
 
 
 def _filter(columns: Columns, keep: pa.Array) -> Columns:

@@ -28,6 +28,9 @@ class Table:
     def rows(self) -> int:
         return sum(sum(part.group_rows) for part in self.parts)
 
+    def read_part(self, part: int) -> Iterator[Columns]:
+        return self.read(part, range(len(self.parts[part].group_rows)))
+
     def read(self, part: int, groups: Sequence[int]) -> Iterator[Columns]:
         """These row groups of one part, in order and in batches of a few megabytes."""
         with self.parts[part].file.reading() as source:

@@ -26,15 +26,34 @@ _ABANDONED_SECONDS = 24 * 3600
 @dataclass(frozen=True)
 class Workspace:
     directory: Location
+    lease: Location
+
+    @classmethod
+    def named(cls, store: Location, name: str) -> "Workspace":
+        return cls(store / name, store / name / "lease")
+
+    @property
+    def name(self) -> str:
+        return self.lease.parent.name
 
     @property
     def store(self) -> Location:
-        return self.directory.parent
+        return self.lease.parent.parent
+
+    @contextmanager
+    def section(self) -> Iterator["Workspace"]:
+        """A directory under the same lease, for one of the fits that share staged rows."""
+        directory = self.directory / f"section-{uuid.uuid4().hex}"
+        directory.make_directory()
+        try:
+            yield Workspace(directory, self.lease)
+        finally:
+            _remove(directory)
 
     def read_lease(self) -> bytes | None:
         """Changes every few seconds while the driver lives."""
         try:
-            return (self.directory / "lease").read()
+            return self.lease.read()
         except StoreError:
             return None
 
@@ -42,7 +61,7 @@ class Workspace:
         """Called on executors: a local path names a different directory on each host."""
         # A lease that is being replaced is briefly absent on some file systems.
         for _ in range(10):
-            if (self.directory / "lease").exists():
+            if self.lease.exists():
                 return
             time.sleep(0.1)
         raise SparkTFError(
@@ -69,13 +88,13 @@ def open_workspace(store: Location) -> Iterator[Workspace]:
     """A new workspace, removed on the way out whatever happens."""
     store.make_directory(private=False)
     _clear_abandoned(store)
-    directory = store / f"sparktf-job-{uuid.uuid4().hex}"
-    directory.make_directory()
+    workspace = Workspace.named(store, f"sparktf-job-{uuid.uuid4().hex}")
+    workspace.directory.make_directory()
     closing = threading.Event()
 
     def renew() -> None:
         lease = {"machine": machine_identity(), "pid": os.getpid(), "renewed": time.time()}
-        (directory / "lease").write(json.dumps(lease).encode())
+        workspace.lease.write(json.dumps(lease).encode())
 
     def keep_renewing() -> None:
         while not closing.wait(_RENEW_SECONDS):
@@ -86,11 +105,11 @@ def open_workspace(store: Location) -> Iterator[Workspace]:
     renewer.start()
     try:
         renew()
-        yield Workspace(directory)
+        yield workspace
     finally:
         closing.set()
         renewer.join()
-        _remove(directory)
+        _remove(workspace.directory)
 
 
 def _remove(directory: Location) -> None:
@@ -107,11 +126,12 @@ def _remove(directory: Location) -> None:
 
 def _clear_abandoned(store: Location) -> None:
     for directory in store.children():
-        lease = Workspace(directory).read_lease() if _NAME.fullmatch(directory.name) else None
+        workspace = Workspace.named(store, directory.name)
+        lease = workspace.read_lease() if _NAME.fullmatch(directory.name) else None
         if lease is None:
             continue
         with suppress(StoreError):
-            age = time.time() - ((directory / "lease").modified() or time.time())
+            age = time.time() - (workspace.lease.modified() or time.time())
             if age > _ABANDONED_SECONDS or _driver_has_died(lease):
                 directory.remove()
 

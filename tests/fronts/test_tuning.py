@@ -9,7 +9,7 @@ from pyspark.ml.tuning import (
     TrainValidationSplit,
 )
 
-from sparktf.staging import stager
+from sparktf.staging.stager import Stager
 from tests.support.models import classifier, dense, frame_of, quiet, table
 
 
@@ -19,8 +19,8 @@ def build(config):
 
 def test_parallel_fits_of_a_grid_share_one_staging(spark, tmp_path, monkeypatch):
     """Each fit takes two of the three slots, so the second has to wait for the first."""
-    stagings, stage = [], stager.stage
-    monkeypatch.setattr(stager, "stage", lambda *given: stagings.append(1) or stage(*given))
+    stagings, stage = [], Stager.stage_frame
+    monkeypatch.setattr(Stager, "stage_frame", lambda *given: stagings.append(1) or stage(*given))
     estimator = quiet(build, epochs=5, num_workers=2, store=tmp_path)
     tuner = TrainValidationSplit(
         estimator=estimator,

@@ -11,6 +11,7 @@ import pytest
 import sparktf
 from sparktf import SparkTFError
 from sparktf.scripts.staged_frame import StagedFrame
+from sparktf.staging.tables import Part, Table
 from sparktf.store.location import Location
 
 
@@ -19,7 +20,9 @@ def staged(tmp_path):
     def stage(columns, group=2):
         table = pa.table(columns)
         pq.write_table(table, tmp_path / "rows", row_group_size=group)
-        return StagedFrame((Location.parse(str(tmp_path / "rows")),), table.schema, len(table))
+        groups = tuple(map(len, table.to_batches(group)))
+        part = Part(Location.parse(str(tmp_path / "rows")), groups)
+        return StagedFrame(Table((part,), {name: name for name in columns}), table.schema)
 
     return stage
 

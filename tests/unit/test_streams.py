@@ -7,7 +7,8 @@ from sparktf.collectives.operations import Collectives
 from sparktf.columns.feeds import Feed
 from sparktf.orca.datasets import Batched, Extent
 from sparktf.orca.inputs import Together
-from sparktf.staging.stager import Selection
+from sparktf.staging.selection import Selection
+from sparktf.staging.stager import Stager
 from sparktf.store.location import Location
 from sparktf.store.workspace import open_workspace
 from sparktf.training.streams import StreamReader, open_readers
@@ -17,7 +18,7 @@ from sparktf.training.streams import StreamReader, open_readers
 def reader_of(tmp_path):
     def open_reader(dataset, extent):
         source = Together(Batched.of(dataset, {}, 4, None).as_input(extent))
-        data = source.stage(Selection(("x",), ()), workspace)
+        data = source.stage(Selection(("x",), ()), Stager(workspace))
         layout = Layout.of([Feed("x", ("x",), "int64", ())], data)
         plan = ReadingPlan.of(data, layout, 1 << 20, batch_size=4, workers=1, shuffle=False, seed=0)
         reader, _ = open_readers(source.reading(plan), Collectives())
