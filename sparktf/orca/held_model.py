@@ -10,6 +10,7 @@ from sparktf.model.copying.state import ModelState
 from sparktf.model.copying.trainability import Trainability
 from sparktf.model.keras_internals import last_compilation
 from sparktf.model.saved import writing
+from sparktf.model.saved.rebuilding import Rebuild
 from sparktf.model.saved.trained_model import TrainedModel
 from sparktf.model.signature import ColumnSpec, Signature, planning
 
@@ -28,8 +29,12 @@ class HeldModel:
         """The engine's `model`: the model itself, or a function that makes its like."""
         if self.create is None or last_compilation(self.model) is not self._as_created:
             return self.model
-        state, trainability = ModelState.of(self.model), Trainability.of(self.model)
-        return _Recreate(self.create, state, trainability, self.signature)
+        return Rebuild(
+            create=self.create,
+            state=ModelState.of(self.model),
+            signature=self.signature,
+            trainability=Trainability.of(self.model),
+        )
 
     def take(self, state: ModelState, signature: Signature | None) -> None:
         if signature:
@@ -48,19 +53,3 @@ class HeldModel:
         trained = TrainedModel()
         writing.write_model(self.model, self.signature_for(feature_cols), None, trained.directory)
         return trained
-
-
-@dataclass(frozen=True)
-class _Recreate:
-    create: Callable[[], keras.Model]
-    state: ModelState
-    trainability: Trainability
-    signature: Signature | None
-
-    def __call__(self, config: object) -> keras.Model:
-        model = self.create()
-        if self.signature:
-            planning.build_if_needed(model, self.signature, None)
-        self.trainability.apply(model)
-        self.state.restore(model)
-        return model

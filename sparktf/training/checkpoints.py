@@ -12,9 +12,8 @@ import zipfile
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from sparktf.errors import check_format_version
+from sparktf.model import array_groups
 from sparktf.store.location import Location
 
 FORMAT_VERSION = 1
@@ -25,7 +24,7 @@ _LOG = logging.getLogger("sparktf")
 @dataclass
 class Checkpoint:
     state: dict[str, Any]
-    arrays: dict[str, list[np.ndarray]] = field(default_factory=dict)
+    arrays: array_groups.ArrayGroups = field(default_factory=dict)
     extras: dict[str, bytes] = field(default_factory=dict)
 
 
@@ -38,11 +37,7 @@ def write(directory: Location, checkpoint: Checkpoint) -> None:
         counts = {group: len(arrays) for group, arrays in checkpoint.arrays.items()}
         state = {"format_version": FORMAT_VERSION, "arrays": counts, **checkpoint.state}
         archive.writestr("state.json", json.dumps(state))
-        for group, arrays in checkpoint.arrays.items():
-            for index, array in enumerate(arrays):
-                with archive.open(f"{group}/{index}.npy", "w", force_zip64=True) as entry:
-                    # NumPy's format has no bfloat16.
-                    np.save(entry, array.astype("float32") if array.dtype.kind == "V" else array)
+        array_groups.write(archive, checkpoint.arrays)
         for name, content in checkpoint.extras.items():
             archive.writestr(f"extras/{name}", content)
     for old in earlier[:-1]:
@@ -62,9 +57,9 @@ def read(file: Location) -> Checkpoint:
     with file.reading() as source, zipfile.ZipFile(source) as archive:
         state = json.loads(archive.read("state.json"))
         check_format_version(f"The checkpoint {file}", state.pop("format_version"), FORMAT_VERSION)
+        found = array_groups.read(archive)
         arrays = {
-            group: [np.load(archive.open(f"{group}/{index}.npy")) for index in range(count)]
-            for group, count in state.pop("arrays").items()
+            group: found[group] if count else [] for group, count in state.pop("arrays").items()
         }
         names = [name for name in archive.namelist() if name.startswith("extras/")]
         return Checkpoint(state, arrays, {name[7:]: archive.read(name) for name in names})

@@ -1,13 +1,14 @@
 """The values of a model's weights and optimizers, for a copy that is to go on training."""
 
 import io
+import zipfile
 from dataclasses import dataclass
-from typing import Any
 
 import keras
 import numpy as np
 
 from sparktf.errors import SparkTFError
+from sparktf.model import array_groups
 from sparktf.model.copying.custom_objects import reachable
 from sparktf.model.keras_internals import optimized_variables
 
@@ -16,7 +17,7 @@ from sparktf.model.keras_internals import optimized_variables
 class ModelState:
     """Unlike a .keras file, it needs no get_config() and covers every optimizer of a GAN."""
 
-    packed: bytes  # an .npz file
+    packed: bytes  # see array_groups.py
 
     @classmethod
     def of(cls, model: keras.Model) -> "ModelState":
@@ -26,21 +27,28 @@ class ModelState:
             updated = [positions[id(each)] for each in optimized_variables(optimizer)]
             groups[f"updated-{index}"] = [np.array(updated, np.int64)]
             groups[f"optimizer-{index}"] = [each.numpy() for each in optimizer.variables]
-        arrays = {f"{name}/{at}": each for name in groups for at, each in enumerate(groups[name])}
+        return cls._of_groups(groups)
+
+    @classmethod
+    def of_weights(cls, model: keras.Model) -> "ModelState":
+        """Leaves the optimizers out."""
+        return cls._of_groups({array_groups.UNNAMED: model.get_weights()})
+
+    @classmethod
+    def _of_groups(cls, groups: array_groups.ArrayGroups) -> "ModelState":
         buffer = io.BytesIO()
-        np.savez(buffer, **arrays)
+        with zipfile.ZipFile(buffer, "w") as archive:
+            array_groups.write(archive, groups)
         return cls(buffer.getvalue())
 
     def restore(self, model: keras.Model) -> None:
         """The model's weights must exist. Its optimizers are built if need be."""
-        groups: dict[str, list[Any]] = {}
-        with np.load(io.BytesIO(self.packed)) as arrays:
-            for key in arrays.files:
-                groups.setdefault(key.partition("/")[0], []).append(arrays[key])
+        with zipfile.ZipFile(io.BytesIO(self.packed)) as archive:
+            groups = array_groups.read(archive)
         try:
-            model.set_weights(groups.get("weights", []))
+            model.set_weights(groups.get("weights") or groups.get(array_groups.UNNAMED, []))
             for index, optimizer in enumerate(_optimizers(model)):
-                (updated,) = groups.get(f"updated-{index}", [[]])
+                (updated,) = groups.get(f"updated-{index}", [np.empty(0)])
                 if len(updated) and not optimizer.built:
                     weights = model.weights
                     optimizer.build([weights[position] for position in updated])

@@ -12,8 +12,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from sparktf.errors import SparkTFError
 from sparktf.model.saved import files
 from sparktf.model.signature import ColumnSpec, Signature
@@ -116,31 +114,18 @@ class TrainedModel:
 
     def _rebuilt_source(self) -> "ModelSource | None":
         """For a model that only its build function is sure to restore."""
-        origin, weights = self._origin, self.directory / files.WEIGHTS
+        from sparktf.model.copying.state import ModelState
+        from sparktf.model.saved.rebuilding import Rebuild
+
+        origin = self._origin
+        weights, record = self.directory / files.WEIGHTS, self.directory / files.BUILT
         if not (origin and origin.build and weights.exists()):
             return None
-        return replace(origin, build=_Rebuild(origin, self.signature, self._preprocess, weights))
-
-
-class _Rebuild:
-    """A build function whose model has the trained weights."""
-
-    def __init__(
-        self, origin: "ModelSource", signature: Signature, preprocess: Any, weights: Path
-    ) -> None:
-        self._origin, self._signature, self._preprocess = origin, signature, preprocess
-        with np.load(weights) as arrays:
-            self._weights = [arrays[f"arr_{index}"] for index in range(len(arrays))]
-        built = weights.with_name(files.BUILT)
-        self._built = json.loads(built.read_text()) if built.exists() else None
-
-    def __call__(self, config: object) -> "keras.Model":
-        from sparktf.model.copying import late_layers
-        from sparktf.model.signature import planning
-
-        model = self._origin.load()
-        if self._built:
-            late_layers.build_from_record(model, self._built)
-        planning.build_if_needed(model, self._signature, self._preprocess)
-        model.set_weights(self._weights)
-        return model
+        rebuild = Rebuild(
+            create=origin.load,
+            state=ModelState(weights.read_bytes()),
+            signature=self.signature,
+            preprocess=self._preprocess,
+            build_record=json.loads(record.read_text()) if record.exists() else None,
+        )
+        return replace(origin, build=rebuild)

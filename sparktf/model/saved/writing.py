@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from sparktf.model.copying import custom_objects, keras_files, late_layers, likeness, source
+from sparktf.model.copying.state import ModelState
 from sparktf.model.keras_internals import owners_of
 from sparktf.model.saved import files
 from sparktf.model.signature import Signature, tensors
@@ -57,7 +57,7 @@ def _save_keras_model(model: keras.Model, directory: Path) -> None:
         or not (directory / files.KERAS_FILE).exists()
         or _loses_settings(model, directory / files.KERAS_FILE)
     ):
-        np.savez(directory / files.WEIGHTS, *model.get_weights())
+        (directory / files.WEIGHTS).write_bytes(ModelState.of_weights(model).packed)
 
 
 def _loses_settings(model: keras.Model, keras_file: Path) -> bool:
