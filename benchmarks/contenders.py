@@ -105,9 +105,9 @@ def _mended_worker(workload, rows, epochs, folder):
     import keras
     import tensorflow as tf
 
-    from sparktf.scripts import keras_mend
+    from sparktf.model.patches.strategies import let_keras_use_several_workers
 
-    keras_mend.apply()
+    let_keras_use_several_workers()
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     with strategy.scope():
         network = workloads.model(keras, workload)

@@ -33,7 +33,9 @@ class Program:
         os.environ[_REMOTE] = "1"
         os.chdir(directory)
         if self.choose_strategy:
-            _stay_under(_fitting_strategy())
+            from sparktf.model.patches.strategies import stay_under
+
+            stay_under(_fitting_strategy())
         # Notebooks call `display` without importing it.
         names = {} if self.name.endswith(".py") else {"display": print}
         run_as_main(directory / self.name, self.parts, arguments, names)
@@ -49,19 +51,3 @@ def _fitting_strategy() -> Any:
     if len(gpus) > 1:
         return tf.distribute.MirroredStrategy()
     return tf.distribute.OneDeviceStrategy("/gpu:0" if gpus else "/cpu:0")
-
-
-def _stay_under(strategy: Any) -> None:
-    import tensorflow as tf
-
-    reset = tf.compat.v1.reset_default_graph
-
-    def reset_and_return() -> None:
-        # Keras's clear_session() replaces the graph that holds the current strategy. Each
-        # replica would then train alone, and say nothing.
-        tf.distribute.experimental_set_strategy(None)
-        reset()
-        tf.distribute.experimental_set_strategy(strategy)
-
-    tf.compat.v1.reset_default_graph = reset_and_return
-    tf.distribute.experimental_set_strategy(strategy)

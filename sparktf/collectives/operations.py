@@ -13,7 +13,7 @@ from sparktf.cluster.environment import no_gpu_error
 from sparktf.cluster.protocol import PeerLostError, PortTakenError
 from sparktf.cluster.worker import Worker
 from sparktf.collectives.shared_memory import SharedMemory
-from sparktf.model.keras_internals import leave_failure_detection_to_sparktf
+from sparktf.model.patches.strategies import leave_failure_detection_to_sparktf
 
 # TensorFlow ties an instance key to one shape. So a gather pads to a power of two, and has a key
 # for each.

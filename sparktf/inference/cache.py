@@ -8,7 +8,6 @@ import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +22,7 @@ from sparktf.cluster.environment import (
 )
 from sparktf.cluster.process import is_chatter
 from sparktf.errors import SparkTFError
+from sparktf.model.patches.imports import let_tensorflow_find_keras
 from sparktf.model.saved import files
 
 Serve = Callable[[Any], Any]
@@ -88,7 +88,7 @@ def _import_tensorflow(use_gpu: bool, is_local: bool) -> Any:
         _gpu = gpu
         with _showing(gpu) if gpu else nullcontext(), _without_native_chatter():
             import_without("tensorflow", ["keras"])  # a SavedModel does not need it
-            _let_tensorflow_find_keras()
+            let_tensorflow_find_keras()
             config = sys.modules["tensorflow"].config
             found = config.list_physical_devices("GPU")  # starts CUDA
         if not gpu and found:
@@ -110,13 +110,6 @@ def _import_tensorflow(use_gpu: bool, is_local: bool) -> Any:
             stacklevel=1,
         )
     return tf
-
-
-def _let_tensorflow_find_keras() -> None:
-    """Or `import tensorflow.keras` would fail in a user's UDF that later runs in this process."""
-    tf, keras = sys.modules["tensorflow"], find_spec("keras")
-    roots = (keras and keras.submodule_search_locations) or []
-    tf.__path__ = [*(os.path.join(root, "_tf_keras") for root in roots), *filter(None, tf.__path__)]
 
 
 @contextmanager

@@ -1,48 +1,17 @@
-"""Every private Keras and TensorFlow name that sparktf uses, and why.
+"""Every private Keras and TensorFlow name that sparktf reads, and why. See also patches/.
 
 tests/unit/test_keras_internals.py fails when one of them changes.
 """
 
 import gc
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any
-from unittest import mock
 
 import keras
-import numpy as np
 import tensorflow as tf
-from keras.src.backend.common import variables as _variables
 from keras.src.losses import loss as _loss
 from keras.src.random import seed_generator as _seed_generator
-from tensorflow.python.distribute import collective_all_reduce_strategy as _collectives
-from tensorflow.python.eager import context as _context
 
-reduce_weighted_values = _loss.reduce_weighted_values
 apply_mask = _loss.apply_mask
-
-
-def allow_saving_beside_numpy_1() -> None:
-    """Keras 3.16 passes it copy=None, which NumPy 1 refuses, and so cannot save any model."""
-
-    def as_array(variable: keras.Variable, dtype: Any = None) -> np.ndarray:
-        return np.asarray(variable.value.numpy(), dtype)
-
-    if np.__version__.startswith("1."):
-        _variables.Variable.__array__ = as_array
-
-
-def replacing_loss_reduction(function: Callable[..., Any]) -> AbstractContextManager[Any]:
-    """Only here are a loss's mask, weights and reduction all known."""
-    return mock.patch.object(_loss, "reduce_weighted_values", function)
-
-
-def replacing_batch_moments(function: Callable[..., Any]) -> AbstractContextManager[Any]:
-    """Keras synchronises BatchNormalization only inside `strategy.run`."""
-    return mock.patch.object(keras.layers.BatchNormalization, "_moments", function)
-
-
-batch_moments = keras.layers.BatchNormalization._moments
 
 
 def all_layers(model: keras.Model) -> list[keras.Layer]:
@@ -97,12 +66,6 @@ def global_seed_state() -> keras.Variable:
 
 def is_seed_state(variable: keras.Variable) -> bool:
     return variable.name == "seed_generator_state"
-
-
-def leave_failure_detection_to_sparktf() -> None:
-    """TensorFlow would end the job over a pause of seconds, whatever `timeout` allows."""
-    _context.context().configure_coordination_service(service_type="")
-    _collectives.CollectiveAllReduceExtended._enable_check_health = False
 
 
 def forget_model(callback: keras.callbacks.Callback) -> None:

@@ -21,9 +21,9 @@ def joined(worker: Worker) -> Iterator[None]:
     """Sets TF_CONFIG for the user's code, and tells the cluster's failures from the user's."""
     import tensorflow as tf
 
-    from sparktf.scripts import keras_mend
+    from sparktf.model.patches.strategies import let_keras_use_several_workers
 
-    keras_mend.apply()
+    let_keras_use_several_workers()
     worker.join()
     try:
         yield

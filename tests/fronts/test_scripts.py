@@ -68,7 +68,7 @@ def test_keras_works_in_a_functions_own_strategy_and_only_with_the_mend(spark):
     for _, together, alone, needed in results:
         for name, expected in alone.items():
             np.testing.assert_allclose(together[name], expected, atol=1e-5, err_msg=name)
-        assert needed == [True, True], "Keras no longer needs this part of keras_mend"
+        assert needed == [True, True], "Keras no longer needs this patch"
 
 
 def test_a_script_gets_arguments_and_data_and_is_retried(spark, tmp_path, caplog):

@@ -7,21 +7,23 @@ import numpy as np
 import pytest
 
 from sparktf.model import keras_internals as internals
+from sparktf.model.patches import steps as patches
+from sparktf.model.patches import strategies
 
 
 def test_losses_reduce_through_the_replaced_function():
     def record(values, sample_weight=None, mask=None, reduction=None, dtype=None):
         return reduction
 
-    with internals.replacing_loss_reduction(record):
+    with patches.loss_reduction(record):
         assert keras.losses.Huber(reduction="sum")(np.ones((2, 1)), np.ones((2, 1))) == "sum"
-    found = inspect.signature(internals.reduce_weighted_values).parameters
+    found = inspect.signature(patches.plain_loss_reduction).parameters
     assert list(found) == list(inspect.signature(record).parameters)
 
 
 def test_batch_normalization_uses_the_replaced_moments():
     moments = keras.ops.array([3.0]), keras.ops.array([4.0])
-    with internals.replacing_batch_moments(lambda layer, inputs, mask: moments):
+    with patches.batch_moments(lambda layer, inputs, mask: moments):
         found = keras.layers.BatchNormalization(epsilon=0.0)(np.ones((1, 1)), training=True)
     assert float(found[0, 0]) == pytest.approx(-1)
 
@@ -47,8 +49,8 @@ def test_callbacks_have_the_attributes():
 
 
 def test_tensorflow_has_its_switches_for_failure_detection():
-    assert hasattr(internals._collectives.CollectiveAllReduceExtended, "_enable_check_health")
-    assert hasattr(internals._context.context(), "configure_coordination_service")
+    assert hasattr(strategies._collectives.CollectiveAllReduceExtended, "_enable_check_health")
+    assert hasattr(strategies._context.context(), "configure_coordination_service")
 
 
 def test_exclusions_and_compilations_are_seen():
@@ -65,3 +67,13 @@ def test_exclusions_and_compilations_are_seen():
 def test_a_table_is_found_by_its_handle():
     table = keras.layers.StringLookup(vocabulary=["a"]).lookup_table
     assert internals.owners_of([table.resource_handle]) == [table]
+
+
+def test_a_patch_is_undone_whether_the_name_was_inherited_or_not():
+    optimizer = keras.optimizers.SGD()
+    for owner in (optimizer, keras.optimizers.SGD, keras.optimizers.LossScaleOptimizer):
+        before = dict(vars(owner))
+        with pytest.raises(KeyError), patches.optimizer_apply(owner, print):
+            assert owner.apply is print
+            raise KeyError
+        assert dict(vars(owner)) == before

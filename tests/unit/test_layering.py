@@ -1,6 +1,7 @@
 """Imports run one way, and each process loads only what it needs."""
 
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 PACKAGE = Path(__file__).parents[2] / "sparktf"
 # A package may import those before it, and the modules at the top of sparktf.
 ORDER = ["_spark", "store", "columns", "staging", "batches"]
-ORDER += ["model", "model.copying", "model.signature", "model.saved"]
+ORDER += ["model", "model.patches", "model.copying", "model.signature", "model.saved"]
 ORDER += ["cluster", "collectives", "training", "inference", "engine"]
 ORDER += ["ml", "scripts", "orca", "cloud"]
 
@@ -52,6 +53,13 @@ def test_imports_run_one_way():
 )
 def test_every_form_of_a_backward_import_is_caught(statement):
     assert backward_imports("sparktf.store.location", statement)
+
+
+def test_keras_and_tensorflow_are_patched_in_one_place():
+    for module, source in modules():
+        assert not [name for name in imported(source) if name.startswith("unittest")], module
+        if not module.startswith("sparktf.model.patches."):
+            assert not re.findall(r"^ *(?:tf|keras)\.[\w.]+ =", source, re.M), module
 
 
 @pytest.mark.parametrize(

@@ -19,11 +19,11 @@ def with_chief(tf_config: str) -> str:
 
 
 def main(program_file: str, *arguments: str) -> None:
-    from sparktf.scripts import keras_mend
+    from sparktf.model.patches.strategies import let_keras_use_several_workers
 
     if "TF_CONFIG" in os.environ:
         os.environ["TF_CONFIG"] = with_chief(os.environ["TF_CONFIG"])
-    keras_mend.apply()
+    let_keras_use_several_workers()
     Program(**json.loads(Path(program_file).read_text())).run(Path.cwd(), arguments)
 
 

@@ -15,7 +15,7 @@ import keras
 from sparktf.errors import SparkTFError
 from sparktf.model import KERAS_SUFFIXES
 from sparktf.model.copying import custom_objects, late_layers
-from sparktf.model.keras_internals import allow_saving_beside_numpy_1
+from sparktf.model.patches.saving import allow_saving_beside_numpy_1
 from sparktf.store.location import Location
 
 allow_saving_beside_numpy_1()

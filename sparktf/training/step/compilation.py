@@ -3,13 +3,13 @@
 import warnings
 from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import keras
 import tensorflow as tf
 
 from sparktf.model.copying import custom_objects
 from sparktf.model.keras_internals import all_layers
+from sparktf.model.patches import steps as patches
 from sparktf.training.step.exchange import Exchange
 from sparktf.training.step.global_batch import GlobalBatch
 
@@ -62,9 +62,11 @@ def compiled_step(model: keras.Model, training: bool, batch: GlobalBatch) -> Ste
     exchanges: list[Exchange] = []
 
     def compute(data: Any) -> Any:
-        with batch.in_force(exchange=False), mock.patch.object(model.optimizer, "apply") as apply:
+        applied = []
+        held_back = patches.optimizer_apply(model.optimizer, lambda *given: applied.append(given))
+        with batch.in_force(exchange=False), held_back:
             logs = model.train_step(data)
-        gradients, variables = apply.call_args.args
+        gradients, variables = applied[-1]
         exchanges.append(Exchange(batch.collectives, gradients, variables))
         return logs, exchanges[-1].pack(gradients, batch.has_rows)
 

@@ -9,19 +9,16 @@ import inspect
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest import mock
 
 import keras
 import tensorflow as tf
 
 from sparktf.collectives.operations import Collectives
 from sparktf.model import keras_internals
+from sparktf.model.patches import steps as patches
 from sparktf.training.step.exchange import Exchange
 
 CallSite = tuple[str, int]
-
-plain_gradient = tf.GradientTape.gradient
-_update_mean = keras.metrics.Mean.update_state
 
 
 def call_site() -> CallSite:
@@ -63,17 +60,18 @@ class GlobalBatch:
             return self._gradient(call_site(), exchange, tape, target, sources, *more, **named)
 
         def update_mean(metric: Any, values: Any, sample_weight: Any = None) -> Any:
-            return _update_mean(metric, values, self._mean_weight(metric, values, sample_weight))
+            weight = self._mean_weight(metric, values, sample_weight)
+            return patches.plain_mean_update(metric, values, weight)
 
         def moments(layer: Any, inputs: tf.Tensor, mask: Any) -> Any:
             return self._moments(layer, inputs, mask)
 
         with ExitStack() as stack:
-            stack.enter_context(mock.patch.object(keras.metrics.Mean, "update_state", update_mean))
+            stack.enter_context(patches.mean_update(update_mean))
             if self.collectives.size > 1:
-                stack.enter_context(mock.patch.object(tf.GradientTape, "gradient", gradient))
-                stack.enter_context(keras_internals.replacing_loss_reduction(self._reduce_loss))
-                stack.enter_context(keras_internals.replacing_batch_moments(moments))
+                stack.enter_context(patches.gradient(gradient))
+                stack.enter_context(patches.loss_reduction(self._reduce_loss))
+                stack.enter_context(patches.batch_moments(moments))
             yield
 
     def _gradient(
@@ -97,7 +95,7 @@ class GlobalBatch:
             weight = tf.cast(self._fraction if is_mean else self.has_rows, each.dtype)
             own = given[index] if given else None
             weights.append(weight * (tf.ones_like(each) if own is None else own))
-        gradients = plain_gradient(tape, targets, flat, weights, unconnected_gradients)
+        gradients = patches.plain_gradient(tape, targets, flat, weights, unconnected_gradients)
         if shared and exchange:
             own = [gradients[at] for at in shared]
             plan = Exchange(self.collectives, own, [flat[at] for at in shared])
@@ -114,7 +112,7 @@ class GlobalBatch:
         reduction: str | None = "sum_over_batch_size",
         dtype: Any = None,
     ) -> Any:
-        loss = keras_internals.reduce_weighted_values(values, sample_weight, mask, reduction, dtype)
+        loss = patches.plain_loss_reduction(values, sample_weight, mask, reduction, dtype)
         if reduction in (None, "none") or not keras.ops.ndim(values):
             return loss
         if reduction == "sum":
@@ -131,7 +129,7 @@ class GlobalBatch:
         return loss * tf.cast(scale, loss.dtype)
 
     def _moments(self, layer: keras.layers.BatchNormalization, inputs: Any, mask: Any) -> Any:
-        own = keras_internals.batch_moments(layer, inputs, mask)
+        own = patches.plain_batch_moments(layer, inputs, mask)
         if not layer.synchronized:
             return own
         channels = inputs.shape[layer.axis]

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
-from unittest import mock
 
 import keras
 import numpy as np
@@ -12,8 +11,9 @@ import tensorflow as tf
 from sparktf.errors import SparkTFError
 from sparktf.model import keras_internals
 from sparktf.model.copying.custom_objects import find, is_keras_own, reachable
+from sparktf.model.patches import steps as patches
 from sparktf.training.replica import restoring, values_of
-from sparktf.training.step.global_batch import CallSite, call_site, is_variable, plain_gradient
+from sparktf.training.step.global_batch import CallSite, call_site, is_variable
 
 _COPIES = (1, 4, 16)
 _TRIALS = 5
@@ -98,14 +98,14 @@ def _dry_run(model: keras.Model) -> Iterator[_Trial]:
         scalars = [each for each in tf.nest.flatten(target) if each.shape.rank == 0]
         trial.targets[site] = sum(map(float, scalars))
         if not any(map(is_variable, tf.nest.flatten(sources))):
-            return plain_gradient(tape, target, sources, *more, **named)
+            return patches.plain_gradient(tape, target, sources, *more, **named)
         trial.of_variables.add(site)
         return tf.nest.map_structure(tf.zeros_like, sources)
 
     def reduce(values: Any, sample_weight: Any = None, mask: Any = None, **named: Any) -> Any:
         # Keras's own sum is handled exactly, so it must not be found here.
         named |= {"reduction": "mean"} if named.get("reduction") == "sum" else {}
-        return keras_internals.reduce_weighted_values(values, sample_weight, mask, **named)
+        return patches.plain_loss_reduction(values, sample_weight, mask, **named)
 
     def update(metric: keras.Metric, *more: Any, **named: Any) -> None:
         trial.updates[id(metric)] = metric, (more, named)
@@ -124,12 +124,12 @@ def _dry_run(model: keras.Model) -> Iterator[_Trial]:
         stack.enter_context(restoring([*model.variables, keras_internals.global_seed_state()]))
         stack.callback(tf.config.run_functions_eagerly, tf.config.functions_run_eagerly())
         tf.config.run_functions_eagerly(True)
-        stack.enter_context(mock.patch.object(tf.GradientTape, "gradient", gradient))
-        stack.enter_context(keras_internals.replacing_loss_reduction(reduce))
+        stack.enter_context(patches.gradient(gradient))
+        stack.enter_context(patches.loss_reduction(reduce))
         for kind in set(map(type, parts(keras.Optimizer))):
-            stack.enter_context(mock.patch.object(kind, "apply", apply))
+            stack.enter_context(patches.optimizer_apply(kind, apply))
         for kind in {type(each) for each in parts(keras.Metric) if not is_keras_own(type(each))}:
-            stack.enter_context(mock.patch.object(kind, "update_state", update))
+            stack.enter_context(patches.metric_update(kind, update))
         yield trial
 
 
