@@ -19,9 +19,12 @@ def time_sums():
     import tensorflow as tf
 
     from sparktf.collectives.operations import Collectives
+    from sparktf.collectives.shared_memory import SharedMemory
+    from sparktf.collectives.strategy import StrategyTransport
 
     tf.distribute.MultiWorkerMirroredStrategy()
-    collectives = Collectives(json.loads(os.environ["TF_CONFIG"])["task"]["index"], 2, group=1000)
+    rank = json.loads(os.environ["TF_CONFIG"])["task"]["index"]
+    collectives = Collectives(StrategyTransport(rank, 2, group=1000))
 
     def milliseconds(size, repeats=50):
         @tf.function
@@ -38,7 +41,7 @@ def time_sums():
         return 1000 * statistics.median(seconds[1:]) / repeats
 
     found = {"gRPC": {name: milliseconds(size) for name, size in SIZES.items()}}
-    collectives.share_memory()
+    collectives = Collectives(SharedMemory.among(collectives))
     return found | {"memory": {name: milliseconds(size) for name, size in SIZES.items()}}
 
 

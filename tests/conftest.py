@@ -33,6 +33,20 @@ def spark(sessions):
 
 
 @pytest.fixture
+def set_conf(spark):
+    """Sets a conf of the running session until the test ends."""
+    names = set()
+
+    def set_one(name, value):
+        names.add(name)
+        spark.conf.set(name, value)
+
+    yield set_one
+    for name in names:
+        spark.conf.unset(name)
+
+
+@pytest.fixture
 def worker_here(monkeypatch):
     """For what does not depend on the launcher: the one worker runs in the tests' process."""
     from tests.support.launches import launch_here

@@ -6,12 +6,13 @@ The buffer and the pipes have no names, so nothing is left behind when a worker 
 
 import mmap
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
+from sparktf.collectives.operations import Collectives
+from sparktf.collectives.transport import ArrayTransport
 from sparktf.store.workspace import machine_identity
 
 _SLOT_BYTES = 1 << 20
@@ -19,21 +20,21 @@ _SLOT_BYTES = 1 << 20
 _MOST_WORKERS = 16
 
 
-class SharedMemory:
-    """Every worker must make the same calls in the same order, with arrays of one shape."""
+class SharedMemory(ArrayTransport):
+    name = "shared memory"
 
     def __init__(self, rank: int, memory: int, pipes: list[int]) -> None:
-        self._rank, self._inbox = rank, pipes[rank]
+        super().__init__(rank, len(pipes))
+        self._inbox = pipes[rank]
         self._peers = pipes[:rank] + pipes[rank + 1 :]
         slots = np.frombuffer(mmap.mmap(memory, 0), np.uint8).reshape(2, len(pipes), _SLOT_BYTES)
         # Two sets take turns, so a worker may write the next round while a slower one still reads.
         self._now, self._next = slots
 
     @classmethod
-    def among(
-        cls, rank: int, size: int, gather: Callable[[Any], list[Any]]
-    ) -> "SharedMemory | None":
+    def among(cls, workers: Collectives) -> "SharedMemory | None":
         """None on every worker unless all are on one machine and may open each other's files."""
+        rank, size, gather = workers.rank, workers.size, workers.gather_objects
         if size > _MOST_WORKERS or not hasattr(os, "memfd_create"):
             return None
         memory, inbox = os.memfd_create("sparktf"), os.pipe()[0]
@@ -47,7 +48,7 @@ class SharedMemory:
                 shared = cls(rank, opened[0], opened[1:])
         return shared if all(gather(shared is not None)) else None
 
-    def sum(self, array: np.ndarray) -> np.ndarray:
+    def sum_array(self, array: np.ndarray) -> np.ndarray:
         """In the order of the ranks, so that all get the same bits."""
         total = np.empty(array.size, array.dtype)
         for part, rows in self._rounds(array):
@@ -56,8 +57,8 @@ class SharedMemory:
                 total[part] += row
         return total.reshape(array.shape)
 
-    def gather(self, vector: np.ndarray) -> np.ndarray:
-        found = np.empty((len(self._now), vector.size), vector.dtype)
+    def gather_array(self, vector: np.ndarray) -> np.ndarray:
+        found = np.empty((self.size, vector.size), vector.dtype)
         for part, rows in self._rounds(vector):
             found[:, part] = rows
         return found
@@ -67,7 +68,7 @@ class SharedMemory:
         for start in range(0, len(values), most):
             own = values[start : start + most]
             rows = self._now[:, : own.nbytes].view(array.dtype)
-            rows[self._rank] = own
+            rows[self.rank] = own
             self._wait_for_peers()
             self._now, self._next = self._next, self._now
             yield slice(start, start + most), rows

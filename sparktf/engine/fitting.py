@@ -161,6 +161,9 @@ class Fit:
                     output.append(tagged(event))
                 elif event["kind"] == "files":
                     outbox.deliver(run.outbox, self._files)
+                elif event["kind"] == "transport":
+                    name = event["name"]
+                    _LOG.info("Transport between workers: %s.", name, extra={"transport": name})
                 elif event["kind"] == "progress":
                     progress.show(event)
                     if event["point"] in ("begin", "end"):

@@ -19,7 +19,7 @@ _ENTRY = re.compile(r"(?:arr_|(.+)/)(\d+)\.npy")
 def write(archive: zipfile.ZipFile, groups: Mapping[str, Sequence[np.ndarray]]) -> None:
     for group, arrays in groups.items():
         prefix = "arr_" if group == UNNAMED else f"{group}/"
-        for index, array in enumerate(map(np.asarray, arrays)):
+        for index, array in enumerate(arrays):
             with archive.open(f"{prefix}{index}.npy", "w", force_zip64=True) as entry:
                 # NumPy's format has no bfloat16.
                 np.save(entry, array.astype("float32") if array.dtype.kind == "V" else array)

@@ -1,40 +1,26 @@
 """What a worker process does for `run` and `run_tensorflow_script`."""
 
 import pickle
-import re
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from sparktf.cluster.protocol import PeerLostError, PortTakenError
 from sparktf.cluster.worker import Worker
 from sparktf.scripts.main_module import run_as_main
 from sparktf.store.location import Location
-
-_NAMES_A_PEER = re.compile(r"[Cc]ollective|/job:(worker|chief)")
 
 
 @contextmanager
 def joined(worker: Worker) -> Iterator[None]:
     """Sets TF_CONFIG for the user's code, and tells the cluster's failures from the user's."""
-    import tensorflow as tf
-
+    from sparktf.collectives.failures import recognising_cluster_failures
     from sparktf.model.patches.strategies import let_keras_use_several_workers
 
     let_keras_use_several_workers()
     worker.join()
-    try:
+    with recognising_cluster_failures(worker.size):
         yield
-    except tf.errors.UnknownError as error:
-        if "Could not start gRPC server" in error.message:
-            raise PortTakenError(error.message) from error
-        raise
-    except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError) as error:
-        if worker.size > 1 and _NAMES_A_PEER.search(error.message):
-            raise PeerLostError(traceback.format_exc()) from error
-        raise
 
 
 @dataclass(frozen=True)

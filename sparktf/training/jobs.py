@@ -8,7 +8,8 @@ import keras
 import tensorflow as tf
 
 from sparktf.cluster.worker import Worker
-from sparktf.collectives.operations import Collectives, connect
+from sparktf.collectives.connecting import connect
+from sparktf.collectives.operations import Collectives
 from sparktf.model.copying.state import ModelState
 from sparktf.model.copying.user_code import UserCode
 from sparktf.model.saved import files, writing

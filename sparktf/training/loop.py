@@ -51,6 +51,8 @@ class Loop:
     def run(self) -> dict[str, list[Any]]:
         """Returns the history."""
         self._begin()
+        if self._worker.rank == 0:
+            self._worker.emit("transport", name=self._collectives.transport.name)
         self._report("begin")
         history = self._callbacks.history
         logs = {name: values[-1] for name, values in history.items()}

@@ -156,7 +156,7 @@ def test_a_taken_port_is_retried_and_a_proxy_is_left_alone(run, tmp_path, caplog
         url = f"http://127.0.0.1:{proxy.getsockname()[1]}"
 
         def job(worker):
-            from sparktf.collectives.operations import connect
+            from sparktf.collectives.connecting import connect
 
             os.environ.update(http_proxy=url, https_proxy=url, no_proxy="")
             join, squatter = worker.join, socket.socket()

@@ -1,5 +1,6 @@
 """Real workers give the weights and the history of Keras in one process."""
 
+import logging
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -121,7 +122,7 @@ UNCOMMON = {
     "two outputs": Case(two_outputs, table(96), {"label_cols": ["weight", "label"]}),
 }
 CASES = COMMON | UNCOMMON
-BY_WORKERS = dict.fromkeys([1, 2, 3], CASES)
+TRANSPORTS = {1: "none", 2: "shared memory", 3: "strategy"}
 
 
 def model_of(case):
@@ -165,13 +166,13 @@ def outcomes(sessions):
     return fit_together(spark, 3, {name: fit(CASES[name]) for name in CASES}, list(CASES))
 
 
-@pytest.mark.parametrize(
-    ("workers", "name"), [(count, name) for count, names in BY_WORKERS.items() for name in names]
-)
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("workers", TRANSPORTS)
 def test_workers_train_the_model_of_one_process(outcomes, workers, name):
     outcome, tolerance = outcomes[name, workers], CASES[name].tolerance
     weights, history = reference(name)
     assert not outcome.error, outcome.error
+    assert outcome.transport == TRANSPORTS[workers]
     assert_same_weights(outcome.weights[0], weights, tolerance)
     assert outcome.histories[0].keys() == history.keys()
     for metric, values in history.items():
@@ -179,3 +180,16 @@ def test_workers_train_the_model_of_one_process(outcomes, workers, name):
     for rank in range(1, workers):
         assert_same_weights(outcome.weights[rank], outcome.weights[0], 0)
         assert outcome.histories[rank] == outcome.histories[0]
+
+
+@pytest.mark.parametrize(("shares", "transport"), [(True, "shared memory"), (False, "strategy")])
+def test_a_whole_fit_is_exact_on_each_transport(spark, set_conf, caplog, shares, transport):
+    set_conf("spark.sparktf.sharedMemory", shares)
+    estimator = quiet(model_of(CASES["plain"]), batch_size=12, epochs=2, num_workers=2)
+    with caplog.at_level(logging.INFO, "sparktf"):
+        model = estimator.fit(frame_of(spark, ROWS))
+
+    assert f"Transport between workers: {transport}." in caplog.messages
+    weights, history = reference("plain")
+    assert_same_weights(model.keras_model.get_weights(), weights)
+    assert model.history == {name: pytest.approx(each, abs=1e-5) for name, each in history.items()}

@@ -4,7 +4,7 @@ import json
 import tempfile
 import traceback
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,7 +12,11 @@ from types import SimpleNamespace
 from sparktf import SparkTFError
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.protocol import Resources
-from sparktf.collectives.operations import Collectives, connect
+from sparktf.collectives.connecting import connect
+from sparktf.collectives.operations import Collectives
+from sparktf.collectives.shared_memory import SharedMemory
+from sparktf.collectives.strategy import StrategyTransport
+from sparktf.collectives.transport import Alone
 from sparktf.engine.fitting import Fit
 from sparktf.engine.request import FitRequest
 from sparktf.engine.rows import Rows
@@ -27,6 +31,7 @@ class Outcome:
     weights: list = field(default_factory=list)  # for each rank
     histories: list = field(default_factory=list)
     printed: list = field(default_factory=list)
+    transport: str = ""
     error: str = ""
 
 
@@ -49,7 +54,7 @@ def fit_together(spark, workers, fits, also_on_fewer=()):
         for index, (name, (estimator, frame)) in enumerate(fits.items()):
             request = estimator.copy().setParams(max_retries=0)._as(FitRequest)
             rows = sources.setdefault(id(frame), Rows(spark, frame))
-            own = SimpleNamespace(directory=workspace.directory / str(index))
+            own = replace(workspace, directory=workspace.directory / str(index))
             data = rows.prepare(request.selection, store)
             jobs[name] = Fit(rows, request)._plan(data, own, Run(own.directory, None))
         job = QuickStart(partial(_train_all, jobs, also_on_fewer))
@@ -62,15 +67,17 @@ def fit_together(spark, workers, fits, also_on_fewer=()):
         else:
             outcomes[key].weights.append(result[0])
             outcomes[key].histories.append(result[1])
+            outcomes[key].transport = result[2]
     return dict(outcomes)
 
 
 def _train_all(jobs, also_on_fewer, worker):
     results = {}
     with connect(worker, share_memory=False) as everyone:
-        is_last = worker.rank == worker.size - 1
-        fewer = Collectives() if is_last else Collectives(worker.rank, worker.size - 1, group=7)
-        fewer.share_memory()
+        fewer = Collectives(Alone())
+        if worker.rank < worker.size - 1 and also_on_fewer:
+            network = StrategyTransport(worker.rank, worker.size - 1, group=7)
+            fewer = Collectives(SharedMemory.among(Collectives(network)))
         for collectives, names in ((everyone, jobs), (fewer, also_on_fewer)):
             worker.rank = collectives.rank
             for name in names:
@@ -78,7 +85,7 @@ def _train_all(jobs, also_on_fewer, worker):
                 print(f"case:{json.dumps(key)}")
                 try:
                     model, _, history = jobs[name].train(worker, collectives)
-                    results[key] = model.get_weights(), history
+                    results[key] = model.get_weights(), history, collectives.transport.name
                 except (SparkTFError, ValueError, TypeError, AttributeError):
                     results[key] = traceback.format_exc()
     return results

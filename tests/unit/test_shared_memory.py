@@ -1,30 +1,16 @@
 import os
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from sparktf.collectives import shared_memory
+from sparktf.collectives.fake import on_fake_workers
 from sparktf.collectives.shared_memory import SharedMemory
 
 
 def on_workers(size, work):
-    """Threads take the place of the workers' processes."""
-    posted, barrier = [None] * size, threading.Barrier(size, timeout=20)
-
-    def worker(rank):
-        def gather(value):
-            posted[rank] = value
-            barrier.wait()
-            everything = list(posted)
-            barrier.wait()
-            return everything
-
-        return work(rank, SharedMemory.among(rank, size, gather))
-
-    with ThreadPoolExecutor(size) as pool:
-        return list(pool.map(worker, range(size)))
+    return on_fake_workers(size, lambda workers: work(workers.rank, SharedMemory.among(workers)))
 
 
 @pytest.mark.parametrize("size", [2, 3, 7])
@@ -38,7 +24,10 @@ def test_every_worker_gets_the_same_sums_and_rows(size):
     ]
 
     def work(rank, shared):
-        return [(shared.sum(each[rank]), shared.gather(each[rank].ravel())) for each in rounds]
+        return [
+            (shared.sum_array(each[rank]), shared.gather_array(each[rank].ravel()))
+            for each in rounds
+        ]
 
     for found in on_workers(size, work):
         for given, (total, rows) in zip(rounds, found, strict=True):

@@ -4,6 +4,7 @@ import tensorflow as tf
 from sparktf.batches.loading import Layout
 from sparktf.batches.reader import ReadingPlan
 from sparktf.collectives.operations import Collectives
+from sparktf.collectives.transport import Alone
 from sparktf.columns.feeds import Feed
 from sparktf.orca.datasets import Batched, Extent
 from sparktf.orca.inputs import Together
@@ -21,7 +22,7 @@ def reader_of(tmp_path):
         data = source.stage(Selection(("x",), ()), Stager(workspace))
         layout = Layout.of([Feed("x", ("x",), "int64", ())], data)
         plan = ReadingPlan.of(data, layout, 1 << 20, batch_size=4, workers=1, shuffle=False, seed=0)
-        reader, _ = open_readers(source.reading(plan), Collectives())
+        reader, _ = open_readers(source.reading(plan), Collectives(Alone()))
         assert isinstance(reader, StreamReader)
         return reader
 

@@ -26,7 +26,9 @@ class ModelState:
         for index, optimizer in enumerate(_optimizers(model)):
             updated = [positions[id(each)] for each in optimized_variables(optimizer)]
             groups[f"updated-{index}"] = [np.array(updated, np.int64)]
-            groups[f"optimizer-{index}"] = [each.numpy() for each in optimizer.variables]
+            groups[f"optimizer-{index}"] = [
+                np.asarray(each.numpy()) for each in optimizer.variables
+            ]
         return cls._of_groups(groups)
 
     @classmethod

@@ -78,9 +78,9 @@ def compiled_step(model: keras.Model, training: bool, batch: GlobalBatch) -> Ste
 
     def run(data: Any) -> Any:
         nonlocal needs_peers
-        sites = batch.collectives.sites
+        calls = batch.collectives.calls
         first.get_concrete_function(data)
-        needs_peers = needs_peers or batch.collectives.sites != sites
+        needs_peers = needs_peers or batch.collectives.calls != calls
         if needs_peers:
             return _instead(plain, model, "a masked loss or synchronised BatchNormalization")(data)
         if not splits:

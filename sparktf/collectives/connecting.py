@@ -1,0 +1,33 @@
+"""Chooses the transport for a job's workers, and connects them."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import tensorflow as tf
+
+from sparktf.cluster.environment import no_gpu_error
+from sparktf.cluster.worker import Worker
+from sparktf.collectives.failures import recognising_cluster_failures
+from sparktf.collectives.operations import Collectives
+from sparktf.collectives.shared_memory import SharedMemory
+from sparktf.collectives.strategy import StrategyTransport
+from sparktf.collectives.transport import Alone, Transport
+
+
+@contextmanager
+def connect(worker: Worker, share_memory: bool) -> Iterator[Collectives]:
+    """Must come before any TensorFlow operation. A lone worker opens no port."""
+    if worker.use_gpu and not tf.config.list_physical_devices("GPU"):
+        raise no_gpu_error(os.environ.get("CUDA_VISIBLE_DEVICES"))
+    with recognising_cluster_failures(worker.size):
+        yield Collectives(_transport(worker, share_memory))
+
+
+def _transport(worker: Worker, share_memory: bool) -> Transport:
+    if worker.size == 1:
+        return Alone()
+    network = StrategyTransport.start(worker)
+    if share_memory and not worker.use_gpu:
+        return SharedMemory.among(Collectives(network)) or network
+    return network

@@ -1,0 +1,74 @@
+"""TensorFlow's own collectives, as MultiWorkerMirroredStrategy sets them up: gRPC, and NCCL."""
+
+import tensorflow as tf
+
+from sparktf.cluster.worker import Worker
+from sparktf.collectives.transport import Transport, padded
+from sparktf.model.patches.strategies import leave_failure_detection_to_sparktf
+
+# TensorFlow ties an instance key to one shape. So a gather pads to a power of two, and has a key
+# for each.
+_KEYS_PER_SITE = 40
+
+
+class StrategyTransport(Transport):
+    name = "strategy"
+
+    def __init__(self, rank: int, size: int, group: int, on_gpu: bool = False) -> None:
+        """The strategy must exist already. Transports that live together need a `group` each."""
+        super().__init__(rank, size)
+        self._group = group
+        self._sites = 0
+        self._eager_keys: dict[object, int] = {}
+        # NCCL needs its operations launched in one order, which sharing this resource ensures.
+        self._gpu_order = tf.Variable(0.0, trainable=False) if on_gpu else None
+
+    @classmethod
+    def start(cls, worker: Worker) -> "StrategyTransport":
+        """Must come before any TensorFlow operation."""
+        worker.join()
+        leave_failure_detection_to_sparktf()
+        # It starts the server and sets up the collectives. Models stay outside its scope.
+        tf.distribute.MultiWorkerMirroredStrategy()
+        worker.expect_peers()
+        # A group of its own, so that a worker of another job cannot be mistaken for a peer.
+        group = 1000 + 2 * int(worker.attempt_name[:7], 16)
+        return cls(worker.rank, worker.size, group, worker.use_gpu)
+
+    def sum(self, tensor: tf.Tensor, bulk: bool) -> tf.Tensor:
+        order = self._gpu_order if bulk else None
+        on_gpu = order is not None
+        with tf.device("/GPU:0" if on_gpu else "/CPU:0"):
+            return tf.raw_ops.CollectiveReduceV2(
+                input=tensor,
+                group_size=self.size,
+                group_key=self._group + on_gpu,
+                instance_key=self._key("sum", on_gpu, tensor.dtype, tuple(tensor.shape)),
+                ordering_token=[] if order is None else [order.handle],
+                merge_op="Add",
+                final_op="Id",
+                communication_hint="nccl" if on_gpu else "auto",
+            )
+
+    def gather(self, vector: tf.Tensor, longest: tf.Tensor | int) -> tf.Tensor:
+        powers = tf.constant([2**power for power in range(_KEYS_PER_SITE)], tf.int64)
+        power = tf.searchsorted(powers, [tf.cast(longest, tf.int64)])[0]
+        own = padded(vector, powers[power])
+        with tf.device("/CPU:0"):
+            gathered = tf.raw_ops.CollectiveGatherV2(
+                input=own,
+                group_size=self.size,
+                group_key=self._group,
+                instance_key=self._key("gather", vector.dtype) + power,
+                ordering_token=[],
+            )
+        return tf.reshape(gathered, [self.size, -1])
+
+    def _key(self, *kind: object) -> int:
+        # Operations in a graph may run at once, so each has its own key. Eager ones take turns.
+        if tf.executing_eagerly() and kind in self._eager_keys:
+            return self._eager_keys[kind]
+        self._sites += 1
+        if tf.executing_eagerly():
+            self._eager_keys[kind] = self._sites * _KEYS_PER_SITE
+        return self._sites * _KEYS_PER_SITE

@@ -1,0 +1,72 @@
+"""What carries tensors between the workers. `Collectives` builds everything else on it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+
+class Transport(ABC):
+    """Works eagerly and in graphs. All workers make the same calls in the same order, with tensors
+    of one dtype, and all get the same bits back.
+    """
+
+    name: str  # as the driver's log shows it
+
+    def __init__(self, rank: int, size: int) -> None:
+        self.rank, self.size = rank, size
+
+    @abstractmethod
+    def sum(self, tensor: tf.Tensor, bulk: bool) -> tf.Tensor:
+        """All give one shape. A `bulk` sum holds gradients, and may take a faster route."""
+
+    @abstractmethod
+    def gather(self, vector: tf.Tensor, longest: tf.Tensor | int) -> tf.Tensor:
+        """A row for each rank: its vector, padded with zeros to at least `longest`."""
+
+
+class Alone(Transport):
+    """For a single worker."""
+
+    name = "none"
+
+    def __init__(self) -> None:
+        super().__init__(rank=0, size=1)
+
+    def sum(self, tensor: tf.Tensor, bulk: bool) -> tf.Tensor:
+        return tensor
+
+    def gather(self, vector: tf.Tensor, longest: tf.Tensor | int) -> tf.Tensor:
+        return padded(vector, longest)[None]
+
+
+class ArrayTransport(Transport):
+    """A transport that is written in Python, on NumPy arrays."""
+
+    @abstractmethod
+    def sum_array(self, array: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def gather_array(self, vector: np.ndarray) -> np.ndarray:
+        """A row for each rank. All give one length."""
+
+    def sum(self, tensor: tf.Tensor, bulk: bool) -> tf.Tensor:
+        return _on_array(self.sum_array, tensor, tensor.shape)
+
+    def gather(self, vector: tf.Tensor, longest: tf.Tensor | int) -> tf.Tensor:
+        return _on_array(self.gather_array, padded(vector, longest), [self.size, None])
+
+
+def padded(vector: tf.Tensor, length: tf.Tensor | int) -> tf.Tensor:
+    return tf.pad(vector, [[0, tf.cast(length, tf.int64) - tf.size(vector, tf.int64)]])
+
+
+def _on_array(function: Callable[[Any], Any], tensor: tf.Tensor, shape: Any) -> tf.Tensor:
+    if tf.executing_eagerly():
+        return tf.constant(function(np.asarray(tensor)))
+    # A graph runs its stateful operations in program order, which is the same on all workers.
+    result = tf.numpy_function(function, [tensor], tensor.dtype, stateful=True)
+    result.set_shape(shape)
+    return result
