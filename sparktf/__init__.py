@@ -6,6 +6,7 @@ The names in `__all__` are the public interface. The modules behind them are pri
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from sparktf import _former_names
 from sparktf.errors import SparkTFError
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ __all__ += ["gen_tensorflow_dataset", "run", "run_tensorflow_script"]
 _HOMES = {"KerasEstimator": "sparktf.ml.estimator", "KerasModel": "sparktf.ml.model"}
 _HOMES |= dict.fromkeys(["run", "run_tensorflow_script"], "sparktf.scripts.api")
 _HOMES["gen_tensorflow_dataset"] = "sparktf.scripts.datasets"
+
+_former_names.install()
 
 
 def __getattr__(name: str) -> Any:

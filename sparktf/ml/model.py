@@ -37,7 +37,7 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
     """
 
     # State and not Params: a tuner hands its grid to `transform`, which would replace them.
-    _network: TrainedModel
+    _network: TrainedModel  # named as in the saved folder and in pickles
     _history: dict[str, list[Any]]
 
     def __init__(self, *, model: "keras.Model | str | os.PathLike[str]", **params: Any) -> None:

@@ -1,13 +1,14 @@
 """What a release saved opens in every later one."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from pyspark.ml import Pipeline, PipelineModel
 
-from sparktf import KerasEstimator, KerasModel
+from sparktf import KerasEstimator, KerasModel, SparkTFError
 from sparktf.orca import Estimator
 from tests.support.faults import Fault
 from tests.support.models import assert_same_weights, column, frame_of
@@ -54,3 +55,18 @@ def test_orcas_model_trains_on(saved):
     loaded.load(saved / "orca-model")
     loaded.get_model().fit(ROWS["features"], ROWS["label"], 8, shuffle=False, verbose=0)
     assert_same_weights(loaded.get_model().get_weights(), reference(3).get_weights())
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="it holds Python 3.11's bytecode")
+def test_classes_that_have_moved_are_found_under_their_pickled_names(spark, saved):
+    """Its callback is a `holders.Distils`, with a fitted model and two estimators."""
+    (callback,) = KerasEstimator.load(saved / "estimator-holding-models").getOrDefault("callbacks")
+
+    teacher = callback.teacher
+    assert_same_weights(teacher.keras_model.get_weights(), reference(2).get_weights())
+    assert teacher._network.signature.features[0].shape == (4,)
+    assert callback.orca.predict(ROWS["features"]).shape == (24, 1)
+    with pytest.raises(SparkTFError, match="`epochs` must be a whole number"):
+        callback.estimator.setParams(epochs=0)
+    refitted = callback.estimator.setParams(epochs=2).fit(frame_of(spark, ROWS))
+    assert refitted.history["loss"] == pytest.approx(teacher.history["loss"], rel=1e-5)

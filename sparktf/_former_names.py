@@ -1,0 +1,44 @@
+"""Keeps the names that earlier releases wrote into pickles importable.
+
+A user's function or callback that holds an estimator or a model takes these classes into a saved
+estimator or a checkpoint. Their fields must stay as they were, too.
+"""
+
+import sys
+from functools import partial
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+_MODULES = {
+    "sparktf.data.feeds": "sparktf.columns.feeds",
+    "sparktf.ml.converters": "sparktf._options",
+    "sparktf.network.network": "sparktf.model.saved.trained_model",
+    "sparktf.network.signature": "sparktf.model.signature",
+    "sparktf.network.source": "sparktf.model.copying.source",
+}
+_PACKAGES = ("sparktf.data", "sparktf.network")
+_RENAMED = {"Network": "TrainedModel", "checked": "optional"}
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name in _PACKAGES:
+            return ModuleSpec(name, None, is_package=True)
+        return ModuleSpec(name, self) if name in _MODULES else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """An ordinary empty one will do."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        present = import_module(_MODULES[module.__name__])
+        vars(module)["__getattr__"] = partial(_look_up, present)
+
+
+def _look_up(present: ModuleType, name: str) -> Any:
+    return getattr(present, _RENAMED.get(name, name))
+
+
+def install() -> None:
+    sys.meta_path.append(_Finder())
