@@ -17,8 +17,7 @@ _SECRET_NAME = re.compile(r"\.(key|token|password)(\.|$)")
 # user:password@host, but not host:8020/a@b; or a signed URL's query.
 _IN_URI = re.compile(r"(?<=://)[^/@:\s]*:(?!\d+(/|$))[^@\s]*@|(?<=.)\?[^/\s]*=\S*")
 
-# Taken out of the environment, which users' code may print.
-_settings: dict[str, str] = json.loads(os.environ.pop(_VARIABLE, "{}"))
+_settings: dict[str, str] = {}
 
 
 def current() -> Mapping[str, str]:
@@ -33,6 +32,11 @@ def adopt(settings: Mapping[str, str]) -> None:
 def for_child() -> dict[str, str]:
     """The environment variable that hands the settings to a new process."""
     return {_VARIABLE: json.dumps(_settings)}
+
+
+def adopt_from_parent() -> None:
+    """Takes the variable out of the environment, which users' code may print."""
+    adopt(json.loads(os.environ.pop(_VARIABLE, "{}")))
 
 
 def redacted(text: str) -> str:

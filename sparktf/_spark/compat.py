@@ -4,6 +4,8 @@ It is also the only module that reaches into the JVM.
 """
 
 import json
+import os
+import sys
 import tempfile
 import threading
 import uuid
@@ -35,6 +37,11 @@ def is_local(spark: SparkSession) -> bool:
     """Whether every task runs on the driver's machine."""
     context = context_of(spark)
     return context is not None and str(context.master).startswith("local")
+
+
+def driver_path(spark: SparkSession) -> tuple[str, ...]:
+    """Where the driver finds modules. Empty unless the tasks run on its machine."""
+    return tuple(map(os.path.abspath, sys.path)) if is_local(spark) else ()
 
 
 def has_fixed_size(spark: SparkSession) -> bool:

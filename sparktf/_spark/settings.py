@@ -9,6 +9,7 @@ from sparktf.errors import SparkTFError
 STORE = "spark.sparktf.store"
 CACHE_SIZE = "spark.sparktf.cacheSize"
 CHECKPOINT_SECONDS = "spark.sparktf.checkpointSeconds"
+WARM_SECONDS = "spark.sparktf.warmSeconds"
 AUTO_XLA = "spark.sparktf.autoXla"
 SHARED_MEMORY = "spark.sparktf.sharedMemory"
 ALLOW_OPEN_PORT = "spark.sparktf.allowUnauthenticatedPort"
@@ -51,10 +52,8 @@ def cache_bytes(spark: SparkSession) -> int:
     return int((mebibytes(value) or 0) * 2**20)
 
 
-def checkpoint_seconds(spark: SparkSession) -> float:
-    value = text(spark, CHECKPOINT_SECONDS) or "300"
+def seconds(spark: SparkSession, key: str, default: float) -> float:
+    value = text(spark, key) or str(default)
     if not re.fullmatch(r"\d+(\.\d+)?", value.strip()):
-        raise SparkTFError(
-            f"The Spark conf {CHECKPOINT_SECONDS} must be a number of seconds, not {value!r}."
-        )
+        raise SparkTFError(f"The Spark conf {key} must be a number of seconds, not {value!r}.")
     return float(value)

@@ -15,7 +15,9 @@ from sparktf.cluster import preflight
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.output import show_output
 from sparktf.cluster.protocol import Resources
+from sparktf.cluster.warm.plan import WarmPlan
 from sparktf.errors import SparkTFError
+from sparktf.scripts.jobs import PRELOAD
 from sparktf.store.locating import resolve_store
 from sparktf.store.workspace import open_workspace
 
@@ -52,6 +54,8 @@ def _launch(spark: SparkSession, request: Request, machine: MachineConfig | None
         preflight.check_cluster(spark, resources)
     except SparkTFError as error:
         raise SparkTFError(f"{error} (num_workers is worker_count plus the chief.)") from None
+    # Requirements may bring other versions of what a warm process has imported.
+    warm = WarmPlan.of(spark, resources, PRELOAD) if request.requirements is None else None
     with open_workspace(resolve_store(spark, None)) as workspace:
         location = workspace.directory / "app.tar"
         with (
@@ -62,4 +66,5 @@ def _launch(spark: SparkSession, request: Request, machine: MachineConfig | None
                 archive.add(path, name)
         job = ReplicaJob(request.program, location, request.requirements, request.arguments)
         show = partial(show_output, verbose=request.stream_logs)
-        launch(spark, workspace, job, resources, show, f"{request.job_id}: {request.program.name}")
+        description = f"{request.job_id}: {request.program.name}"
+        launch(spark, workspace, job, resources, show, description, warm)

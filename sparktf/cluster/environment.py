@@ -2,8 +2,10 @@
 
 import os
 import socket
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from sparktf import _store_access
 from sparktf.errors import SparkTFError
@@ -18,9 +20,19 @@ def default_in_this_process(**variables: str) -> None:
         _not_inherited.add(name)
 
 
-def worker_environment(
-    inherited: Mapping[str, str], module_path: Sequence[str], cpus: int, gpu: str | None
+def variables_at_start() -> dict[str, str]:
+    """What Spark gave this process. Empty on systems other than Linux."""
+    try:
+        entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+    except OSError:
+        return {}
+    return dict(entry.split("=", 1) for entry in entries if "=" in entry)
+
+
+def library_environment(
+    inherited: Mapping[str, str], driver_path: Sequence[str], cpus: int
 ) -> dict[str, str]:
+    """What all of an executor's workers have in common. Libraries read it as they are imported."""
     threads = str(cpus)
     environment = {
         "TF_CPP_MIN_LOG_LEVEL": "2",
@@ -29,16 +41,22 @@ def worker_environment(
         "TF_NUM_INTEROP_THREADS": str(min(cpus, 2)),
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",
         **{name: value for name, value in inherited.items() if name not in _not_inherited},
-        **_store_access.for_child(),
         "OMP_NUM_THREADS": threads,
         "KERAS_BACKEND": "tensorflow",
-        "PYTHONPATH": os.pathsep.join(dict.fromkeys(filter(None, module_path))),
+        "PYTHONPATH": os.pathsep.join(dict.fromkeys(filter(None, [*sys.path, *driver_path]))),
         "PYTHONUNBUFFERED": "1",
         "PYTHONFAULTHANDLER": "1",
-        "CUDA_VISIBLE_DEVICES": "-1" if gpu is None else gpu,
+        "CUDA_VISIBLE_DEVICES": "-1",
     }
     environment.pop("TF_CONFIG", None)
     return environment
+
+
+def worker_environment(
+    inherited: Mapping[str, str], driver_path: Sequence[str], cpus: int, gpu: str | None
+) -> dict[str, str]:
+    environment = library_environment(inherited, driver_path, cpus) | _store_access.for_child()
+    return environment if gpu is None else environment | {"CUDA_VISIBLE_DEVICES": gpu}
 
 
 def scratch_directory() -> tempfile.TemporaryDirectory[str]:

@@ -2,10 +2,8 @@
 
 import json
 import logging
-import os
 import pickle
 import re
-import sys
 import time
 import uuid
 from collections.abc import Callable
@@ -22,6 +20,7 @@ from sparktf._spark.tasks import SparkAction
 from sparktf.cluster import preflight
 from sparktf.cluster.protocol import Attempt, Event, Resources
 from sparktf.cluster.supervisor import supervise
+from sparktf.cluster.warm.plan import WarmPlan
 from sparktf.cluster.worker import Worker
 from sparktf.errors import SparkTFError
 from sparktf.store.location import StoreError
@@ -51,6 +50,7 @@ def launch(
     resources: Resources,
     on_event: Callable[[Event], None],
     description: str,
+    warm: WarmPlan | None = None,
 ) -> list[Any]:
     """Calls `job` in one new process for each worker and returns the results by rank.
 
@@ -58,14 +58,14 @@ def launch(
     """
     job_file = workspace.directory / f"job-{uuid.uuid4().hex}"
     job_file.write(_pickling.dumps(job, "the job"))
-    driver_path = tuple(map(os.path.abspath, sys.path)) if compat.is_local(spark) else ()
+    driver_path = compat.driver_path(spark)
     retries = {"lost": resources.max_retries, "port": _PORT_RETRIES, "error": 0}
     if resources.retry_errors:
         retries["error"] = resources.max_retries
     while True:
         preflight.wait_for_slots(spark, resources)
         attempt = Attempt(workspace, uuid.uuid4().hex, job_file, resources, driver_path)
-        failure = _Watcher(spark, attempt, on_event, description).run()
+        failure = _Watcher(spark, attempt, warm, on_event, description).run()
         if failure is None:
             ranks = range(resources.num_workers)
             return [pickle.loads(attempt.result(rank).read()) for rank in ranks]
@@ -85,6 +85,7 @@ class _Watcher:
         self,
         spark: SparkSession,
         attempt: Attempt,
+        warm: WarmPlan | None,
         on_event: Callable[[Event], None],
         description: str,
     ) -> None:
@@ -102,7 +103,7 @@ class _Watcher:
         # One worker needs no barrier, and so also runs under dynamic allocation.
         self._job = SparkAction(
             spark.range(0, self._size, 1, self._size),
-            partial(supervise, attempt),
+            partial(supervise, attempt, warm),
             description,
             barrier=self._size > 1,
         )
@@ -138,6 +139,9 @@ class _Watcher:
             if len(self._started) == self._size:
                 addresses = [self._started[each]["address"] for each in range(self._size)]
                 self._attempt.addresses.write(json.dumps(addresses).encode())
+        elif event["kind"] == "process":
+            how = f"cold, because {event['why_cold']}" if event["why_cold"] else "warm"
+            _LOG.info("%s started %s.", self._who(rank), how)
         elif event["kind"] == "done":
             self._done.add(rank)
         elif event["kind"] == "failed":

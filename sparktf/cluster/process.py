@@ -13,6 +13,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from sparktf.cluster.protocol import Event
+from sparktf.cluster.warm.client import (
+    UNKNOWN_STATUS,
+    ForkedWorker,
+    NotWarmError,
+    StaleError,
+    WarmProcess,
+)
+from sparktf.cluster.warm.meeting import Request
 
 _LONGEST_LINE = 1 << 16
 # The chatter of TensorFlow's, gRPC's and XLA's native code.
@@ -27,43 +35,100 @@ def is_chatter(line: str) -> bool:
     return bool(_NOISE.match(line))
 
 
+class _Pipes:
+    """The worker's three standard streams, its events, and a lifeline that carries nothing."""
+
+    def __init__(self) -> None:
+        stdin, stdout, stderr, events, lifeline = (os.pipe() for _ in range(5))
+        self.workers_ends = [stdin[0], stdout[1], stderr[1], events[1], lifeline[0]]
+        self._own_ends = [stdin[1], stdout[0], stderr[0], events[0], lifeline[1]]
+        self.commands = stdin[1]
+        self.streams = selectors.DefaultSelector()
+        self.streams.register(stdout[0], selectors.EVENT_READ, logging.INFO)
+        self.streams.register(stderr[0], selectors.EVENT_READ, logging.WARNING)
+        self.streams.register(events[0], selectors.EVENT_READ, None)
+
+    def close_workers_ends(self) -> None:
+        while self.workers_ends:
+            os.close(self.workers_ends.pop())
+
+    def close(self) -> None:
+        self.close_workers_ends()
+        self.streams.close()
+        while self._own_ends:
+            os.close(self._own_ends.pop())
+
+
 class WorkerProcess:
-    def __init__(self, scratch: Path, rank: int, environment: dict[str, str]) -> None:
-        self._events_fd, writing_end = os.pipe()
-        arguments = [str(scratch), str(rank), str(writing_end)]
-        self._process = subprocess.Popen(
-            [sys.executable, "-m", "sparktf.cluster.worker", *arguments],
-            env=environment,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            pass_fds=[writing_end],
-            start_new_session=True,  # so that whatever it starts can be ended with it
-        )
-        os.close(writing_end)
-        assert self._process.stdout and self._process.stderr
-        self._streams = selectors.DefaultSelector()
-        self._streams.register(self._process.stdout, selectors.EVENT_READ, logging.INFO)
-        self._streams.register(self._process.stderr, selectors.EVENT_READ, logging.WARNING)
-        self._streams.register(self._events_fd, selectors.EVENT_READ, None)
+    """A fork of the warm process if there is one that can be used, and a new Python otherwise."""
+
+    def __init__(
+        self, scratch: Path, rank: int, environment: dict[str, str], warm: WarmProcess | None
+    ) -> None:
+        self._scratch, self._rank, self._environment, self._warm = scratch, rank, environment, warm
         self._unfinished: dict[int, bytes] = {}
         self._last_output: deque[str] = deque(maxlen=20)
+        self._may_renew_warm_process = True
+        self._is_announced = False
+        self._start(why_cold=None if warm else "warm workers are off for this job")
+
+    def _start(self, why_cold: str | None) -> None:
+        """With new pipes each time, so that a fork that comes too late ends at once."""
+        self._why_cold, self._pipes = why_cold, _Pipes()
+        try:
+            self._process = self._spawn() if why_cold else self._fork()
+        except NotWarmError as error:
+            self._pipes.close()
+            self._start(str(error))
+        else:
+            self._pipes.close_workers_ends()
+
+    def _spawn(self) -> subprocess.Popen[bytes] | ForkedWorker:
+        stdin, stdout, stderr, *others = self._pipes.workers_ends
+        arguments = [self._scratch, self._rank, *others]
+        return subprocess.Popen(
+            [sys.executable, "-m", "sparktf.cluster.worker", *map(str, arguments)],
+            env=self._environment,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            pass_fds=others,
+            start_new_session=True,  # so that whatever it starts can be ended with it
+        )
+
+    def _fork(self) -> ForkedWorker:
+        assert self._warm is not None
+        place = str(self._scratch), self._rank, self._environment, os.getcwd()
+        request = Request(*place, self._warm.idle_seconds)
+        return ForkedWorker(self._warm, request, self._pipes.workers_ends)
+
+    def _await_start(self, seconds: float) -> Event:
+        try:
+            if isinstance(self._process, subprocess.Popen) or self._process.has_started(seconds):
+                self._is_announced = True
+                return {"kind": "process", "why_cold": self._why_cold}
+        except NotWarmError as error:
+            self.close()
+            renews = isinstance(error, StaleError) and self._may_renew_warm_process
+            self._may_renew_warm_process = False
+            self._start(None if renews else str(error))
+        return {"kind": "beat"}  # the warm process's imports do not count against `timeout`
 
     def send(self, message: object) -> None:
-        assert self._process.stdin
         with suppress(BrokenPipeError):  # its death is reported by `ending`
-            self._process.stdin.write(json.dumps(message).encode() + b"\n")
-            self._process.stdin.flush()
+            os.write(self._pipes.commands, json.dumps(message).encode() + b"\n")
 
     def read(self, seconds: float) -> list[Event]:
         """Waits at most `seconds`. Output comes ahead of the events that arrive with it."""
+        if not self._is_announced:
+            return [self._await_start(seconds)]
         events = []
-        ready = [stream for stream, _ in self._streams.select(seconds)]
+        ready = [stream for stream, _ in self._pipes.streams.select(seconds)]
         for stream in sorted(ready, key=lambda stream: stream.data is None):
             data = os.read(stream.fd, _LONGEST_LINE)
             *lines, rest = (self._unfinished.pop(stream.fd, b"") + data).split(b"\n")
             if not data:
-                self._streams.unregister(stream.fileobj)
+                self._pipes.streams.unregister(stream.fileobj)
             if stream.data is None:
                 events += [json.loads(line) for line in lines]
             else:
@@ -79,6 +144,8 @@ class WorkerProcess:
         if code is None:
             return None
         text = f"exited with status {code}." if code >= 0 else f"was killed by signal {-code}."
+        if code == UNKNOWN_STATUS:
+            text = "ended, as did the warm process that it came from. Memory may have run out."
         if code == -signal.SIGKILL:
             text += (
                 " That usually means it ran out of memory: raise spark.executor.memoryOverhead, "
@@ -89,12 +156,11 @@ class WorkerProcess:
         return text
 
     def close(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._streams.close()
-        os.close(self._events_fd)
-        with suppress(BrokenPipeError), self._process:  # closes the pipes and reaps it
-            pass
+        if self._process.pid is not None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._pipes.close()
+        self._process.wait()
 
     def _log(self, line: bytes, level: int) -> Event:
         # Of a line that a progress bar redraws, only the last state is worth keeping.

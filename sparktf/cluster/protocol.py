@@ -11,8 +11,8 @@ from typing import Any
 from sparktf.store.location import Location
 from sparktf.store.workspace import Workspace
 
-# {"kind": ..., ...}. The launcher handles "started", "log", "done" and "failed". Other kinds
-# belong to the job, and reach the launcher's caller with a "rank" added.
+# {"kind": ..., ...}. The launcher handles "started", "process", "done" and "failed". "log" and
+# other kinds belong to the job, and reach the launcher's caller with a "rank" added.
 Event = dict[str, Any]
 
 
@@ -74,6 +74,12 @@ class Attempt:
             posted.append((int(file.name.partition("-")[0]), json.loads(file.read())))
             file.remove()
         return posted
+
+
+def host_and_port(address: str) -> tuple[str, int]:
+    """An IPv6 host is in brackets in an address, and without them for a socket."""
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)
 
 
 def failure(cause: str, text: str) -> Event:

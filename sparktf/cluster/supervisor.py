@@ -8,7 +8,6 @@ import json
 import os
 import pickle
 import socket
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -18,7 +17,8 @@ from pyspark import BarrierTaskContext, TaskContext
 
 from sparktf.cluster.environment import scratch_directory, task_devices, worker_environment
 from sparktf.cluster.process import WorkerProcess
-from sparktf.cluster.protocol import Attempt, Event, failure
+from sparktf.cluster.protocol import Attempt, Event, failure, host_and_port
+from sparktf.cluster.warm.plan import WarmPlan
 from sparktf.store.location import StoreError
 
 # How often the store is consulted: quickly while someone waits on it, seldom during the work.
@@ -27,7 +27,7 @@ _STEADY_SECONDS = 0.5
 _LEAST_DRIVER_SILENCE = 60
 
 
-def supervise(attempt: Attempt, batches: Iterator[object]) -> None:
+def supervise(attempt: Attempt, warm: WarmPlan | None, batches: Iterator[object]) -> None:
     for _ in batches:  # Spark reuses a Python worker only if it read all of its input
         pass
     context = TaskContext.get()
@@ -47,13 +47,14 @@ def supervise(attempt: Attempt, batches: Iterator[object]) -> None:
         gpu = task_devices(addresses, visible, attempt.resources.gpus_per_worker, local_rank)
     environment = worker_environment(
         os.environ,
-        [*sys.path, *attempt.driver_path],
+        attempt.driver_path,
         attempt.resources.threads or context.cpus(),
         gpu,
     )
     with scratch_directory() as scratch:
         Path(scratch, "attempt").write_bytes(pickle.dumps(attempt))
-        with closing(WorkerProcess(Path(scratch), rank, environment)) as process:
+        process = WorkerProcess(Path(scratch), rank, environment, warm.process() if warm else None)
+        with closing(process):
             _Supervisor(attempt, rank, _own_host(attempt, rank), process).run()
 
 
@@ -91,6 +92,7 @@ class _Supervisor:
             while True:
                 self._take(self._process.read(_QUICK_SECONDS))
                 now = time.monotonic()
+                self._check_worker(now)
                 if not (self._joining or self._ended) and now < due:
                     continue
                 due = now + _STEADY_SECONDS
@@ -99,7 +101,6 @@ class _Supervisor:
                     self._check_peer(now)
                     if self._driver_is_gone(now):
                         return
-                self._check_worker(now)
                 # A store that stays away is noticed through the lease, which it hides too.
                 with suppress(StoreError):
                     if self._attempt.stop.exists() or not self._attempt.directory.exists():
@@ -135,9 +136,9 @@ class _Supervisor:
         if not self._connected or self._ended:
             return
         peer = (self._rank + 1) % len(self._addresses)
-        host, _, port = self._addresses[peer].rpartition(":")
+        address = host_and_port(self._addresses[peer])
         try:
-            socket.create_connection((host, int(port)), self._attempt.heartbeat_seconds).close()
+            socket.create_connection(address, self._attempt.heartbeat_seconds).close()
             self._peer_seen = now
         except OSError as error:
             if now - self._peer_seen > self._timeout:

@@ -1,14 +1,15 @@
-"""The worker process: `python -m sparktf.cluster.worker`.
+"""The worker process: a fork of the warm process, or `python -m sparktf.cluster.worker`.
 
 TensorFlow's collectives can be set up once in a process, before any operation, and Spark reuses
 its Python workers. So every job gets a new process, which ends when its standard input closes.
 """
 
-import ctypes
+import fcntl
 import json
 import os
 import pickle
 import signal
+import socket
 import sys
 import threading
 import time
@@ -19,10 +20,11 @@ from typing import Any
 
 import cloudpickle
 
-from sparktf.cluster.protocol import Attempt, PeerLostError, PortTakenError, failure
+from sparktf import _store_access
+from sparktf.cluster.protocol import Attempt, PeerLostError, PortTakenError, failure, host_and_port
 from sparktf.errors import SparkTFError
 
-_PR_SET_PDEATHSIG = 1
+_LATE_PEER_SECONDS = 1
 
 
 class Worker:
@@ -36,6 +38,7 @@ class Worker:
         self.scratch = scratch  # a private local directory, removed afterwards
         self._is_local = bool(attempt.driver_path)
         self._events = os.fdopen(events_fd, "w", buffering=1)
+        self._peers: list[str] = []
         self._lock = threading.Lock()
         self._addresses: SimpleQueue[list[str]] = SimpleQueue()
 
@@ -47,18 +50,23 @@ class Worker:
     def join(self) -> list[str]:
         """Waits for all ranks and sets TF_CONFIG. Call it late: it frees the reserved port."""
         self.emit("joining")
-        addresses = self._addresses.get()
+        addresses = self._peers = self._addresses.get()
         task = {"type": "worker", "index": self.rank}
         os.environ["TF_CONFIG"] = json.dumps({"cluster": {"worker": addresses}, "task": task})
         # gRPC would send the workers' traffic to the proxy that is meant for the internet.
-        hosts = [address.rpartition(":")[0].strip("[]") for address in addresses]
+        hosts = [host_and_port(address)[0] for address in addresses]
         excluded = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy")  # noqa: SIM112
         os.environ["no_grpc_proxy"] = ",".join(filter(None, [*hosts, excluded]))  # noqa: SIM112
         return addresses
 
     def expect_peers(self) -> None:
-        """Says that every rank now listens on its address, so one that stops has been cut off."""
+        """Says that this worker listens on its address, so a peer that does not is cut off."""
         self.emit("connected")
+        # gRPC would wait a second before it tried again a peer that is a moment late.
+        deadline = time.monotonic() + _LATE_PEER_SECONDS
+        for address in self._peers:
+            while time.monotonic() < deadline and not _listens(address):
+                time.sleep(0.01)
 
     def pin_to_cores(self) -> None:
         """Speeds up steps in a graph, if the workers fill this machine between them.
@@ -81,6 +89,14 @@ class Worker:
             time.sleep(seconds)
 
 
+def _listens(address: str) -> bool:
+    try:
+        socket.create_connection(host_and_port(address), _LATE_PEER_SECONDS).close()
+    except OSError:
+        return False
+    return True
+
+
 def describe(error: BaseException) -> str:
     """The exception, then its traceback from the first frame that is not sparktf's."""
     if isinstance(error, SparkTFError):
@@ -94,10 +110,21 @@ def describe(error: BaseException) -> str:
     return f"raised {summary}\n\n{''.join(report.format()).rstrip()}"
 
 
-def main(scratch: Path, rank: int, events_fd: int) -> None:
+def _end_with_supervisor(lifeline: int) -> None:
+    """Has Linux kill this process, and all that it starts, when the pipe's other end closes.
+
+    That also ends a worker that is stopped, or too busy to notice its input closing.
+    """
     if sys.platform == "linux":
-        # Also ends a process that is stopped, or too busy to notice its input closing.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def main(scratch: Path, rank: int, events_fd: int, lifeline: int) -> None:
+    _end_with_supervisor(lifeline)
+    _store_access.adopt_from_parent()
+    os.set_inheritable(lifeline, False)
     os.set_inheritable(events_fd, False)
     commands = os.fdopen(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -123,4 +150,4 @@ def main(scratch: Path, rank: int, events_fd: int) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
+    main(Path(sys.argv[1]), *map(int, sys.argv[2:]))

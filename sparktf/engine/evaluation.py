@@ -9,6 +9,7 @@ from sparktf.batches.reader import ReadingPlan
 from sparktf.cluster import preflight
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.output import show_output
+from sparktf.cluster.warm.plan import WarmPlan
 from sparktf.engine.request import Request
 from sparktf.engine.rows import Rows
 from sparktf.model.copying import user_code
@@ -19,7 +20,7 @@ from sparktf.model.signature import Signature
 from sparktf.model.signature.targets import check_feed, plan_targets
 from sparktf.store.locating import resolve_store
 from sparktf.training.jobs import EvaluateJob
-from sparktf.training.startup import QuickStart
+from sparktf.training.startup import PRELOAD, QuickStart
 
 
 def evaluate(trained: TrainedModel, rows: Rows, request: Request) -> dict[str, Any]:
@@ -44,7 +45,8 @@ def evaluate_source(
     resources = replace(request.resources, num_workers=workers)
     preflight.check_cluster(spark, resources)
     store = resolve_store(spark, request.store)
-    data = rows.prepare(request.selection, store)
+    warm = WarmPlan.of(spark, resources, PRELOAD)
+    data = rows.prepare(request.selection, store, warm)
     for feed in signature.features:
         check_feed(feed, data)
     targets = plan_targets(signature, request.label_cols, request.weight_col, None, data)
@@ -70,5 +72,6 @@ def evaluate_source(
             resources,
             lambda event: show_output(event, bool(request.verbose)),
             "sparktf: evaluating",
+            warm,
         )[0]
     return dict(sorted(logs.items(), key=lambda item: item[0] != "loss"))

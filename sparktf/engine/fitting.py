@@ -17,6 +17,7 @@ from sparktf.cluster import preflight
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.output import show_output, tagged
 from sparktf.cluster.protocol import Event
+from sparktf.cluster.warm.plan import WarmPlan
 from sparktf.engine import callback_setup
 from sparktf.engine.fingerprint import fingerprint, preprocess_fingerprint
 from sparktf.engine.progress import Progress
@@ -38,7 +39,7 @@ from sparktf.store.workspace import Workspace
 from sparktf.training import outbox
 from sparktf.training.jobs import FitJob
 from sparktf.training.plans import CheckpointPlan, LoopPlan
-from sparktf.training.startup import QuickStart
+from sparktf.training.startup import PRELOAD, QuickStart
 
 _LOG = logging.getLogger("sparktf")
 # Counted in one pass over the rows, so that more epochs continue the very same arithmetic.
@@ -75,7 +76,8 @@ class Fit:
         self._backup = callback_setup.Backup.among(callbacks)
         self._files = callback_setup.file_targets(callbacks)
         self._cache_bytes = settings.cache_bytes(self._spark)
-        self._checkpoint_seconds = settings.checkpoint_seconds(self._spark)
+        self._checkpoint_seconds = settings.seconds(self._spark, settings.CHECKPOINT_SECONDS, 300)
+        self._warm = WarmPlan.of(self._spark, request.resources, PRELOAD)
         self._auto_xla = settings.flag(self._spark, settings.AUTO_XLA, default=True)
         self._share_memory = settings.flag(self._spark, settings.SHARED_MEMORY, default=True)
         preflight.check_cluster(self._spark, request.resources)
@@ -87,7 +89,7 @@ class Fit:
         run_id = request.run_id or (backup.run_id() if backup else None)
         with self._rows.workspace(store).section() as workspace, open_run(workspace, run_id) as run:
             self._times["staging"] = time.monotonic()
-            data = self._rows.prepare(request.selection, store)
+            data = self._rows.prepare(request.selection, store, self._warm)
             self._times["start-up"] = time.monotonic()
             job = self._plan(data, workspace, run)
             history = self._launch(job, workspace, run)
@@ -172,7 +174,7 @@ class Fit:
 
             description = f"sparktf: training {self._model.name} {request.title}".rstrip()
             try:
-                arguments = QuickStart(job), request.resources, on_event, description
+                arguments = QuickStart(job), request.resources, on_event, description, self._warm
                 return launch(self._spark, workspace, *arguments)[0]
             finally:
                 run.keep_log(output)

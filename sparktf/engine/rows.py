@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from sparktf._spark import settings
 from sparktf.batches.reader import ReadingPlan
+from sparktf.cluster.warm.plan import WarmPlan
 from sparktf.columns.arrays import ColumnType
 from sparktf.staging.existing import ParquetSource
 from sparktf.staging.selection import Selection
@@ -63,10 +64,13 @@ class Rows:
                 self._workspaces[store] = self._closing.enter_context(open_workspace(store))
             return self._workspaces[store]
 
-    def prepare(self, selection: Selection, store: Location) -> Prepared:
+    def prepare(
+        self, selection: Selection, store: Location, warm: WarmPlan | None = None
+    ) -> Prepared:
+        """The executors that stage the rows start their warm processes meanwhile."""
         with self._lock:
             if (store, selection) not in self._prepared:
-                stager = Stager(self.workspace(store))
+                stager = Stager(self.workspace(store), warm.start if warm else None)
                 self._prepared[store, selection] = self._stage(selection, stager)
             return self._prepared[store, selection]
 

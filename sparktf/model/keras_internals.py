@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 from keras.src.losses import loss as _loss
 from keras.src.random import seed_generator as _seed_generator
+from tensorflow.python.eager import context as _context
 
 apply_mask = _loss.apply_mask
 
@@ -75,3 +76,10 @@ def forget_model(callback: keras.callbacks.Callback) -> None:
 
 def tensorboard_profiles(callback: keras.callbacks.TensorBoard) -> bool:
     return bool(callback._should_trace)
+
+
+def check_tensorflow_has_not_started() -> None:
+    """Its threads and its view of the GPUs, once they exist, do not survive a fork."""
+    context = _context.context_safe()
+    if context is not None and (context._initialized or context._physical_devices is not None):
+        raise RuntimeError("importing the libraries has started TensorFlow")

@@ -14,9 +14,10 @@ from sparktf.cluster import preflight
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.output import show_output
 from sparktf.cluster.protocol import Event, Resources
+from sparktf.cluster.warm.plan import WarmPlan
 from sparktf.errors import SparkTFError
 from sparktf.scripts import handover
-from sparktf.scripts.jobs import FunctionJob, ScriptJob
+from sparktf.scripts.jobs import PRELOAD, FunctionJob, ScriptJob
 from sparktf.scripts.main_module import decode_script
 from sparktf.staging.stager import Stager
 from sparktf.store.locating import resolve_store
@@ -48,9 +49,10 @@ def run(
     resources = Resources(num_workers, use_gpu)
     spark = sessions.running() or sessions.start({})
     _check_cluster(spark, resources)
+    warm = WarmPlan.of(spark, resources, PRELOAD)
     with open_workspace(resolve_store(spark, None)) as workspace:
         description = f"sparktf: {getattr(fn, '__name__', 'function')}"
-        return launch(spark, workspace, FunctionJob(call), resources, _show, description)
+        return launch(spark, workspace, FunctionJob(call), resources, _show, description, warm)
 
 
 def run_tensorflow_script(
@@ -79,9 +81,11 @@ def run_tensorflow_script(
     resources = Resources(n_workers, gpu, max_retries=retries, retry_errors=True)
     spark = session or sessions.running() or sessions.start({})
     _check_cluster(spark, resources)
+    warm = WarmPlan.of(spark, resources, PRELOAD)
     with open_workspace(resolve_store(spark, None)) as workspace:
-        job = ScriptJob(name, source, arguments, handover.hand_over(data, Stager(workspace)))
-        launch(spark, workspace, job, resources, _show, f"sparktf: {name}")
+        stager = Stager(workspace, warm.start if warm else None)
+        job = ScriptJob(name, source, arguments, handover.hand_over(data, stager))
+        launch(spark, workspace, job, resources, _show, f"sparktf: {name}", warm)
     return {"status": "ok"}
 
 

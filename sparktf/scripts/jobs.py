@@ -4,11 +4,23 @@ import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 from sparktf.cluster.worker import Worker
 from sparktf.scripts.main_module import run_as_main
 from sparktf.store.location import Location
+
+PRELOAD = f"{__name__}:preload"
+
+
+def preload() -> None:
+    """For the warm process. Users' code may want any part of Keras, so nothing is left out."""
+    import_module("sparktf.model.patches.strategies")
+
+    from sparktf.model.keras_internals import check_tensorflow_has_not_started
+
+    check_tensorflow_has_not_started()
 
 
 @contextmanager

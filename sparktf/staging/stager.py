@@ -34,6 +34,7 @@ def column_types(frame: DataFrame, selection: Selection) -> dict[str, ColumnType
 @dataclass(frozen=True)
 class Stager:
     workspace: Workspace
+    on_executor: Callable[[], None] | None = None  # each task calls it before its work
 
     def stage_frame(self, frame: DataFrame, selection: Selection) -> Prepared:
         resolved = {name: spark_columns.resolve(frame, name) for name in selection.used}
@@ -81,6 +82,8 @@ class Stager:
     def _scan_partition(
         self, decode: Decoder, scan: Scan, batches: Iterator[pa.RecordBatch]
     ) -> Findings:
+        if self.on_executor:
+            self.on_executor()
         self.workspace.check_visible()
         return scan.run(decode(batches))
 

@@ -11,7 +11,7 @@ import traitlets
 from nbclient import NotebookClient
 
 from tests.support.downloads import ROOT
-from tests.support.faults import is_running
+from tests.support.processes import is_running
 from tests.support.servers import QUICK_JVM, wait_until
 from tests.support.snippets import snippet
 

@@ -14,21 +14,22 @@ import warnings
 import pytest
 
 from sparktf import SparkTFError
-from sparktf.cluster.launcher import launch
-from sparktf.cluster.output import show_output
 from sparktf.cluster.protocol import Resources
-from sparktf.store.location import Location
-from sparktf.store.workspace import open_workspace
-from tests.support.faults import is_running
+from sparktf.cluster.warm.plan import WarmPlan
+from tests.support.plain_jobs import launch_job
+from tests.support.processes import is_running, supervisor_of_this_worker
 from tests.support.servers import wait_until
+
+BOTH_STARTS = pytest.mark.parametrize("run", ["warm", "cold"], indirect=True)
 
 
 @pytest.fixture
-def run(spark, tmp_path):
+def run(spark, tmp_path, request):
     def run(job, workers=2, **resources):
-        with open_workspace(Location.parse(str(tmp_path / "store"))) as workspace:
-            wanted = Resources(workers, **resources)
-            return launch(spark, workspace, job, wanted, lambda e: show_output(e, False), "a test")
+        wanted = Resources(workers, **resources)
+        is_cold = getattr(request, "param", None) == "cold"
+        warm = None if is_cold else WarmPlan.of(spark, wanted, preload="os:getpid")
+        return launch_job(spark, tmp_path / "store", job, wanted, warm)
 
     yield run
     assert not list((tmp_path / "store").iterdir())
@@ -65,6 +66,7 @@ def test_an_exception_before_joining_comes_first_and_is_not_retried(run, tmp_pat
     assert len(pids(tmp_path)) <= 2
 
 
+@BOTH_STARTS
 def test_spent_retries_name_the_rank_and_memory(run, tmp_path):
     with pytest.raises(
         SparkTFError, match=r"(?s)^Rank 1 .*signal 9.*memoryOverhead.*max_retries=1"
@@ -79,14 +81,16 @@ def test_a_frozen_worker_is_given_up_but_a_slow_one_is_not(run, tmp_path):
     assert run(lambda worker: time.sleep(9 * (worker.rank != 1)), 3, timeout=6) == [None] * 3
 
 
-def test_a_dead_parent_takes_its_worker_along_and_is_relaunched(run, tmp_path):
+@BOTH_STARTS
+def test_a_dead_task_takes_even_a_frozen_worker_along_and_is_relaunched(run, tmp_path):
     def job(worker):
         (tmp_path / f"pid-{os.getpid()}").touch()
         worker.join()
         if worker.rank == 1 and not (tmp_path / "killed").exists():
             (tmp_path / "killed").touch()
-            os.kill(os.getppid(), signal.SIGKILL)
-            time.sleep(600)
+            script = 'touch "$2/pid-$$" && kill -STOP "$0" && kill -KILL "$1" && exec sleep 600'
+            arguments = [os.getpid(), supervisor_of_this_worker(), tmp_path]
+            subprocess.run(["sh", "-c", script, *map(str, arguments)])
         return worker.rank
 
     assert run(job, max_retries=1) == [0, 1]
@@ -114,22 +118,25 @@ import os, pathlib, sys, time
 from pyspark.sql import SparkSession
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.protocol import Resources
+from sparktf.cluster.warm.plan import WarmPlan
 from sparktf.store.location import Location
 from sparktf.store.workspace import open_workspace
 folder = pathlib.Path(sys.argv[1])
 def job(worker):
+    (folder / f"pid-{os.getppid()}").touch()  # the warm process
     (folder / f"pid-{os.getpid()}").touch()
     time.sleep(600)
 spark = SparkSession.builder.master("local[2]").getOrCreate()
 with open_workspace(Location.parse(str(folder / "store"))) as workspace:
-    launch(spark, workspace, job, Resources(2), print, "a test")
+    warm = WarmPlan.of(spark, Resources(2), "os:getpid")
+    launch(spark, workspace, job, Resources(2), print, "a test", warm)
 """
 
 
-def test_a_killed_driver_leaves_no_worker_and_the_next_job_clears_its_files(run, tmp_path):
+def test_a_killed_driver_leaves_no_process_and_the_next_job_clears_its_files(run, tmp_path):
     with subprocess.Popen([sys.executable, "-c", DRIVER, tmp_path]) as driver:
         try:
-            wait_until(lambda: len(pids(tmp_path)) == 2, "both workers")
+            wait_until(lambda: len(pids(tmp_path)) == 3, "both workers")
         finally:
             driver.kill()
     wait_until(lambda: not any(map(is_running, pids(tmp_path))), "their end", 30)
@@ -137,6 +144,7 @@ def test_a_killed_driver_leaves_no_worker_and_the_next_job_clears_its_files(run,
     assert run(lambda worker: worker.rank, 1) == [0]
 
 
+@BOTH_STARTS
 def test_prints_and_warnings_are_logged_with_their_rank(run, caplog):
     def job(worker):
         print("hello from", worker.rank)

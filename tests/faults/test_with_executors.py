@@ -9,7 +9,7 @@ import pytest
 
 from sparktf import KerasModel, SparkTFError
 from sparktf._spark import tasks
-from tests.support.faults import Fault, kill_executor
+from tests.support.faults import Fault
 from tests.support.models import (
     assert_same_weights,
     column,
@@ -19,6 +19,7 @@ from tests.support.models import (
     quiet,
     table,
 )
+from tests.support.processes import kill_executor
 
 ROOT = str(Path(__file__).parents[2])
 LIMITS = {"spark.rpc.message.maxSize": "8", "spark.driver.maxResultSize": "8m"}

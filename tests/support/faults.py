@@ -1,9 +1,7 @@
-"""Callbacks that make a worker fail on cue, and ways to watch processes."""
+"""A callback that makes a worker fail on cue."""
 
 import json
 import os
-import signal
-import time
 from pathlib import Path
 
 import keras
@@ -27,18 +25,3 @@ class Fault(keras.callbacks.Callback):
         if (own_rank(), self.epoch, batch) == self.when and not self.marker.exists():
             self.marker.write_text(str(os.getpid()))
             self.act()
-
-
-def kill_executor():
-    pid = os.getpid()
-    while b"CoarseGrainedExecutorBackend" not in Path(f"/proc/{pid}/cmdline").read_bytes():
-        pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1])
-    os.kill(pid, signal.SIGKILL)
-    time.sleep(600)  # until it is ended too, or it would train on and spend later faults
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from sparktf import SparkTFError
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.protocol import Resources
+from sparktf.cluster.warm.plan import WarmPlan
 from sparktf.collectives.connecting import connect
 from sparktf.collectives.operations import Collectives
 from sparktf.collectives.shared_memory import SharedMemory
@@ -23,7 +24,7 @@ from sparktf.engine.rows import Rows
 from sparktf.engine.runs import Run
 from sparktf.store.locating import resolve_store
 from sparktf.store.workspace import open_workspace
-from sparktf.training.startup import QuickStart
+from sparktf.training.startup import PRELOAD, QuickStart
 
 
 @dataclass
@@ -42,6 +43,7 @@ def fit_together(spark, workers, fits, also_on_fewer=()):
     All together use gRPC, and the fewer use shared memory. The outcomes are by name and count.
     """
     store, jobs, sources = resolve_store(spark, None), {}, {}
+    warm = WarmPlan.of(spark, Resources(workers), PRELOAD)
     outcomes, printing = defaultdict(Outcome), {}
 
     def on_event(event):
@@ -55,10 +57,10 @@ def fit_together(spark, workers, fits, also_on_fewer=()):
             request = estimator.copy().setParams(max_retries=0)._as(FitRequest)
             rows = sources.setdefault(id(frame), Rows(spark, frame))
             own = replace(workspace, directory=workspace.directory / str(index))
-            data = rows.prepare(request.selection, store)
+            data = rows.prepare(request.selection, store, warm)
             jobs[name] = Fit(rows, request)._plan(data, own, Run(own.directory, None))
         job = QuickStart(partial(_train_all, jobs, also_on_fewer))
-        by_rank = launch(spark, workspace, job, Resources(workers), on_event, "many fits")
+        by_rank = launch(spark, workspace, job, Resources(workers), on_event, "many fits", warm)
     for rows in sources.values():
         rows.close()
     for key, result in (each for results in by_rank for each in results.items()):
@@ -91,7 +93,7 @@ def _train_all(jobs, also_on_fewer, worker):
     return results
 
 
-def launch_here(spark, workspace, job, resources, on_event, description):
+def launch_here(spark, workspace, job, resources, on_event, description, warm):
     """Stands in for `launch`: the one worker is this process."""
     assert resources.num_workers == 1
     with tempfile.TemporaryDirectory() as scratch:

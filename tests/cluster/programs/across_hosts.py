@@ -13,9 +13,10 @@ import pytest
 from pyspark.sql import SparkSession
 
 from sparktf import SparkTFError
-from tests.support.faults import Fault, kill_executor
+from tests.support.faults import Fault
 from tests.support.hosts import WORKERS
 from tests.support.models import assert_same_weights, dense, frame_of, quiet, table
+from tests.support.processes import kill_executor
 
 home, switch, relaunches = Path(sys.argv[1]), f"/proc/{os.getpid()}/ns/net", []
 

@@ -1,0 +1,99 @@
+"""Where a task finds its executor's warm process, and what the two say to each other.
+
+They talk through a Unix socket in a private folder of the executor's. The task sends a `Request`
+with the worker's pipes. The answers are lines of JSON: {"pid": ...} and later {"status": ...}, or
+{"stale": reason}.
+"""
+
+import json
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+READY = "ready"
+_MOST_PIPES = 8
+
+
+@dataclass(frozen=True)
+class Place:
+    folder: Path
+    key: str  # differs for processes that would have imported their libraries differently
+
+    @property
+    def socket(self) -> Path:
+        return self.folder / f"{self.key}.socket"
+
+    @property
+    def state_file(self) -> Path:
+        return self.folder / f"{self.key}.state"
+
+    def state(self) -> str:
+        """READY, or why the process could not get ready. Empty while it imports."""
+        try:
+            return self.state_file.read_text()
+        except FileNotFoundError:
+            return ""
+
+    @contextmanager
+    def address(self) -> Iterator[str]:
+        """A socket's address holds 107 bytes, and YARN's directories have longer names."""
+        folder = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            yield f"/proc/self/fd/{folder}/{self.socket.name}"
+        finally:
+            os.close(folder)
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that a cold worker would be started with."""
+
+    scratch: str
+    rank: int
+    environment: dict[str, str]
+    directory: str
+    idle_seconds: float
+
+    @property
+    def module_path(self) -> list[str]:
+        listed = self.environment["PYTHONPATH"].split(os.pathsep)
+        return [os.path.normpath(os.path.join(self.directory, each)) for each in ["", *listed]]
+
+    def send(self, connection: socket.socket, pipes: list[int]) -> None:
+        socket.send_fds(connection, [b"."], pipes)
+        connection.sendall(json.dumps(asdict(self)).encode() + b"\n")
+
+    @classmethod
+    def receive(cls, connection: socket.socket, pipes: list[int]) -> "Request":
+        """Adds the pipes to `pipes`, so that the caller can close them even if this raises."""
+        pipes += socket.recv_fds(connection, 1, _MOST_PIPES)[1]
+        with connection.makefile("rb") as lines:
+            return cls(**json.loads(lines.readline()))
+
+
+def executor_of(pid: int) -> int | None:
+    """The JVM that this process descends from."""
+    while (found := _status(pid)) is not None:
+        name, _, parent = found
+        if name == "java":
+            return pid
+        pid = parent
+    return None
+
+
+def is_running(pid: int) -> bool:
+    found = _status(pid)
+    return found is not None and found[1] != "Z"
+
+
+def _status(pid: int) -> tuple[str, str, int] | None:
+    """A process's name, state and parent."""
+    try:
+        head, _, tail = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(") ")
+    except OSError:
+        return None
+    state, parent = tail.split()[:2]
+    return head.partition("(")[2], state, int(parent)

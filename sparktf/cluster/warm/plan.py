@@ -1,0 +1,42 @@
+"""The driver's decision to use warm workers, in the form that tasks take to the executors."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pyspark import TaskContext
+from pyspark.sql import SparkSession
+
+from sparktf._spark import compat, settings
+from sparktf.cluster.environment import library_environment, variables_at_start
+from sparktf.cluster.protocol import Resources
+from sparktf.cluster.warm.client import NotWarmError, WarmProcess
+
+
+@dataclass(frozen=True)
+class WarmPlan:
+    preload: str  # "module:function". It imports what workers need, and raises if they cannot fork
+    idle_seconds: float
+    threads: int | None
+    driver_path: tuple[str, ...]
+
+    @classmethod
+    def of(cls, spark: SparkSession, resources: Resources, preload: str) -> "WarmPlan | None":
+        seconds = settings.seconds(spark, settings.WARM_SECONDS, default=600)
+        if not seconds:
+            return None
+        return cls(preload, seconds, resources.threads, compat.driver_path(spark))
+
+    def process(self) -> WarmProcess:
+        """In a task."""
+        context = TaskContext.get()
+        assert context is not None
+        # Not the present variables: they differ with what earlier tasks did in this process.
+        environment = library_environment(
+            variables_at_start(), self.driver_path, self.threads or context.cpus()
+        )
+        return WarmProcess(self.preload, self.idle_seconds, environment)
+
+    def start(self) -> None:
+        """In a task that comes before the launch, so that the imports overlap with its work."""
+        with suppress(NotWarmError):
+            self.process().connect()[0].close()

@@ -1,0 +1,35 @@
+"""Finds, watches and ends the processes of a launch."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+
+def kill_executor():
+    pid = os.getpid()
+    while b"CoarseGrainedExecutorBackend" not in Path(f"/proc/{pid}/cmdline").read_bytes():
+        pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1])
+    os.kill(pid, signal.SIGKILL)
+    time.sleep(600)  # until it is ended too, or it would train on and spend later faults
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def supervisor_of_this_worker():
+    """The Spark task, which reads what the worker prints."""
+    output = os.readlink("/proc/self/fd/1")
+    for process in psutil.process_iter():
+        with suppress(OSError):
+            files = Path(f"/proc/{process.pid}/fd").iterdir()
+            if process.pid != os.getpid() and output in map(os.readlink, files):
+                return process.pid
+    raise LookupError("no task reads this worker's output")
