@@ -16,7 +16,7 @@ endef
 CORE_TESTS = columns parquet saving transform
 
 .PHONY: demo test test-faults test-fronts test-spark35 test-release bench lint
-.PHONY: test-cloud test-cluster downloads
+.PHONY: test-cloud test-cluster test-packing downloads
 
 demo: .venv/ready
 	$(call run,.venv) examples/digits.py
@@ -48,7 +48,7 @@ lint: .venv/ready
 
 .venv-spark35/ready: setup.py tests/spark35/constraints.txt
 	$(call install,.venv-spark35,--editable '.[petastorm]' --constraint tests/spark35/constraints.txt \
-		hypothesis pillow pytest pytest-timeout tensorboard)
+		hypothesis pillow psutil pytest pytest-timeout tensorboard)
 
 # Needs root, micromamba, and from Debian: buildah docker-registry containerd runc busybox-static
 # iproute2.
@@ -63,13 +63,17 @@ test-cloud: .venv/gcp-ready .cache/kubernetes/bin/kubelet
 	.venv/bin/uv pip install --quiet --compile-bytecode --python .venv/bin/python -e '.[test,gcp]'
 	@touch $@
 
-# What test-cluster and test-cloud would otherwise fetch when they first need it.
-downloads: .venv/ready .cache/kubernetes/bin/kubelet
+# What test-spark35 and test-cluster would otherwise fetch when they first need it.
+downloads: .venv/ready .venv-spark35/ready
 	$(call run,.venv) -m tests.support.downloads
 
 # Needs root, Maven, iproute2, and micromamba or conda to install SeaweedFS.
 test-cluster: .venv/cluster-ready
 	$(call run,.venv) -m pytest tests/cluster
+
+# YARN's tests with the whole environment in the archive, where test-cluster packs a thin one.
+test-packing: .venv/cluster-ready
+	$(call run,.venv) -m pytest tests/cluster -m full
 
 .venv/cluster-ready: .venv/ready
 	.venv/bin/uv pip install --quiet --compile-bytecode --python .venv/bin/python -e '.[connect,test,test-cluster,yarn]'

@@ -1,14 +1,17 @@
+import gc
 import os
 import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.servers import QUICK_JVM
 from tests.support.sessions import Sessions
 
 os.environ.update(
     SPARK_LOCAL_IP="127.0.0.1",
     PYSPARK_PYTHON=sys.executable,
+    SPARK_SUBMIT_OPTS=QUICK_JVM,
     TF_CPP_MIN_LOG_LEVEL="2",
     AWS_EC2_METADATA_DISABLED="true",
     NO_GCE_CHECK="true",
@@ -17,6 +20,10 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would go through all of TensorFlow
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+import sysconfig
+import venv
 
 import pytest
 
@@ -25,15 +27,28 @@ def assert_saved_and_cleared(hadoop, name):
     assert names(hadoop, f"{HOME}/.sparktf") == set()
 
 
+@pytest.fixture(scope="module", params=["thin", pytest.param("whole", marks=pytest.mark.full)])
+def python(request, tmp_path_factory):
+    """That of the environment to pack. The thin one borrows the gigabytes of the whole one."""
+    if request.param == "whole":
+        return sys.executable
+    home = tmp_path_factory.mktemp("thin")
+    venv.create(home, symlinks=True)
+    (packages,) = home.glob("lib/*/site-packages")
+    borrowed = sysconfig.get_path("purelib")
+    (packages / "borrowed.pth").write_text(f"import site; site.addsitedir({borrowed!r})\n")
+    return home / "bin/python"
+
+
 def test_client_mode_with_the_environment_on_every_node(hadoop):
     hadoop.submit(*OPTIONS, PROGRAMS / "pipeline.py", "client", sys.prefix)
 
     assert_saved_and_cleared(hadoop, "client")
 
 
-def test_cluster_mode_with_a_packed_environment(hadoop, tmp_path):
+def test_cluster_mode_with_a_packed_environment(hadoop, python, tmp_path):
     archive = tmp_path / "environment.tar"
-    subprocess.run([sys.executable, "-m", "sparktf.pack", archive], check=True)
+    subprocess.run([python, "-m", "sparktf.pack", archive], check=True)
     packed = ["--deploy-mode=cluster", f"--archives={archive}#environment"]
     packed += ["--conf=spark.pyspark.python=./environment/bin/python"]
 
@@ -41,10 +56,12 @@ def test_cluster_mode_with_a_packed_environment(hadoop, tmp_path):
 
     archive.unlink()
     assert_saved_and_cleared(hadoop, "cluster")
+    hadoop.files.delete(f"{HOME}/cluster", recursive=True)
 
 
-def test_orca_ships_its_environment_and_saves_on_hdfs(hadoop):
-    hadoop.run(sys.executable, PROGRAMS / "orca_on_yarn.py", json.dumps(hadoop.spark_conf))
+def test_orca_ships_its_environment_and_saves_on_hdfs(hadoop, python):
+    hadoop.run(python, PROGRAMS / "orca_on_yarn.py", json.dumps(hadoop.spark_conf))
 
     assert names(hadoop, f"{HOME}/orca") == {"saved_model", "model.h5", "model.keras"}
     assert names(hadoop, f"{HOME}/.sparktf") == set()
+    hadoop.files.delete(f"{HOME}/orca", recursive=True)

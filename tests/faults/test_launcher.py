@@ -16,6 +16,7 @@ import pytest
 from sparktf import SparkTFError
 from sparktf.cluster.protocol import Resources
 from sparktf.cluster.warm.plan import WarmPlan
+from sparktf.training.startup import PRELOAD
 from tests.support.plain_jobs import launch_job
 from tests.support.processes import is_running, supervisor_of_this_worker
 from tests.support.servers import wait_until
@@ -25,10 +26,10 @@ BOTH_STARTS = pytest.mark.parametrize("run", ["warm", "cold"], indirect=True)
 
 @pytest.fixture
 def run(spark, tmp_path, request):
-    def run(job, workers=2, **resources):
+    def run(job, workers=2, preload="os:getpid", **resources):
         wanted = Resources(workers, **resources)
         is_cold = getattr(request, "param", None) == "cold"
-        warm = None if is_cold else WarmPlan.of(spark, wanted, preload="os:getpid")
+        warm = None if is_cold else WarmPlan.of(spark, wanted, preload)
         return launch_job(spark, tmp_path / "store", job, wanted, warm)
 
     yield run
@@ -182,7 +183,7 @@ def test_a_taken_port_is_retried_and_a_proxy_is_left_alone(run, tmp_path, caplog
                     json.loads(os.environ["TF_CONFIG"])["task"]["index"]
                 )
 
-        assert run(job) == [[0, 1], [0, 1]]
+        assert run(job, preload=PRELOAD) == [[0, 1], [0, 1]]
         assert "could not listen on its port" in caplog.text
         proxy.setblocking(False)
         with pytest.raises(BlockingIOError):

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.servers import QUICK_JVM
 from tests.support.snippets import snippet
 
 ROOT = Path(__file__).parents[2]
@@ -55,18 +54,25 @@ def repository(tmp_path_factory):
     return copy
 
 
-def install(directory, *requirements):
-    """Into a clean environment. Gives a function that runs Python code there."""
+def install(directory, requirement):
+    """Into the directory's own environment. Gives a function that runs Python code there."""
     python = directory / "clean/bin/python"
-    run(UV, "venv", "--python", sys.executable, directory / "clean")
-    run(UV, "pip", "install", "--python", python, *requirements)
+    if not python.exists():
+        run(UV, "venv", "--python", sys.executable, directory / "clean")
+    run(UV, "pip", "install", "--python", python, "--reinstall-package=sparktf", requirement)
     unset = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE", "SPARK_HOME")
     environment = {name: value for name, value in os.environ.items() if name not in unset}
-    environment |= {"PYSPARK_PYTHON": str(python), "SPARK_SUBMIT_OPTS": QUICK_JVM}
+    environment |= {"PYSPARK_PYTHON": str(python)}
     return lambda code: run(python, "-c", code, cwd=directory, env=environment).splitlines()
 
 
-def test_the_wheel_runs_the_main_job_and_names_each_missing_extra(repository, tmp_path):
+def test_a_wheel_and_a_git_url_run_the_main_job(repository, tmp_path):
+    """In one environment, since the first import of TensorFlow in a new one takes half a minute."""
+    check_the_wheel_and_its_hints(repository, tmp_path)
+    check_a_git_url_with_the_extras(repository, tmp_path)
+
+
+def check_the_wheel_and_its_hints(repository, tmp_path):
     run(UV, "build", "--python", sys.executable, "--out-dir", tmp_path, repository)
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
@@ -82,7 +88,7 @@ def test_the_wheel_runs_the_main_job_and_names_each_missing_extra(repository, tm
         assert hint.endswith(f"Install sparktf with its `{extra}` extra."), hint
 
 
-def test_a_git_url_installs_with_the_extras_and_runs_the_main_job(repository, tmp_path):
+def check_a_git_url_with_the_extras(repository, tmp_path):
     """Petastorm's extra needs older versions, and `make test-spark35` installs it."""
     requirement = f"sparktf[connect,gcp,plot,tensorboard,yarn] @ git+file://{repository}"
     modules = "pyspark.sql.connect.session, sparktf.cloud.vertex.clients, matplotlib, tensorboard"

@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 from keras import layers
+from pyspark.sql import DataFrame
 
 from sparktf import KerasEstimator
 
@@ -42,7 +43,10 @@ def frame_of(spark, columns, partitions=2):
     values = [[np.asarray(cell).tolist() for cell in column] for column in columns.values()]
     rows = list(zip(*values, strict=True))
     schema = spark.createDataFrame(rows[:1], list(columns)).schema
-    return spark.createDataFrame(spark.sparkContext.parallelize(rows, partitions), schema)
+    # As createDataFrame does, less the Python stage that it would put before every action.
+    convert, pickled = spark._jvm.SerDeUtil, spark.sparkContext.parallelize(rows, partitions)._jrdd
+    arrays = convert.toJavaArray(convert.pythonToJava(pickled, True)).rdd()
+    return DataFrame(spark._jsparkSession.applySchemaToPythonRDD(arrays, schema.json()), spark)
 
 
 def quiet(model, **params):

@@ -1,15 +1,22 @@
 """A JVM runs one SparkContext at a time, so tests share it and restart it only when they must."""
 
+from pathlib import Path
+
 from pyspark.sql import SparkSession
+
+from tests.support.servers import QUICK_JVM
 
 BASE_CONF = {
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
     "spark.sql.shuffle.partitions": "4",
     "spark.driver.memory": "2g",
-    # Jobs this short gain nothing from the JVM's optimising compiler, which takes a whole core.
-    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
-    "spark.executor.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+    "spark.driver.extraJavaOptions": QUICK_JVM,
+    "spark.executor.extraJavaOptions": QUICK_JVM,
+}
+_OWN_DAEMON = {
+    "spark.python.daemon.module": "tests.support.python_daemon",
+    "spark.executorEnv.PYTHONPATH": str(Path(__file__).parents[2]),
 }
 
 
@@ -19,7 +26,9 @@ class Sessions:
         self._key = None
 
     def get(self, master="local[3]", conf=None):
-        key = (master, conf or {})
+        if conf is None:
+            conf = {"spark.executorEnv.IMPORT_TENSORFLOW": "yes"}
+        key = (master, _OWN_DAEMON | conf)
         if key != self._key or self._session.sparkContext._jsc is None:
             self.stop()
             builder = SparkSession.builder.master(master).config(map=BASE_CONF | key[1])

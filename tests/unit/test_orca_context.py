@@ -66,7 +66,7 @@ def test_yarn_with_the_nodes_own_python(started, tmp_path, monkeypatch):
         ({"cluster_mode": "spark-submit", "memory": "8g"}, "to spark-submit"),
         ({"num_nodes": 2}, "one node"),
         ({"master": "yarn"}, "master is for"),
-        ({"cores": 0}, "cores must be"),
+        ({"cores": 0}, "`cores` must be"),
         ({"memory": 4}, "a size such as"),
         ({"init_ray_on_spark": True}, "no option init_ray_on_spark"),
     ],

@@ -25,6 +25,7 @@ network.compile("sgd", "binary_crossentropy")
 
 def check_worker(logs):
     assert sys.prefix.endswith(prefix), sys.prefix
+    assert "sparktf.cluster.warm.server" in sys.orig_argv, "the worker started cold"
 
 
 check = keras.callbacks.LambdaCallback(on_train_begin=check_worker)
