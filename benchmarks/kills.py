@@ -17,11 +17,13 @@ from sparktf import KerasEstimator
 
 
 def own_workers():
-    found = []
+    """A fork has the command line of the warm process, and a session of its own."""
+    found, modules = [], {"sparktf.cluster.worker", "sparktf.cluster.warm.server"}
     for process in psutil.Process().children(recursive=True):
         try:
-            found += [process] if "sparktf.cluster.worker" in process.cmdline() else []
-        except psutil.Error:
+            if modules & set(process.cmdline()) and os.getsid(process.pid) == process.pid:
+                found.append(process)
+        except (psutil.Error, ProcessLookupError):
             continue
     return found
 
