@@ -10,7 +10,7 @@ import psutil
 
 
 def kill_executor():
-    pid = os.getpid()
+    pid = supervisor_of_this_worker()  # a warm process outlives the task that started it
     while b"CoarseGrainedExecutorBackend" not in Path(f"/proc/{pid}/cmdline").read_bytes():
         pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1])
     os.kill(pid, signal.SIGKILL)
