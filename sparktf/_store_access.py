@@ -11,9 +11,12 @@ from collections.abc import Mapping
 
 from sparktf.errors import SparkTFError
 
-PREFIXES = ("fs.s3a.", "fs.azure.account.key", "fs.viewfs.", "dfs.", "hadoop.security.auth")
+PREFIXES = (
+    *("fs.s3a.", "fs.s3.", "fs.azure.", "fs.gs.", "google.cloud.auth.", "fs.viewfs.", "dfs."),
+    *("hadoop.security.auth", "hadoop.security.credential.provider.path"),
+)
 _VARIABLE = "SPARKTF_STORE_ACCESS"
-_SECRET_NAME = re.compile(r"\.(key|token|password)(\.|$)")
+_SECRET_NAME = re.compile(r"\.(key|token|password|secret|sas)(\.|$)|-key(\.|$)")
 # user:password@host, but not host:8020/a@b; or a signed URL's query.
 _IN_URI = re.compile(r"(?<=://)[^/@:\s]*:(?!\d+(/|$))[^@\s]*@|(?<=.)\?[^/\s]*=\S*")
 

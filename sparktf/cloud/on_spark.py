@@ -2,7 +2,7 @@
 
 import tarfile
 from functools import partial
-from typing import Any
+from typing import IO, Any
 
 from pyspark.sql import SparkSession
 
@@ -58,13 +58,14 @@ def _launch(spark: SparkSession, request: Request, machine: MachineConfig | None
     warm = WarmPlan.of(spark, resources, PRELOAD) if request.requirements is None else None
     with open_workspace(resolve_store(spark, None)) as workspace:
         location = workspace.directory / "app.tar"
-        with (
-            location.writing() as file,
-            tarfile.open(fileobj=file, mode="w|", dereference=True) as archive,
-        ):
-            for name, path in request.files.items():
-                archive.add(path, name)
+        location.write_with(partial(_write_archive, request))
         job = ReplicaJob(request.program, location, request.requirements, request.arguments)
         show = partial(show_output, verbose=request.stream_logs)
         description = f"{request.job_id}: {request.program.name}"
         launch(spark, workspace, job, resources, show, description, warm)
+
+
+def _write_archive(request: Request, file: IO[bytes]) -> None:
+    with tarfile.open(fileobj=file, mode="w|", dereference=True) as archive:
+        for name, path in request.files.items():
+            archive.add(path, name)

@@ -8,7 +8,6 @@ import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from shutil import copyfileobj
 from typing import Any
 from urllib.parse import unquote
 
@@ -89,8 +88,8 @@ def _unpack(fetch: Callable[[], bytes], stage: Location) -> None:
                 target.make_directory(private=False)
                 continue
             target.parent.make_directory(private=False)
-            with archive.open(entry) as origin, target.writing() as file:
-                copyfileobj(origin, file, _SMALL_BYTES)
+            with archive.open(entry) as origin:
+                target.write_from(origin)
 
 
 def _survey(source: Location, name: str = "") -> list[tuple[str, int, bytes]]:
@@ -106,6 +105,6 @@ def _survey(source: Location, name: str = "") -> list[tuple[str, int, bytes]]:
 
 
 def _piece(file: Location, offset: int) -> bytes:
-    with file.reading() as source:
+    with file.reading(buffered=False) as source:
         source.seek(offset)
         return source.read(_PIECE_BYTES)

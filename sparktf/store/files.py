@@ -1,17 +1,17 @@
-"""What a store needs of a file system, on top of pyarrow's."""
+"""What a store needs of a file system, on top of pyarrow's. Each call is tried once."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import IO
 
 import pyarrow as pa
 from pyarrow import fs
 
+Fill = Callable[[IO[bytes]], object]
+
 
 class Files:
-    """Paths are absolute; failures are OSErrors."""
-
-    # Whether a file stays invisible until it is closed, and renaming one copies it.
-    is_object_store = False
+    """Paths are absolute."""
 
     def __init__(self, arrow: fs.FileSystem, prefix: str = "") -> None:
         self._arrow, self._prefix = arrow, prefix
@@ -26,15 +26,24 @@ class Files:
     def make_directory(self, path: str, private: bool) -> None:
         self._arrow.create_dir(self._at(path))
 
-    def remove(self, path: str) -> None:
-        kind = self.info(path).type
-        if kind == fs.FileType.Directory:
-            self._arrow.delete_dir(self._at(path))
-        elif kind != fs.FileType.NotFound:
-            self._arrow.delete_file(self._at(path))
+    def remove_file(self, path: str) -> None:
+        self._arrow.delete_file(self._at(path))
+
+    def remove_directory(self, path: str) -> None:
+        self._arrow.delete_dir(self._at(path))
 
     def move(self, source: str, destination: str) -> None:
         self._arrow.move(self._at(source), self._at(destination))
+
+    def write(self, path: str, partial_path: str, fill: Fill) -> None:
+        """The file is whole or absent. Until it is whole, it may be at `partial_path`."""
+        with self._removing_on_failure(partial_path):
+            with self.writing(partial_path) as file:
+                fill(file)
+            self.move(partial_path, path)
+
+    def write_bytes(self, path: str, partial_path: str, content: bytes) -> None:
+        self.write(path, partial_path, lambda file: file.write(content))
 
     @contextmanager
     def reading(self, path: str) -> Iterator[pa.NativeFile]:
@@ -46,5 +55,33 @@ class Files:
         with self._arrow.open_output_stream(self._at(path), compression=None) as file:
             yield file
 
+    @contextmanager
+    def _removing_on_failure(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            with suppress(Exception):
+                self.remove_file(path)
+            raise
+
     def _at(self, path: str) -> str:
         return (self._prefix + path).rstrip("/") or "/"
+
+
+class Bucket(Files):
+    """A store in which a file stays invisible until it is closed, and renaming one copies it."""
+
+    def make_directory(self, path: str, private: bool) -> None:
+        """Files need none, and pyarrow would ask for rights on the whole bucket to make it."""
+
+    def write(self, path: str, partial_path: str, fill: Fill) -> None:
+        if self.info(path).type != fs.FileType.NotFound:
+            super().write(path, partial_path, fill)
+            return
+        # A new object is written in place, because S3 copies no more than 5 GB.
+        with self._removing_on_failure(path), self.writing(path) as file:
+            fill(file)
+
+    def write_bytes(self, path: str, partial_path: str, content: bytes) -> None:
+        with self.writing(path) as file:
+            file.write(content)

@@ -20,13 +20,15 @@ from pyarrow import fs
 
 from sparktf.errors import missing_extra
 from sparktf.store.files import Files
+from sparktf.store.ranged_file import RangedFile
 
 _LOG = logging.getLogger("sparktf")
 _BUFFER_BYTES = 1 << 20
+_OWN_SETTINGS = ("fs.viewfs.", "dfs.", "hadoop.security.auth")
 
 
 def open_hdfs(root: str, settings: Mapping[str, str]) -> Files:
-    conf = {name: value for name, value in settings.items() if not name.startswith("fs.s3a.")}
+    conf = {name: value for name, value in settings.items() if name.startswith(_OWN_SETTINGS)}
     # Without Kerberos a container runs as YARN's own account, and Spark acts as the submitter.
     if "SPARK_USER" in os.environ and conf.get("hadoop.security.authentication") != "kerberos":
         os.environ.setdefault("HADOOP_USER_NAME", os.environ["SPARK_USER"])
@@ -108,7 +110,10 @@ class _Native(Files):
         with _as_os_error():
             self._client.mkdirs(path, 0o700 if private else 0o755, create_parent=True)
 
-    def remove(self, path: str) -> None:
+    def remove_file(self, path: str) -> None:
+        self.remove_directory(path)
+
+    def remove_directory(self, path: str) -> None:
         with _as_os_error():
             self._client.delete(path, recursive=True)
 
@@ -117,51 +122,34 @@ class _Native(Files):
             self._client.rename(source, destination, overwrite=True)
 
     @contextmanager
-    def reading(self, path: str) -> Iterator[pa.NativeFile]:
+    def reading(self, path: str) -> Iterator[RangedFile]:
         with _as_os_error():
-            stream = _Stream(self._client.read(path))
-        yield pa.PythonFile(stream, mode="r")
+            file = self._client.read(path)
+        yield RangedFile(len(file), _as_os_error()(file.read_range))
 
     @contextmanager
     def writing(self, path: str) -> Iterator[pa.NativeFile]:
         from hdfs_native import WriteOptions
 
         # A late task must not bring back a workspace that the driver has removed.
+        options = WriteOptions(create_parent=False, overwrite=True)
         with _as_os_error():
-            stream = _Stream(self._client.create(path, WriteOptions(create_parent=False)))
+            stream = _Stream(self._client.create(path, options))
         with io.BufferedWriter(stream, _BUFFER_BYTES) as buffered:
             yield pa.PythonFile(buffered, mode="w")
 
 
 class _Stream(io.RawIOBase):
-    """hdfs-native's file, with the errors and the edge cases of a Python file."""
+    """hdfs-native's file for writing, with the errors of a Python file."""
 
     def __init__(self, file: Any) -> None:
         self._file, self._position = file, 0
 
-    def readable(self) -> bool:
-        return self._file.readable()
-
-    def seekable(self) -> bool:
-        return self._file.seekable()
-
     def writable(self) -> bool:
-        return self._file.writable()
+        return True
 
     def tell(self) -> int:
         return self._position
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, len(self._file))[whence]
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        left = max(len(self._file) - self._position, 0)
-        size = left if size < 0 else min(size, left)
-        with _as_os_error():
-            data = self._file.read_range(self._position, size) if size else b""
-        self._position += len(data)
-        return data
 
     def write(self, data: Any) -> int:
         with _as_os_error():

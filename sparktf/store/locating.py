@@ -13,7 +13,12 @@ from sparktf.store.filesystems import DBFS_MOUNT
 from sparktf.store.location import Location
 
 
-def resolve_store(spark: SparkSession, requested: str | None) -> Location:
+def resolve_store(spark: SparkSession, requested: str | None, timeout: float = 300) -> Location:
+    """Calls to it, in any process, outlast an outage of up to `timeout` seconds."""
+    return _chosen_store(spark, requested).with_patience(timeout)
+
+
+def _chosen_store(spark: SparkSession, requested: str | None) -> Location:
     chosen = requested or settings.text(spark, settings.STORE)
     if chosen:
         return locate(chosen, spark)

@@ -1,36 +1,44 @@
 """A path on a file system that driver and workers share.
 
-Files are written whole and in order, so stores that refuse seek and append will do.
+Files are written whole and in order, so stores that refuse seek and append will do. Every call
+outlasts a store that fails for a while.
 """
 
+import io
 import os
-import re
 import shutil
 import socket
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import IO, Any, TypeVar
 
-import pyarrow as pa
 from pyarrow import fs
 
 from sparktf import _store_access
 from sparktf.errors import SparkTFError
-from sparktf.store.files import Files
+from sparktf.store.failures import NotFoundError, StoreError, UnavailableError, kind_of
+from sparktf.store.files import Files, Fill
 from sparktf.store.filesystems import open_files
+from sparktf.store.ranged_file import RangedFile
+from sparktf.store.retrying import patiently
 
 _PARTIAL = ".partial-"
 _COPY_BYTES = 1 << 22
-_FULL = re.compile(r"No space left|quota.*exceeded", re.I)
+_BRIEF_SECONDS = 5
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
 class Location:
     root: str  # scheme and authority, or "" for the local file system
     path: str
+    # For how many seconds a call is tried again. Locations made from this one inherit it.
+    patience: float = field(default=60, compare=False)
 
     @classmethod
     def parse(cls, text: str) -> "Location":
@@ -46,7 +54,7 @@ class Location:
         return cls("" if is_mounted else f"{scheme.lower()}://{authority}", path)
 
     def __truediv__(self, name: str) -> "Location":
-        return Location(self.root, f"{self.path.rstrip('/')}/{name}")
+        return replace(self, path=f"{self.path.rstrip('/')}/{name}")
 
     def __str__(self) -> str:
         return self.root + self.path
@@ -57,11 +65,18 @@ class Location:
 
     @property
     def parent(self) -> "Location":
-        return Location(self.root, self.path.rpartition("/")[0] or "/")
+        return replace(self, path=self.path.rpartition("/")[0] or "/")
 
     @property
     def is_local(self) -> bool:
         return not self.root
+
+    def with_patience(self, seconds: float) -> "Location":
+        return replace(self, patience=seconds)
+
+    def briefly(self) -> "Location":
+        """For a call that nothing depends on, such as tidying up after a failure."""
+        return self.with_patience(min(self.patience, _BRIEF_SECONDS))
 
     def exists(self) -> bool:
         return self._info().type != fs.FileType.NotFound
@@ -80,95 +95,153 @@ class Location:
 
     def children(self) -> list["Location"]:
         """Sorted by name, without files that are still being written."""
-        with self._using("list") as files:
-            names = sorted(files.names(self.path))
-        return [self / name for name in names if not name.startswith(_PARTIAL)]
+        return [self / name for name in self._names() if not name.startswith(_PARTIAL)]
 
     def make_directory(self, private: bool = True) -> None:
-        with self._using("create") as files:
-            files.make_directory(self.path, private)
+        self._call("create", lambda files: files.make_directory(self.path, private))
 
     def remove(self) -> None:
         """Removes a file or a whole directory, if it is there."""
-        with self._using("remove") as files, suppress(FileNotFoundError):
-            files.remove(self.path)
+        kind = self._info().type
+        if kind == fs.FileType.Directory:
+            with suppress(NotFoundError):
+                self._call("remove", lambda files: files.remove_directory(self.path))
+        elif kind != fs.FileType.NotFound:
+            self.remove_file()
 
-    @contextmanager
-    def reading(self) -> Iterator[pa.NativeFile]:
-        with self._using("read") as files, files.reading(self.path) as file:
-            yield file
+    def remove_file(self) -> None:
+        with suppress(NotFoundError):
+            self._call("remove", lambda files: files.remove_file(self.path))
 
-    @contextmanager
-    def writing(self) -> Iterator[pa.NativeFile]:
-        """The file appears under its name only when it is complete."""
-        with self._using("write") as files:
-            # A new object is written in place, because a rename copies it and S3 stops at 5 GB.
-            in_place = files.is_object_store and not self.exists()
-            path = self.path if in_place else (self.parent / f"{_PARTIAL}{uuid.uuid4().hex}").path
-            try:
-                with files.writing(path) as file:
-                    yield file
-                if not in_place:
-                    files.move(path, self.path)
-            except BaseException:
-                with suppress(OSError):
-                    files.remove(path)
-                raise
+    def remove_partial_files(self) -> None:
+        """What writers that were killed have left in this directory. None may be at work."""
+        for name in self._names():
+            if name.startswith(_PARTIAL):
+                (self / name).remove_file()
 
     def read(self) -> bytes:
-        with self.reading() as file:
-            return file.read()
+        def read_whole(files: Files) -> bytes:
+            with files.reading(self.path) as file:
+                return file.read()
+
+        return self._call("read", read_whole)
+
+    @contextmanager
+    def reading(self, buffered: bool = True) -> Iterator[Any]:
+        """For a file that does not change. After a failure it goes on from the same place."""
+        with ExitStack() as stack:
+            source = _Reopening(self, stack)
+            file = RangedFile(source.size(), source.read_range)
+            yield io.BufferedReader(file, _COPY_BYTES) if buffered else file
 
     def write(self, content: bytes) -> None:
-        with self._using("write") as files:
-            # An object appears when it is closed, and nothing here can cut it short.
-            sink = files.writing(self.path) if files.is_object_store else self.writing()
-            with sink as file:
-                file.write(content)
+        partial = self._partial_path()
+        self._call("write", lambda files: files.write_bytes(self.path, partial, content))
+
+    def write_with(self, fill: Fill) -> None:
+        """The file appears only when it is complete. After a failure `fill` gets a new one."""
+        partial = self._partial_path()
+        self._call("write", lambda files: files.write(self.path, partial, fill))
 
     def upload(self, source: Path) -> None:
-        with source.open("rb") as origin, self.writing() as file:
-            shutil.copyfileobj(origin, file, _COPY_BYTES)
+        with source.open("rb") as origin:
+            self.write_from(origin)
 
     def download(self, destination: Path) -> None:
-        with self.reading() as origin, destination.open("wb") as file:
+        with self.reading(buffered=False) as origin, destination.open("wb") as file:
             shutil.copyfileobj(origin, file, _COPY_BYTES)
 
     def copy_to(self, destination: "Location") -> None:
-        with self.reading() as origin, destination.writing() as file:
+        with self.reading(buffered=False) as origin:
+            destination.write_from(origin)
+
+    def write_from(self, origin: IO[bytes]) -> None:
+        def copy(file: IO[bytes]) -> None:
+            origin.seek(0)
             shutil.copyfileobj(origin, file, _COPY_BYTES)
 
-    def _info(self) -> fs.FileInfo:
-        with self._using("reach") as files:
-            return files.info(self.path)
+        self.write_with(copy)
 
-    @contextmanager
-    def _using(self, verb: str) -> Iterator[Files]:
+    def _partial_path(self) -> str:
+        return (self.parent / f"{_PARTIAL}{uuid.uuid4().hex}").path
+
+    def _names(self) -> list[str]:
+        return sorted(self._call("list", lambda files: files.names(self.path)))
+
+    def _info(self) -> fs.FileInfo:
+        return self._call("reach", lambda files: files.info(self.path))
+
+    def _call(self, verb: str, operation: Callable[[Files], _Result]) -> _Result:
+        def once() -> _Result:
+            files = self._files()
+            try:
+                return operation(files)
+            except (SparkTFError, MemoryError):
+                raise
+            except Exception as error:
+                kind = kind_of(error, self.path)
+                if kind is UnavailableError:
+                    _open.cache_clear()  # the client may hold a dead connection or a wrong region
+                problem = f"Cannot {verb} {self} on {socket.gethostname()}: {_reason(error)}."
+                raise kind(f"{problem} {kind.advice}".rstrip()) from None
+
+        return patiently(once, self.patience)
+
+    def _files(self) -> Files:
         try:
-            files = _open(self.root, tuple(_store_access.current().items()) if self.root else ())
+            return _open(self.root, tuple(_store_access.current().items()) if self.root else ())
         except SparkTFError as error:
             raise StoreError(str(error)) from None
-        except (OSError, ValueError, ImportError, pa.ArrowException) as error:
+        except Exception as error:
+            problem = f"Python on {socket.gethostname()} cannot open {self}: {_reason(error)}."
+            if isinstance(error, OSError) and kind_of(error) is UnavailableError:
+                raise UnavailableError(problem) from None  # some clients connect as they are made
             raise StoreError(
-                f"Python on {socket.gethostname()} cannot open {self}: {_reason(error)}. Use "
-                "hdfs://, s3a://, gs://, abfss://, a scheme that fsspec can open, or a directory "
-                "that is mounted on every host."
+                f"{problem} Use hdfs://, s3a://, gs://, abfss://, a scheme that fsspec can open, "
+                "or a directory that is mounted on every host."
             ) from None
-        try:
-            yield files
-        except OSError as error:
-            reason = _reason(error)
-            if _FULL.search(reason):
-                reason += ". Free some space there, or use a larger disk."
-            raise StoreError(f"Cannot {verb} {self} on {socket.gethostname()}: {reason}") from None
 
 
-class StoreError(SparkTFError):
-    """A file operation failed."""
+class _Reopening:
+    """An open file that is dropped when a call fails, and opened again for the next try."""
+
+    def __init__(self, location: Location, stack: ExitStack) -> None:
+        self._location, self._stack = location, stack
+        self._file: Any = None
+
+    def size(self) -> int:
+        def measure(file: IO[bytes]) -> int:
+            file.seek(0, os.SEEK_END)
+            return file.tell()
+
+        return self._use(measure)
+
+    def read_range(self, start: int, count: int) -> bytes:
+        def read(file: IO[bytes]) -> bytes:
+            file.seek(start)
+            data = file.read(count)
+            if len(data) < count:
+                raise OSError(f"it gave {len(data)} bytes of {count}")
+            return data
+
+        return self._use(read)
+
+    def _use(self, action: Callable[[IO[bytes]], _Result]) -> _Result:
+        def operation(files: Files) -> _Result:
+            file, self._file = self._file, None
+            if file is None:
+                with suppress(Exception):
+                    self._stack.close()
+                file = self._stack.enter_context(files.reading(self._location.path))
+            result = action(file)
+            self._file = file
+            return result
+
+        return self._location._call("read", operation)
 
 
 def _reason(error: Exception) -> str:
-    return _store_access.redacted(str(error)).rstrip(". ")
+    return _store_access.redacted(str(error) or type(error).__name__).rstrip(". \n")
 
 
 @lru_cache

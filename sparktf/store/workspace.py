@@ -14,11 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sparktf.errors import SparkTFError
-from sparktf.store.location import Location, StoreError
+from sparktf.store.failures import NotFoundError, StoreError
+from sparktf.store.location import Location
 
 _LOG = logging.getLogger("sparktf")
 _NAME = re.compile(r"sparktf-job-[0-9a-f]{32}")
-_RENEW_SECONDS = 2.0
+_RENEW_SECONDS = 5.0
 # Long enough that neither a stalled driver nor a wrong clock loses its data.
 _ABANDONED_SECONDS = 24 * 3600
 
@@ -44,17 +45,14 @@ class Workspace:
     def section(self) -> Iterator["Workspace"]:
         """A directory under the same lease, for one of the fits that share staged rows."""
         directory = self.directory / f"section-{uuid.uuid4().hex}"
-        directory.make_directory()
-        try:
+        with _temporary(directory):
             yield Workspace(directory, self.lease)
-        finally:
-            _remove(directory)
 
     def read_lease(self) -> bytes | None:
         """Changes every few seconds while the driver lives."""
         try:
             return self.lease.read()
-        except StoreError:
+        except NotFoundError:
             return None
 
     def check_visible(self) -> None:
@@ -75,9 +73,9 @@ class Workspace:
         lease = self.read_lease()
         if lease is None or _driver_has_died(lease):
             return False
-        deadline = time.monotonic() + 5 * _RENEW_SECONDS
+        deadline = time.monotonic() + 2.5 * _RENEW_SECONDS
         while time.monotonic() < deadline:
-            time.sleep(0.25)
+            time.sleep(0.5)
             if self.read_lease() not in (lease, None):
                 return True
         return False
@@ -89,51 +87,56 @@ def open_workspace(store: Location) -> Iterator[Workspace]:
     store.make_directory(private=False)
     _clear_abandoned(store)
     workspace = Workspace.named(store, f"sparktf-job-{uuid.uuid4().hex}")
-    workspace.directory.make_directory()
+    with _temporary(workspace.directory), _renewing(workspace.lease):
+        yield workspace
+
+
+@contextmanager
+def _renewing(lease: Location) -> Iterator[None]:
     closing = threading.Event()
 
-    def renew() -> None:
-        lease = {"machine": machine_identity(), "pid": os.getpid(), "renewed": time.time()}
-        workspace.lease.write(json.dumps(lease).encode())
+    def renew(file: Location) -> None:
+        holder = {"machine": machine_identity(), "pid": os.getpid(), "renewed": time.time()}
+        file.write(json.dumps(holder).encode())
 
     def keep_renewing() -> None:
         while not closing.wait(_RENEW_SECONDS):
             with suppress(StoreError):
-                renew()
+                renew(lease.briefly())
 
+    renew(lease)
     renewer = threading.Thread(target=keep_renewing, daemon=True, name="sparktf-lease")
     renewer.start()
     try:
-        renew()
-        yield workspace
+        yield
     finally:
         closing.set()
         renewer.join()
-        _remove(workspace.directory)
 
 
-def _remove(directory: Location) -> None:
-    # Tasks that were just cancelled may still be adding files.
-    for attempts_left in reversed(range(10)):
+@contextmanager
+def _temporary(directory: Location) -> Iterator[None]:
+    directory.make_directory()
+    try:
+        yield
+    finally:
+        # Neither the result nor the error waits long for a store that is away.
         try:
-            return directory.remove()
+            directory.briefly().remove()
         except StoreError as error:
-            if not attempts_left:
-                _LOG.warning("Staged data is left behind. %s", error)
-            time.sleep(0.3)
-    return None
+            _LOG.warning("Staged data is left behind, for a later job to remove. %s", error)
 
 
 def _clear_abandoned(store: Location) -> None:
     for directory in store.children():
-        workspace = Workspace.named(store, directory.name)
-        lease = workspace.read_lease() if _NAME.fullmatch(directory.name) else None
-        if lease is None:
+        if not _NAME.fullmatch(directory.name):
             continue
-        with suppress(StoreError):
+        workspace = Workspace.named(store.briefly(), directory.name)
+        with suppress(StoreError):  # it may be another user's
+            lease = workspace.lease.read()
             age = time.time() - (workspace.lease.modified() or time.time())
             if age > _ABANDONED_SECONDS or _driver_has_died(lease):
-                directory.remove()
+                workspace.directory.remove()
 
 
 def _driver_has_died(lease: bytes) -> bool:

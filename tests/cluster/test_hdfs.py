@@ -46,6 +46,6 @@ def test_a_libhdfs_that_does_not_load_is_passed_over(hadoop, tmp_path):
 def test_a_failure_names_its_cause_in_one_line(hadoop, prologue, cause):
     last_line = run_as_user(hadoop, "/forbidden", prologue).stderr.splitlines()[-1]
 
-    assert "StoreError" in last_line
+    assert "sparktf.store.failures." in last_line
     assert cause in last_line
     assert "at org.apache" not in last_line

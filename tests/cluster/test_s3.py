@@ -4,7 +4,8 @@ import pytest
 from pyarrow import fs
 
 from sparktf import _store_access
-from sparktf.store.location import Location, StoreError
+from sparktf.store.failures import NotAllowedError
+from sparktf.store.location import Location
 from tests.support.downloads import PROGRAMS, jars, spark_submit
 from tests.support.s3 import BUCKET, SECRET, start_s3
 from tests.support.servers import run_to_end
@@ -28,7 +29,7 @@ def test_a_wrong_secret_is_not_repeated(server, monkeypatch):
     settings = server[0] | {"fs.s3a.secret.key": "a-wrong-secret"}
     monkeypatch.setattr(_store_access, "_settings", settings)
 
-    with pytest.raises(StoreError, match=f"Cannot write s3a://{BUCKET}/file") as raised:
+    with pytest.raises(NotAllowedError, match=f"Cannot write s3a://{BUCKET}/file") as raised:
         Location.parse(f"s3a://{BUCKET}/file").write(b"content")
 
     assert "a-wrong-secret" not in str(raised.value)

@@ -16,7 +16,7 @@ BASE_CONF = {
 }
 _OWN_DAEMON = {
     "spark.python.daemon.module": "tests.support.python_daemon",
-    "spark.executorEnv.PYTHONPATH": str(Path(__file__).parents[2]),
+    "spark.executorEnv.PYTHONPATH": f"{Path(__file__).parents[2]}:{Path(__file__).parent}/plugins",
 }
 
 

@@ -18,7 +18,7 @@ def directory(tmp_path):
 def test_a_write_that_fails_leaves_the_previous_checkpoint(directory):
     for epoch in range(3):
         checkpoints.write(directory, Checkpoint({"epoch": epoch}, {"weights": [np.full(2, epoch)]}))
-    with pytest.raises(AttributeError):
+    with pytest.raises(SparkTFError, match="Cannot write"):
         checkpoints.write(directory, Checkpoint({"epoch": 3}, {"weights": [np.ones(2), None]}))
     _, latest = checkpoints.read_latest(directory)
     assert (latest.state, latest.arrays["weights"][0].tolist()) == ({"epoch": 2}, [2, 2])

@@ -29,7 +29,7 @@ def staged(directory, file_rows):
     for ids in np.split(np.arange(sum(file_rows)), np.cumsum(file_rows)[:-1]):
         found.absorb(scan.run([{"id": pa.array(ids), "text": pa.array(ids).cast(pa.string())}]))
     types = {"id": ColumnType("int64"), "text": ColumnType("string")}
-    return Prepared(Table(tuple(found.training), NAMES), None, types, found.profiles)
+    return Prepared(Table(tuple(found.training), NAMES), None, types, found.profiles, 0)
 
 
 def ids_of(reader):

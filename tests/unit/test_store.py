@@ -10,12 +10,13 @@ import pytest
 from sparktf import KerasEstimator, SparkTFError, _store_access
 from sparktf.engine.runs import open_run
 from sparktf.store import filesystems
+from sparktf.store.failures import StoreError
 from sparktf.store.locating import locate, spark_spelling
-from sparktf.store.location import Location, StoreError, _open
+from sparktf.store.location import Location, _open
 from sparktf.store.workspace import open_workspace
 from sparktf.training import outbox
 from sparktf.training.plans import FileTarget
-from tests.support.store_contract import check_store
+from tests.support.store_contract import check_files_are_whole_or_absent, check_store
 
 ACCOUNT = "account.dfs.core.windows.net"
 
@@ -48,6 +49,7 @@ def test_spellings(text, root, path):
 
 def test_a_directory_is_a_store(tmp_path):
     check_store(Location.parse(str(tmp_path)))
+    check_files_are_whole_or_absent(Location.parse(str(tmp_path / "busy")))
 
 
 def test_dbfs_is_reached_through_its_mount(tmp_path, monkeypatch):
@@ -76,33 +78,6 @@ def test_other_schemes_go_through_fsspec():
         Location.parse("nosuch://place/x").exists()
 
 
-def test_s3a_settings_become_pyarrows():
-    settings = {"fs.s3a.access.key": "id", "fs.s3a.secret.key": "secret"}
-    settings |= {"fs.s3a.bucket.own.endpoint": "127.0.0.1:9000", "fs.s3a.endpoint.region": "r"}
-    settings |= {"fs.s3a.connection.ssl.enabled": "false", "fs.s3a.endpoint": "s3.amazonaws.com"}
-    shared = {"access_key": "id", "secret_key": "secret", "region": "r"}
-
-    assert filesystems.s3_options("other", {}) == {}
-    assert filesystems.s3_options("other", settings) == shared
-    own = {"endpoint_override": "127.0.0.1:9000", "scheme": "http"}
-    assert filesystems.s3_options("own", settings) == shared | own
-
-
-def test_azure_settings_become_pyarrows():
-    settings = {f"fs.azure.account.key.{ACCOUNT}": "a2V5"}
-
-    container, options = filesystems.azure_options(f"box@{ACCOUNT}", settings)
-
-    assert (container, options["account_name"], options["account_key"]) == (
-        "box",
-        "account",
-        "a2V5",
-    )
-    assert options["blob_storage_authority"] == ".blob.core.windows.net"
-    with pytest.raises(StoreError, match="container@account"):
-        Location.parse("abfss://box/x").exists()
-
-
 @pytest.mark.parametrize(
     "uri",
     ["s3a://id:hush@bucket/x", "s3a://id:hu/sh+hush@bucket/x", f"abfss://b@{ACCOUNT}/x?sig=hush"],
@@ -118,8 +93,11 @@ def test_secrets_stay_out_of_errors_and_pickles(tmp_path):
     _store_access.adopt({"fs.s3a.secret.key": "hush-hush"})
     location = Location.parse(str(tmp_path / "file"))
 
-    with pytest.raises(StoreError, match=r"the server says \*\*\*$"), location.writing():
+    def fail(file):
         raise OSError("the server says hush-hush")
+
+    with pytest.raises(StoreError, match=r"the server says \*\*\*\."):
+        location.with_patience(0).write_with(fail)
 
     assert b"hush" not in pickle.dumps(Location.parse("s3a://bucket/x"))
 
@@ -135,7 +113,7 @@ def test_only_sparktfs_own_files_are_removed(tmp_path):
         with open_workspace(store) as second:
             assert first.directory != second.directory
         assert first.directory.exists()
-        with pytest.raises(SparkTFError, match=r"run_id '\.\./x'"), open_run(first, "../x"):
+        with pytest.raises(SparkTFError, match=r"run_id '\.\./x'"), open_run(first, "../x", True):
             pass
 
     left = {path for path in tmp_path.rglob("*") if path.is_file()}

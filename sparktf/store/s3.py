@@ -1,0 +1,104 @@
+"""S3 through pyarrow, unless the settings ask for what only boto3 can do."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from importlib import util
+from typing import Any
+from urllib.parse import urlsplit
+
+import pyarrow as pa
+from pyarrow import fs
+
+from sparktf.store.failures import NotAllowedError, kind_of
+from sparktf.store.files import Bucket, Files
+from sparktf.store.s3_settings import S3Settings
+from sparktf.store.unheeded import UNENCRYPTED
+
+_EXTRA = "To have it followed, install sparktf with its `s3` extra on every host."
+
+
+def open_s3(bucket: str, hadoop_settings: Mapping[str, str]) -> Files:
+    settings = S3Settings(bucket, hadoop_settings)
+    settings.warn_of_the_rest()
+    beyond_pyarrow = _beyond_pyarrow(settings)
+    if beyond_pyarrow and util.find_spec("boto3"):
+        from sparktf.store.s3_boto import BotoBucket
+
+        return BotoBucket(settings)
+    for setting, consequence in beyond_pyarrow.items():
+        settings.warn(setting, f"{consequence} {_EXTRA}")
+    options = arrow_options(settings)
+    if "region" not in options:
+        with suppress(OSError):  # the SDK's own default may still be right
+            options["region"] = fs.resolve_s3_region(bucket)
+    if int(pa.__version__.partition(".")[0]) >= 22:
+        options["allow_delayed_open"] = True  # a small file takes one request and not three
+    return _ArrowBucket(fs.S3FileSystem(**options), bucket)
+
+
+def arrow_options(settings: S3Settings) -> dict[str, Any]:
+    """Without keys, pyarrow asks the AWS SDK's usual sources."""
+    options: dict[str, Any] = {"region": settings.region, "proxy_options": settings.proxy}
+    if settings.is_anonymous:
+        options["anonymous"] = True
+    elif settings.keys:
+        options["access_key"], options["secret_key"], options["session_token"] = settings.keys
+    elif settings.role:
+        options["role_arn"] = settings.role
+        options["external_id"] = settings.get("assumed.role.external.id")
+    if settings.endpoint:
+        options["scheme"], options["endpoint_override"] = urlsplit(settings.endpoint)[:2]
+    if settings.acl:
+        options["default_metadata"] = {"ACL": settings.acl}
+    return {name: value for name, value in options.items() if value}
+
+
+def _beyond_pyarrow(settings: S3Settings) -> dict[str, str]:
+    """Such settings, and what comes of leaving each aside."""
+    found = {}
+    if settings.encryption:
+        found["for server-side encryption"] = UNENCRYPTED
+    if settings.role and settings.keys:
+        found["fs.s3a.assumed.role.arn"] = "It uses the keys without assuming the role."
+    if settings.role and settings.get("assumed.role.policy"):
+        found["fs.s3a.assumed.role.policy"] = "The role's rights are not narrowed."
+    if settings.requester_pays:
+        found["fs.s3a.requester.pays.enabled"] = "The bucket may refuse its requests."
+    return found
+
+
+class _ArrowBucket(Bucket):
+    """To a user who may list only one prefix, S3 may call an absent file forbidden."""
+
+    def info(self, path: str) -> fs.FileInfo:
+        try:
+            return super().info(path)
+        except OSError as error:
+            if kind_of(error) is not NotAllowedError:
+                raise
+            if self.names(path):
+                return fs.FileInfo(path, fs.FileType.Directory)
+            parent, _, name = path.rpartition("/")
+            if name in self.names(parent):
+                raise
+            return fs.FileInfo(path, fs.FileType.NotFound)
+
+    def remove_file(self, path: str) -> None:
+        with self._telling_absence(path):
+            super().remove_file(path)
+
+    @contextmanager
+    def reading(self, path: str) -> Iterator[pa.NativeFile]:
+        with ExitStack() as stack:
+            with self._telling_absence(path):
+                file = stack.enter_context(super().reading(path))
+            yield file
+
+    @contextmanager
+    def _telling_absence(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if kind_of(error) is NotAllowedError and self.info(path).type == fs.FileType.NotFound:
+                raise FileNotFoundError("there is no such file") from None
+            raise

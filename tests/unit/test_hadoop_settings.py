@@ -1,0 +1,147 @@
+"""Each of Hadoop's settings for a store is followed, or a warning names it."""
+
+import pytest
+
+from sparktf.store import s3, unheeded
+from sparktf.store.azure import azure_options
+from sparktf.store.failures import StoreError
+from sparktf.store.gcs import open_gcs
+from sparktf.store.location import Location
+from sparktf.store.s3_settings import S3Settings
+
+ACCOUNT = "account.dfs.core.windows.net"
+KEYS = {"access.key": "id", "secret.key": "secret", "endpoint.region": "r"}
+ROLE = {"aws.credentials.provider": "org.apache.hadoop.fs.s3a.auth.AssumedRoleCredentialProvider"}
+ROLE |= {"assumed.role.arn": "arn:aws:iam::1:role/r"}
+OAUTH = {"account.auth.type": "OAuth"}
+
+
+@pytest.fixture(autouse=True)
+def nothing_said_yet():
+    unheeded.warn_unheeded.cache_clear()
+
+
+def s3a(settings):
+    return {f"fs.s3a.{name}": value for name, value in settings.items()}
+
+
+def azure(settings, scheme="abfss"):
+    named = {f"fs.azure.{name}": value for name, value in settings.items()}
+    return azure_options(scheme, f"box@{ACCOUNT}", named)[1]
+
+
+def test_s3a_settings_become_pyarrows():
+    settings = s3a(KEYS | {"bucket.own.endpoint": "127.0.0.1:9000", "endpoint": "s3.amazonaws.com"})
+    settings |= s3a({"connection.ssl.enabled": "false", "bucket.own.proxy.host": "127.0.0.1"})
+    settings |= s3a({"bucket.own.acl.default": "BucketOwnerFullControl"})
+    shared = {"access_key": "id", "secret_key": "secret", "region": "r"}
+
+    assert s3.arrow_options(S3Settings("other", {})) == {}
+    assert s3.arrow_options(S3Settings("other", settings)) == shared
+    assert s3.arrow_options(S3Settings("own", settings)) == shared | {
+        "endpoint_override": "127.0.0.1:9000",
+        "scheme": "http",
+        "proxy_options": "http://127.0.0.1:80",
+        "default_metadata": {"ACL": "bucket-owner-full-control"},
+    }
+    assert s3.arrow_options(S3Settings("own", s3a(ROLE))) == {"role_arn": ROLE["assumed.role.arn"]}
+
+
+@pytest.mark.parametrize(
+    ("settings", "arguments"),
+    [
+        (s3a({"encryption.algorithm": "AES256"}), {"ServerSideEncryption": "AES256"}),
+        (
+            s3a({"server-side-encryption-algorithm": "SSE-KMS", "bucket.b.encryption.key": "k"}),
+            {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": "k"},
+        ),
+        (
+            s3a({"encryption.algorithm": "SSE-C", "encryption.key": "a2V5"}),
+            {"SSECustomerAlgorithm": "AES256", "SSECustomerKey": b"key"},
+        ),
+        ({"fs.s3.enableServerSideEncryption": "true"}, {"ServerSideEncryption": "AES256"}),
+    ],
+)
+def test_server_side_encryption_becomes_s3s_arguments(settings, arguments):
+    assert S3Settings("b", settings).encryption == arguments
+
+
+@pytest.mark.parametrize(
+    ("settings", "warning"),
+    [
+        ({}, None),
+        ({"encryption.algorithm": "SSE-KMS"}, "only the store's default encryption"),
+        ({"encryption.algorithm": "CSE-KMS"}, "algorithm=CSE-KMS"),
+        (ROLE, "without assuming the role. To have it followed, install sparktf with its `s3`"),
+        ({"aws.credentials.provider": "com.example.Own"}, "aws.credentials.provider"),
+        ({"requester.pays.enabled": "true"}, "requester.pays"),
+    ],
+)
+def test_what_s3_without_boto3_cannot_follow_is_named(monkeypatch, caplog, settings, warning):
+    monkeypatch.setattr(s3.util, "find_spec", lambda name: None)
+    s3.open_s3("bucket", s3a(KEYS | settings))
+    assert warning in caplog.text if warning else not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("settings", "credentials"),
+    [
+        ({}, {}),
+        ({"account.key": "x", f"account.key.{ACCOUNT}": "a2V5"}, {"account_key": "a2V5"}),
+        ({"account.key.other.dfs.core.windows.net": "x"}, {}),
+        ({"account.auth.type": "SAS", "sas.fixed.token": "sig=1"}, {"sas_token": "?sig=1"}),
+        ({f"sas.box.{ACCOUNT}": "?sig=1"}, {"sas_token": "?sig=1"}),
+        (
+            OAUTH
+            | {
+                "account.oauth.provider.type": "a.MsiTokenProvider",
+                "account.oauth2.client.id": "c",
+            },
+            {"client_id": "c"},
+        ),
+        (
+            {
+                f"account.auth.type.{ACCOUNT}": "OAuth",
+                f"account.oauth.provider.type.{ACCOUNT}": "a.ClientCredsTokenProvider",
+                "account.oauth2.client.id": "c",
+                "account.oauth2.client.secret": "s",
+                "account.oauth2.client.endpoint": "https://login.example.com/t/oauth2/token",
+            },
+            {"client_id": "c", "client_secret": "s", "tenant_id": "t"},
+        ),
+    ],
+)
+def test_azure_credentials_become_pyarrows(caplog, settings, credentials):
+    assert azure(settings) == credentials | {
+        "account_name": "account",
+        "blob_storage_authority": ".blob.core.windows.net",
+        "dfs_storage_authority": ".dfs.core.windows.net",
+    }
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("settings", "warning"),
+    [
+        (OAUTH | {"account.oauth.provider.type": "a.RefreshToken"}, "auth.type=OAuth"),
+        ({"account.auth.type": "SAS", "sas.token.provider.type": "a.Own"}, "auth.type=SAS"),
+        ({"account.keyprovider": "a.ShellDecryptionKeyProvider"}, "account.keyprovider"),
+        ({f"encryption.encoded.client-provided-key.{ACCOUNT}": "x"}, "default encryption"),
+    ],
+)
+def test_what_azure_cannot_follow_is_named(caplog, settings, warning):
+    azure(settings)
+    assert warning in caplog.text
+
+
+def test_an_azure_uri_needs_its_account():
+    with pytest.raises(StoreError, match="container@account"):
+        Location.parse("abfss://box/x").exists()
+
+
+def test_what_google_cloud_storage_cannot_follow_is_named(monkeypatch, caplog):
+    monkeypatch.setattr("pyarrow.fs.GcsFileSystem", dict)
+    open_gcs("b", {"fs.gs.encryption.key": "hush", "fs.gs.auth.service.account.json.keyfile": "f"})
+    assert "default encryption" in caplog.text
+    assert "Application Default Credentials" in caplog.text
+    assert "hush" not in caplog.text
