@@ -118,6 +118,10 @@ class SparkAction:
         """Whether the job has ended."""
         return self._ended.wait(seconds)
 
+    def results_so_far(self) -> list[Any]:
+        """Empty unless the job has ended well."""
+        return self._results
+
     def cancel(self) -> None:
         # Repeated, because a job that has not been submitted yet cannot be cancelled.
         for _ in range(20):

@@ -17,20 +17,22 @@ from pyspark.sql import SparkSession
 from sparktf import _pickling
 from sparktf._spark import compat
 from sparktf._spark.tasks import SparkAction
-from sparktf.cluster import preflight
-from sparktf.cluster.protocol import Attempt, Event, Resources
+from sparktf.cluster import preflight, protocol
+from sparktf.cluster.posts import Receiver
+from sparktf.cluster.protocol import Attempt, Event, Farewell, Resources
 from sparktf.cluster.supervisor import supervise
 from sparktf.cluster.warm.plan import WarmPlan
 from sparktf.cluster.worker import Worker
 from sparktf.errors import SparkTFError
-from sparktf.store.location import StoreError
+from sparktf.store.failures import StoreError
 from sparktf.store.workspace import Workspace
 
 _LOG = logging.getLogger("sparktf")
-_POLL_SECONDS = 0.1
 _PORT_RETRIES = 3
 # How long a worker that only lost a peer waits for that peer's own report.
-_FIRST_CAUSE_SECONDS = 3
+_FIRST_CAUSE_SECONDS = 10
+# Beyond `timeout`: for the next post, and for a supervisor to report its frozen worker first.
+_SILENCE_MARGIN = protocol.POST + 3 * protocol.DRIVER_POLL
 _CANCELLED = re.compile(r"cancell?ed|OPERATION_CANCELED|SparkContext (was|has been) shut", re.I)
 
 # Attempts of this process that hold slots. Waiting behind one, as a tuner's fits do, is no fault.
@@ -65,10 +67,10 @@ def launch(
     while True:
         preflight.wait_for_slots(spark, resources)
         attempt = Attempt(workspace, uuid.uuid4().hex, job_file, resources, driver_path)
-        failure = _Watcher(spark, attempt, warm, on_event, description).run()
+        watcher = _Watcher(spark, attempt, warm, on_event, description)
+        failure = watcher.run()
         if failure is None:
-            ranks = range(resources.num_workers)
-            return [pickle.loads(attempt.result(rank).read()) for rank in ranks]
+            return [pickle.loads(watcher.result(rank)) for rank in range(resources.num_workers)]
         cause = "lost" if failure.cause == "peer" else failure.cause
         if not retries[cause]:
             retried = cause == "lost" and resources.max_retries
@@ -97,7 +99,9 @@ class _Watcher:
         self._seen: dict[int, float] = {}
         self._done: set[int] = set()
         self._failures: list[_Failure] = []
-        self._waiting_since = self._failed_at = time.monotonic()
+        self._farewells: list[Farewell] = []
+        self._receiver = Receiver(attempt.posts)
+        self._launched = self._waiting_since = self._failed_at = time.monotonic()
         self._announced_wait = False
         attempt.create()
         # One worker needs no barrier, and so also runs under dynamic allocation.
@@ -110,30 +114,56 @@ class _Watcher:
 
     def run(self) -> _Failure | None:
         try:
-            while len(self._done) < self._size:
-                job_ended = self._job.wait(_POLL_SECONDS)
-                self._read_events()
+            while True:
+                job_ended = self._job.wait(self._pause())
+                self._read_events(job_ended)
+                if len(self._done) == self._size:
+                    return None
                 failure = self._reported_failure(job_ended) or self._silent_failure(job_ended)
                 if failure:
                     return failure
-            return None
         finally:
-            with suppress(StoreError):
-                self._attempt.stop.write(b"")
-            if self._started:
-                self._job.wait(3)
+            self._stop()
+
+    def result(self, rank: int) -> bytes:
+        carried = self._farewells[rank].result if self._farewells else None
+        return carried or self._attempt.result(rank).read()
+
+    def _pause(self) -> float:
+        """Only workers that are starting wait for the driver."""
+        if len(self._started) == self._size:
+            return protocol.DRIVER_POLL
+        return protocol.pause_after(self._launched, protocol.DRIVER_POLL / 2)
+
+    def _stop(self) -> None:
+        try:
+            if not self._job.wait(0):
+                with suppress(StoreError):
+                    self._attempt.running.briefly().remove_file()
+                    if self._started:
+                        self._job.wait(protocol.SUPERVISOR_POLL + 1)
+            self._farewells = self._job.results_so_far()
+        finally:
             self._job.cancel()
             _holding_slots.discard(self._attempt.name)
 
-    def _read_events(self) -> None:
-        posted = self._attempt.collect()
-        for rank, events in posted:
+    def _read_events(self, job_ended: bool) -> None:
+        began = time.monotonic()
+        posts = self._receiver.collect()
+        if job_ended:
+            posts += [(rank, each.events) for rank, each in enumerate(self._job.results_so_far())]
+        # Nobody can be heard while the store is away.
+        deaf = time.monotonic() - began
+        self._waiting_since += deaf
+        self._seen = {rank: seen + deaf for rank, seen in self._seen.items()}
+        for rank, events in posts:
             for event in events:
                 self._handle(rank, event)
-        self._seen.update((rank, time.monotonic()) for rank, _ in posted)
+        self._seen.update((rank, time.monotonic()) for rank, _ in posts)
 
     def _handle(self, rank: int, event: Event) -> None:
         if event["kind"] == "started":
+            self._launched = time.monotonic()  # the others start at the same moment
             _holding_slots.add(self._attempt.name)
             self._started[rank] = event
             if len(self._started) == self._size:
@@ -161,12 +191,12 @@ class _Watcher:
 
     def _silent_failure(self, job_ended: bool) -> _Failure | None:
         """A failure that no supervisor is left to report."""
-        if job_ended and len(self._done) < self._size:
+        if job_ended:
             return self._spark_failure()
         now = time.monotonic()
         for rank, seen in self._seen.items():
-            # The margin lets a supervisor report its frozen worker first.
-            if now - seen > self._timeout + 2 * self._attempt.heartbeat_seconds:
+            if rank not in self._done and now - seen > self._timeout + _SILENCE_MARGIN:
+                self._check_store_has_room()
                 silence = f"gave no sign of life for timeout={self._timeout:g} s."
                 return _Failure("lost", f"{self._who(rank)} {silence}")
         if len(self._started) < self._size:
@@ -178,6 +208,7 @@ class _Watcher:
             self._waiting_since = now
         waited = now - self._waiting_since
         if waited > self._timeout:
+            self._check_store_has_room()
             raise SparkTFError(
                 f"{len(self._started)} of {self._size} workers had started after "
                 f"timeout={self._timeout:g} s. They need {self._size} free task slots at once: "
@@ -190,9 +221,15 @@ class _Watcher:
             )
             _LOG.warning(message, self._timeout, self._size)
 
+    def _check_store_has_room(self) -> None:
+        """Workers that cannot post look like workers that are not there."""
+        (self._attempt.directory / "room").write(b"?")
+
     def _spark_failure(self) -> _Failure:
         try:
             self._job.result()
+            if self._failures:
+                return self._failures[0]
             reason = "its task ended early"
         except SparkTFError:
             raise

@@ -4,13 +4,16 @@ import logging
 import time
 
 from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
 
 from sparktf._spark import compat, settings
+from sparktf._spark.tasks import SparkAction
 from sparktf.cluster.protocol import Resources
 from sparktf.errors import SparkTFError
 
 _LOG = logging.getLogger("sparktf")
 _DYNAMIC_ALLOCATION = "spark.dynamicAllocation.enabled"
+_TRIAL_SECONDS = 15
 _SECURITY_CONFS = (
     "spark.authenticate",
     "spark.authenticate.enableSaslEncryption",
@@ -50,7 +53,25 @@ def usable_workers(spark: SparkSession, wanted: int) -> int:
     """The most workers, up to `wanted`, that could start on this cluster now."""
     if allocates_dynamically(spark) or _needs_opt_in(spark):
         return 1
-    return max(1, min(wanted, compat.slot_count(spark) or 1))
+    slots = compat.slot_count(spark)
+    if slots is None and wanted > 1:
+        slots = _slots_found_by_trying(spark, wanted)
+    return max(1, min(wanted, slots or 1))
+
+
+def _slots_found_by_trying(spark: SparkSession, wanted: int) -> int:
+    """Spark Connect does not tell its slots, but divides a range among its executors' cores."""
+    partitions = spark.range(1 << 16).select(F.spark_partition_id()).distinct().count()
+    task_cpus = float(settings.text(spark, "spark.task.cpus") or 1)
+    count = min(wanted, int(partitions / task_cpus))
+    if count <= 1:
+        return 1
+    trial = SparkAction(
+        spark.range(0, count, 1, count), list, "sparktf: counting slots", barrier=True
+    )
+    trial.wait(_TRIAL_SECONDS)
+    trial.cancel()
+    return count if trial.results_so_far() else 1
 
 
 def wait_for_slots(spark: SparkSession, resources: Resources) -> None:

@@ -1,10 +1,12 @@
 """What driver, supervisors and worker processes tell each other.
 
 Driver and supervisors talk through small files in the store. That needs no open port, and works
-the same on Spark Connect, where executors cannot reach the client.
+the same on Spark Connect, where executors cannot reach the client. Stores charge and throttle by
+the call, so while the workers run the store is seldom asked. The end of an attempt does not wait
+for that: the tasks end by themselves, and the driver hears of it from Spark.
 """
 
-import json
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +16,16 @@ from sparktf.store.workspace import Workspace
 # {"kind": ..., ...}. The launcher handles "started", "process", "done" and "failed". "log" and
 # other kinds belong to the job, and reach the launcher's caller with a "rank" added.
 Event = dict[str, Any]
+
+# In seconds. Together they keep the store's calls below one a second for each worker, plus two.
+DRIVER_POLL = 2.0
+SUPERVISOR_POLL = 3.0
+FIRST_RANK_POST = 4.0  # it reports the progress
+POST = 12.0  # also without news, as a sign of life
+
+# Of a result that the store has no room for. Spark Connect's limit for a message is 128 MiB.
+LARGEST_CARRIED_BYTES = 100 << 20
+CARRIED_FILE = "result"  # in the worker's scratch directory
 
 
 @dataclass(frozen=True)
@@ -44,36 +56,52 @@ class Attempt:
 
     @property
     def heartbeat_seconds(self) -> float:
+        """Of a worker, as its supervisor hears it."""
         return min(self.resources.timeout / 5, 10)
+
+    @property
+    def flags(self) -> Location:
+        """One listing of it tells a supervisor all that it has to know."""
+        return self.directory / "flags"
+
+    @property
+    def running(self) -> Location:
+        """The driver removes it to stop the workers, which works on a full store too."""
+        return self.flags / "running"
 
     @property
     def addresses(self) -> Location:
         """Written by the driver once every rank has started."""
-        return self.directory / "addresses"
+        return self.flags / "addresses"
 
-    @property
-    def stop(self) -> Location:
-        """Written by the driver. Until then a worker that is done stays up for its peers."""
-        return self.directory / "stop"
+    def done(self, rank: int) -> Location:
+        """A worker that is done stays up for its peers, until all are."""
+        return self.flags / f"done-{rank}"
 
     def result(self, rank: int) -> Location:
         return self.directory / f"result-{rank}"
 
+    @property
+    def posts(self) -> Location:
+        return self.directory / "posts"
+
     def create(self) -> None:
-        self.directory.make_directory()
-        (self.directory / "events").make_directory()
+        for directory in (self.directory, self.flags, self.posts):
+            directory.make_directory()
+        self.running.write(b"")
 
-    def post(self, rank: int, sequence: int, events: list[Event]) -> None:
-        """An empty list is a sign of life."""
-        file = self.directory / "events" / f"{rank}-{sequence:012d}"
-        file.write(json.dumps(events).encode())
 
-    def collect(self) -> list[tuple[int, list[Event]]]:
-        posted = []
-        for file in (self.directory / "events").children():
-            posted.append((int(file.name.partition("-")[0]), json.loads(file.read())))
-            file.remove()
-        return posted
+@dataclass(frozen=True)
+class Farewell:
+    """What a task returns through Spark: whatever the store did not take."""
+
+    events: list[Event]
+    result: bytes | None = None
+
+
+def pause_after(began: float, longest: float) -> float:
+    """Between two looks at the store, for something that has been expected since `began`."""
+    return min(max((time.monotonic() - began) / 5, 0.05), longest)
 
 
 def host_and_port(address: str) -> tuple[str, int]:

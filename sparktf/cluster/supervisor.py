@@ -10,34 +10,40 @@ import pickle
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from pyspark import BarrierTaskContext, TaskContext
 
+from sparktf.cluster import protocol
 from sparktf.cluster.environment import scratch_directory, task_devices, worker_environment
+from sparktf.cluster.neighbours import NeighbourWatch, own_host, reserve_port
+from sparktf.cluster.posts import Sender
 from sparktf.cluster.process import WorkerProcess
-from sparktf.cluster.protocol import Attempt, Event, failure, host_and_port
+from sparktf.cluster.protocol import Attempt, Event, Farewell, failure
 from sparktf.cluster.warm.plan import WarmPlan
-from sparktf.store.location import StoreError
+from sparktf.store.failures import FullError, StoreError
+from sparktf.store.location import Location
 
-# How often the store is consulted: quickly while someone waits on it, seldom during the work.
-_QUICK_SECONDS = 0.05
-_STEADY_SECONDS = 0.5
+_TICK_SECONDS = 0.02
+_LEASE_SECONDS = 15
 _LEAST_DRIVER_SILENCE = 60
+# A checkpoint that does not fit fills the store for a moment.
+_FULL_SECONDS = 10
 
 
-def supervise(attempt: Attempt, warm: WarmPlan | None, batches: Iterator[object]) -> None:
+def supervise(attempt: Attempt, warm: WarmPlan | None, batches: Iterator[object]) -> Farewell:
     for _ in batches:  # Spark reuses a Python worker only if it read all of its input
         pass
     context = TaskContext.get()
     assert context is not None
     attempt.workspace.check_visible()
     rank = context.partitionId()
+    sender = Sender(attempt.posts, rank, context.attemptNumber())
     if context.attemptNumber() > 0:
         # Spark reruns a lone task by itself. Whether to relaunch is the driver's decision.
-        attempt.post(rank, 10**11, [failure("lost", "was lost with its Spark task or executor.")])
-        return
+        sender.post([failure("lost", "was lost with its Spark task or executor.")])
+        return Farewell([])
     gpu = None
     if attempt.resources.use_gpu:
         assigned = context.resources().get("gpu")
@@ -55,114 +61,147 @@ def supervise(attempt: Attempt, warm: WarmPlan | None, batches: Iterator[object]
         Path(scratch, "attempt").write_bytes(pickle.dumps(attempt))
         process = WorkerProcess(Path(scratch), rank, environment, warm.process() if warm else None)
         with closing(process):
-            _Supervisor(attempt, rank, _own_host(attempt, rank), process).run()
+            unposted = _Supervisor(attempt, rank, process, sender).run()
+        carried = Path(scratch, protocol.CARRIED_FILE)
+        return Farewell(unposted, carried.read_bytes() if carried.exists() else None)
 
 
-def _own_host(attempt: Attempt, rank: int) -> str:
-    """The name under which Spark's other executors reach this one."""
+def _host(attempt: Attempt, rank: int) -> str:
     if attempt.resources.num_workers == 1 or attempt.driver_path:
         return "127.0.0.1"
-    address = BarrierTaskContext.get().getTaskInfos()[rank].address
-    host, _, port = address.rpartition(":")
-    return host if host and port.isdigit() else address
+    return own_host(BarrierTaskContext.get().getTaskInfos()[rank].address, os.environ)
 
 
 class _Supervisor:
-    def __init__(self, attempt: Attempt, rank: int, host: str, process: WorkerProcess) -> None:
-        self._attempt = attempt
-        self._rank = rank
-        self._process = process
+    def __init__(self, attempt: Attempt, rank: int, process: WorkerProcess, sender: Sender) -> None:
+        self._attempt, self._rank, self._process, self._sender = attempt, rank, process, sender
         self._timeout = attempt.resources.timeout
-        # Bound but not listening: nobody else gets the port while TensorFlow is imported.
-        self._reservation = socket.socket()
-        self._reservation.bind(("", 0))
+        self._closing = ExitStack()
+        host = _host(attempt, rank)
+        self._reservation = self._closing.enter_context(reserve_port(host))
         address = f"{host}:{self._reservation.getsockname()[1]}"
         name = socket.gethostname() if host == "127.0.0.1" else host
         self._outgoing: list[Event] = [{"kind": "started", "address": address, "host": name}]
-        self._sequence = 0
         self._addresses: list[str] = []
-        self._joining = self._connected = self._ended = False
+        self._neighbour: NeighbourWatch | None = None
+        self._outcome: str | None = None  # "done" or "failed"
+        self._waiting_since: float | None = None  # while the worker waits for the others
+        self._full_since: float | None = None
+        self._is_heard = True  # a post that nobody reads could bring a removed workspace back
         self._lease: bytes | None = None
         now = time.monotonic()
-        self._posted = self._checked = self._worker_seen = self._peer_seen = self._driver_seen = now
+        self._post_due = self._looked = self._lease_read = now
+        self._worker_seen = self._driver_seen = now
 
-    def run(self) -> None:
-        with self._reservation:
-            due = 0.0
-            while True:
-                self._take(self._process.read(_QUICK_SECONDS))
-                now = time.monotonic()
-                self._check_worker(now)
-                if not (self._joining or self._ended) and now < due:
-                    continue
-                due = now + _STEADY_SECONDS
-                if now - self._checked > self._attempt.heartbeat_seconds:
-                    self._checked = now
-                    self._check_peer(now)
-                    if self._driver_is_gone(now):
-                        return
-                # A store that stays away is noticed through the lease, which it hides too.
-                with suppress(StoreError):
-                    if self._attempt.stop.exists() or not self._attempt.directory.exists():
-                        return
-                    self._post(now)
+    def run(self) -> list[Event]:
+        """Returns the events that it could not post."""
+        with self._closing:
+            try:
+                self._follow_worker()
+                if self._is_heard:
+                    self._post()
+                if self._outcome == "done":
+                    self._stay_for_peers()
+            except StoreError as error:
+                self._fail(failure("error", f"stopped: {error}"))
+        return self._outgoing
+
+    def _follow_worker(self) -> None:
+        while True:
+            self._take(self._process.read(_TICK_SECONDS))
+            self._check_worker()
+            if self._outcome:
+                return
+            if time.monotonic() >= self._post_due:
+                self._post()
+            if self._is_time_to_look():
+                flags = self._attempt.flags.children()
+                if not self._is_wanted(flags):
+                    self._is_heard = False
+                    self._fail(failure("lost", "was stopped, or found no sign of the driver."))
+                elif self._waiting_since and self._attempt.addresses in flags:
                     self._hand_over_addresses()
+
+    def _stay_for_peers(self) -> None:
+        size = self._attempt.resources.num_workers
+        if size == 1:
+            return
+        self._attempt.done(self._rank).write(b"")
+        everyone = set(map(self._attempt.done, range(size)))
+        self._waiting_since, self._looked = time.monotonic(), 0
+        while True:
+            self._take(self._process.read(_TICK_SECONDS))
+            if time.monotonic() >= self._post_due:
+                self._post()
+            if self._is_time_to_look():
+                flags = self._attempt.flags.children()
+                if everyone <= set(flags) or not self._is_wanted(flags):
+                    return
 
     def _take(self, events: list[Event]) -> None:
         for event in events:
             self._worker_seen = time.monotonic()
             if event["kind"] == "joining":
-                self._joining = True
+                self._waiting_since, self._looked = time.monotonic(), 0
             elif event["kind"] == "connected":
-                self._connected = True
-                self._peer_seen = time.monotonic()
+                self._watch_neighbour()
             elif event["kind"] != "beat":
-                self._ended = self._ended or event["kind"] in ("done", "failed")
+                if event["kind"] in ("done", "failed"):
+                    self._outcome = self._outcome or event["kind"]
                 self._outgoing.append(event)
 
-    def _report_lost(self, text: str) -> None:
-        if not self._ended:
-            self._take([failure("lost", text)])
+    def _fail(self, event: Event) -> None:
+        if not self._outcome:
+            self._take([event])
 
-    def _check_worker(self, now: float) -> None:
+    def _check_worker(self) -> None:
         if self._process.ending() is not None:
             self._take(self._process.read(0))
-            self._report_lost(str(self._process.ending()))
-        elif now - self._worker_seen > self._timeout:
-            self._report_lost(f"gave no sign of life for timeout={self._timeout:g} s.")
+            self._fail(failure("lost", str(self._process.ending())))
+        elif time.monotonic() - self._worker_seen > self._timeout:
+            self._fail(failure("lost", f"gave no sign of life for timeout={self._timeout:g} s."))
+        elif self._neighbour and self._neighbour.failure:
+            self._fail(self._neighbour.failure)
 
-    def _check_peer(self, now: float) -> None:
-        """Collectives wait for ever on a cut link, so each rank tries its neighbour's port."""
-        if not self._connected or self._ended:
-            return
-        peer = (self._rank + 1) % len(self._addresses)
-        address = host_and_port(self._addresses[peer])
+    def _watch_neighbour(self) -> None:
+        rank = (self._rank + 1) % len(self._addresses)
+        seconds = self._attempt.heartbeat_seconds
+        self._neighbour = NeighbourWatch(rank, self._addresses[rank], self._timeout, seconds)
+        self._closing.callback(self._neighbour.close)
+
+    def _is_time_to_look(self) -> bool:
+        pause = protocol.SUPERVISOR_POLL
+        if self._waiting_since:
+            pause = protocol.pause_after(self._waiting_since, pause)
+        if time.monotonic() - self._looked < pause:
+            return False
+        self._looked = time.monotonic()
+        return True
+
+    def _is_wanted(self, flags: list[Location]) -> bool:
+        if time.monotonic() - self._lease_read > _LEASE_SECONDS:
+            lease = self._attempt.workspace.read_lease()
+            self._lease_read = time.monotonic()
+            if lease not in (None, self._lease):
+                self._lease, self._driver_seen = lease, self._lease_read
+        # The driver gets the time to renew its lease after an outage of the store.
+        allowed = max(self._timeout, _LEAST_DRIVER_SILENCE) + 2 * _LEASE_SECONDS
+        return self._attempt.running in flags and self._lease_read - self._driver_seen < allowed
+
+    def _post(self) -> None:
         try:
-            socket.create_connection(address, self._attempt.heartbeat_seconds).close()
-            self._peer_seen = now
-        except OSError as error:
-            if now - self._peer_seen > self._timeout:
-                self._report_lost(
-                    f"could not reach rank {peer} at {self._addresses[peer]} for "
-                    f"timeout={self._timeout:g} s ({error}). Workers must be able to connect to "
-                    "each other on any port."
-                )
-
-    def _driver_is_gone(self, now: float) -> bool:
-        lease = self._attempt.workspace.read_lease()
-        if lease not in (None, self._lease):
-            self._lease, self._driver_seen = lease, now
-        return now - self._driver_seen > max(self._timeout, _LEAST_DRIVER_SILENCE)
-
-    def _post(self, now: float) -> None:
-        if self._outgoing or now - self._posted > self._attempt.heartbeat_seconds:
-            self._attempt.post(self._rank, self._sequence, self._outgoing)
-            self._outgoing, self._posted = [], now
-            self._sequence += 1
+            self._sender.post(self._outgoing)
+        except FullError:
+            self._full_since = self._full_since or time.monotonic()
+            if time.monotonic() - self._full_since > _FULL_SECONDS:
+                raise
+            self._post_due = time.monotonic() + 1
+            return
+        pause = protocol.POST if self._rank else protocol.FIRST_RANK_POST
+        self._outgoing, self._post_due, self._full_since = [], time.monotonic() + pause, None
 
     def _hand_over_addresses(self) -> None:
-        if self._joining and self._attempt.addresses.exists():
-            self._addresses = json.loads(self._attempt.addresses.read())
-            self._reservation.close()
-            self._process.send(self._addresses)
-            self._joining = False
+        self._addresses = json.loads(self._attempt.addresses.read())
+        self._reservation.close()
+        self._process.send(self._addresses)
+        self._waiting_since = None

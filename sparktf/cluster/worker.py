@@ -21,8 +21,18 @@ from typing import Any
 import cloudpickle
 
 from sparktf import _store_access
-from sparktf.cluster.protocol import Attempt, PeerLostError, PortTakenError, failure, host_and_port
+from sparktf.cluster.protocol import (
+    CARRIED_FILE,
+    LARGEST_CARRIED_BYTES,
+    Attempt,
+    PeerLostError,
+    PortTakenError,
+    failure,
+    host_and_port,
+)
 from sparktf.errors import SparkTFError
+from sparktf.store.failures import FullError
+from sparktf.store.location import Location
 
 _LATE_PEER_SECONDS = 1
 
@@ -110,6 +120,15 @@ def describe(error: BaseException) -> str:
     return f"raised {summary}\n\n{''.join(report.format()).rstrip()}"
 
 
+def _hand_in(result: bytes, file: Location, scratch: Path) -> None:
+    try:
+        file.write(result)
+    except FullError:
+        if len(result) > LARGEST_CARRIED_BYTES:
+            raise
+        (scratch / CARRIED_FILE).write_bytes(result)
+
+
 def _end_with_supervisor(lifeline: int) -> None:
     """Has Linux kill this process, and all that it starts, when the pipe's other end closes.
 
@@ -135,7 +154,7 @@ def main(scratch: Path, rank: int, events_fd: int, lifeline: int) -> None:
     threading.Thread(target=worker._beat, args=(attempt.heartbeat_seconds,), daemon=True).start()
     try:
         result = pickle.loads(attempt.job.read())(worker)
-        attempt.result(rank).write(cloudpickle.dumps(result))
+        _hand_in(cloudpickle.dumps(result), attempt.result(rank), scratch)
         outcome = {"kind": "done"}
     except PeerLostError as error:
         outcome = failure("peer", f"lost contact with another worker: {error}")

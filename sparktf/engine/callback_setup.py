@@ -4,7 +4,7 @@ import copy
 import os
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import util
 from typing import Any
 
@@ -33,14 +33,15 @@ def portable(callbacks: Sequence[Any]) -> list[kinds.Callback]:
     return copies
 
 
-def file_targets(callbacks: Sequence[kinds.Callback]) -> dict[int, FileTarget]:
+def file_targets(callbacks: Sequence[kinds.Callback], timeout: float) -> dict[int, FileTarget]:
     """Makes the directories now, so that a wrong path does not cost an epoch."""
     targets = {}
     for index, callback in enumerate(callbacks):
         for kind, attribute in PATH_ATTRIBUTES.items():
             if isinstance(callback, kind):
-                targets[index] = _target(callback, os.fspath(getattr(callback, attribute)))
-                targets[index].directory.make_directory(private=False)
+                target = _target(callback, os.fspath(getattr(callback, attribute)))
+                target.directory.make_directory(private=False)
+                targets[index] = replace(target, directory=target.directory.with_patience(timeout))
     return targets
 
 

@@ -44,7 +44,7 @@ def evaluate_source(
     workers = preflight.usable_workers(spark, request.resources.num_workers)
     resources = replace(request.resources, num_workers=workers)
     preflight.check_cluster(spark, resources)
-    store = resolve_store(spark, request.store)
+    store = resolve_store(spark, request.store, resources.timeout)
     warm = WarmPlan.of(spark, resources, PRELOAD)
     data = rows.prepare(request.selection, store, warm)
     for feed in signature.features:
@@ -61,8 +61,7 @@ def evaluate_source(
     )
     share_memory = settings.flag(spark, settings.SHARED_MEMORY, default=True)
     with rows.workspace(store).section() as workspace:
-        code = workspace.directory / "code"
-        code.write(user_code.pack(source))
+        code = user_code.Parcel(source).send(workspace.directory)
         read = rows.reading(reading.for_evaluation())
         job = EvaluateJob(code, preprocess, signature, targets, read, share_memory)
         logs = launch(

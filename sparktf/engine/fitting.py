@@ -1,10 +1,11 @@
 """A fit at the driver: check, stage, plan, launch, and collect the trained model."""
 
+import io
 import logging
 import time
 from collections import deque
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,14 +31,15 @@ from sparktf.model.copying.source import ModelSource, loses_compilation
 from sparktf.model.copying.state import ModelState
 from sparktf.model.saved import files
 from sparktf.model.saved.trained_model import TrainedModel
-from sparktf.model.signature import Signature, planning
+from sparktf.model.signature import Signature, fixed_batch, planning
 from sparktf.model.signature.targets import plan_targets
 from sparktf.staging import petastorm_tables
 from sparktf.staging.tables import Prepared
+from sparktf.store.failures import StoreError
 from sparktf.store.locating import resolve_store
 from sparktf.store.workspace import Workspace
 from sparktf.training import outbox
-from sparktf.training.jobs import FitJob
+from sparktf.training.jobs import FitJob, FitOutcome
 from sparktf.training.plans import CheckpointPlan, LoopPlan
 from sparktf.training.startup import PRELOAD, QuickStart
 
@@ -63,7 +65,7 @@ class Fit:
             petastorm_tables.check_installed()
         types = rows.types(request.selection)
         self._source = ModelSource.of(request.model, request.config)
-        self._model = self._source.load()
+        self._model = self._source.load(optimizer_state=False)
         _check_compiled(request.model, self._model)
         self._fingerprint = fingerprint(self._model, request.config)
         declared = not request.preprocess and planning.declared_signature(
@@ -72,35 +74,46 @@ class Fit:
         for feed in declared.features if declared else ():
             feed.check_types(types)
         callbacks = callback_setup.portable(request.callbacks)
-        self._code = user_code.pack(self._source, request.preprocess, callbacks, request.model)
+        self._code = user_code.Parcel(self._source, request.preprocess, callbacks, request.model)
         self._backup = callback_setup.Backup.among(callbacks)
-        self._files = callback_setup.file_targets(callbacks)
+        self._files = callback_setup.file_targets(callbacks, request.resources.timeout)
         self._cache_bytes = settings.cache_bytes(self._spark)
         self._checkpoint_seconds = settings.seconds(self._spark, settings.CHECKPOINT_SECONDS, 300)
         self._warm = WarmPlan.of(self._spark, request.resources, PRELOAD)
         self._auto_xla = settings.flag(self._spark, settings.AUTO_XLA, default=True)
         self._share_memory = settings.flag(self._spark, settings.SHARED_MEMORY, default=True)
         preflight.check_cluster(self._spark, request.resources)
-        self._times: dict[str, float] = {}
+        self._step_seconds = 0.0
 
     def run(self) -> FitResult:
         request, backup = self._request, self._backup
-        store = resolve_store(self._spark, request.store)
+        store = resolve_store(self._spark, request.store, request.resources.timeout)
         run_id = request.run_id or (backup.run_id() if backup else None)
-        with self._rows.workspace(store).section() as workspace, open_run(workspace, run_id) as run:
-            self._times["staging"] = time.monotonic()
+        with (
+            self._rows.workspace(store).section() as workspace,
+            open_run(workspace, run_id, request.resumable) as run,
+        ):
+            began = time.monotonic()
             data = self._rows.prepare(request.selection, store, self._warm)
-            self._times["start-up"] = time.monotonic()
+            staged = time.monotonic()
             job = self._plan(data, workspace, run)
-            history = self._launch(job, workspace, run)
-            trained = TrainedModel(self._source, request.preprocess)
-            with job.result.reading() as file:
-                files.unpack(file, trained.directory)
+            outcome = self._launch(job, workspace, run)
+            ended = time.monotonic()
+            trained = self._collect(job, outcome)
             state = ModelState(job.state.read()) if job.state else None
         if backup and not request.run_id:
             backup.finish(run.directory)
-        self._log_times()
-        return FitResult(trained, history, state)
+        saving, steps = outcome.saving_seconds, self._step_seconds
+        phases = {"staging": staged - began, "start-up": ended - staged - steps - saving}
+        _log_times(phases | {"steps": steps, "finish": saving + time.monotonic() - ended})
+        return FitResult(trained, outcome.history, state)
+
+    def _collect(self, job: FitJob, outcome: FitOutcome) -> TrainedModel:
+        trained = TrainedModel(self._source, self._request.preprocess)
+        carried = outcome.packed_model
+        with io.BytesIO(carried) if carried else job.result.reading() as file:
+            files.unpack(file, trained.directory)
+        return trained
 
     def _plan(self, data: Prepared, workspace: Workspace, run: Run) -> FitJob:
         request, backup = self._request, self._backup
@@ -123,19 +136,25 @@ class Fit:
             seed=seed,
             validation_split=request.validation_split,
         )
+        counts = [each.rows for each in (reading.training, reading.validation) if each]
+        fixed_batch.check(self._model, request.batch_size, request.resources.num_workers, counts)
         checkpoints = CheckpointPlan(
             run.directory,
             self._checkpoint_seconds,
-            wanted=bool(run.name or request.resources.max_retries),
+            wanted=bool(run.outlives_failure or request.resources.max_retries),
             kept=run.name is not None,
             every_epoch=backup is not None,
             every_steps=backup.every_steps if backup else None,
         )
         loop = LoopPlan(
-            request.epochs, request.steps_per_epoch, checkpoints, run.outbox, self._files
+            request.epochs,
+            request.steps_per_epoch,
+            checkpoints,
+            run.outbox,
+            self._files,
+            request.resources.timeout,
         )
-        code, result = workspace.directory / "code", workspace.directory / "trained"
-        code.write(self._code)
+        code, result = self._code.send(workspace.directory), workspace.directory / "trained"
         auto_xla = self._auto_xla and reading.training.steps >= _STEPS_WORTH_XLA
         state = workspace.directory / "state" if request.wants_state else None
         read = self._rows.reading(reading)
@@ -148,11 +167,12 @@ class Fit:
         names = ["feature_cols", "label_cols", "weight_col", "class_weight", "validation_col"]
         names += ["validation_split", "batch_size", "steps_per_epoch", "shuffle"]
         counts = {"rows": data.rows, "training_rows": data.training.rows}
+        counts["values"] = data.fingerprint
         given = {name: getattr(self._request, name) for name in names}
         preprocess = preprocess_fingerprint(self._request.preprocess, signature)
         return {"model": self._fingerprint, **preprocess, **counts, **given}
 
-    def _launch(self, job: FitJob, workspace: Workspace, run: Run) -> dict[str, list[Any]]:
+    def _launch(self, job: FitJob, workspace: Workspace, run: Run) -> FitOutcome:
         request = self._request
         output: deque[str] = deque(maxlen=_LOG_LINES)
         with closing(Progress(request.epochs, request.verbose, request.title)) as progress:
@@ -168,25 +188,25 @@ class Fit:
                     _LOG.info("Transport between workers: %s.", name, extra={"transport": name})
                 elif event["kind"] == "progress":
                     progress.show(event)
-                    if event["point"] in ("begin", "end"):
-                        phase = "steps" if event["point"] == "begin" else "finish"
-                        self._times[phase] = time.monotonic()
+                    self._step_seconds = event["seconds"]
 
             description = f"sparktf: training {self._model.name} {request.title}".rstrip()
             try:
                 arguments = QuickStart(job), request.resources, on_event, description, self._warm
-                return launch(self._spark, workspace, *arguments)[0]
+                outcome = launch(self._spark, workspace, *arguments)[0]
+            except BaseException:
+                with suppress(StoreError):  # which must not hide the fit's own error
+                    outbox.deliver(run.outbox.briefly(), self._files)
+                raise
             finally:
                 run.keep_log(output)
-                outbox.deliver(run.outbox, self._files)
+        outbox.deliver(run.outbox, self._files)
+        return outcome
 
-    def _log_times(self) -> None:
-        ends = [*list(self._times.values())[1:], time.monotonic()]
-        seconds = {
-            name: end - self._times[name] for name, end in zip(self._times, ends, strict=True)
-        }
-        spent = ", ".join(f"{name} {value:.1f} s" for name, value in seconds.items())
-        _LOG.info("The fit took: %s.", spent, extra={"phases": seconds})
+
+def _log_times(seconds: Mapping[str, float]) -> None:
+    spent = ", ".join(f"{name} {value:.1f} s" for name, value in seconds.items())
+    _LOG.info("The fit took: %s.", spent, extra={"phases": seconds})
 
 
 def _check_combination(request: FitRequest) -> None:

@@ -44,6 +44,7 @@ class FitRequest(Request):
     seed: int | None = None
     callbacks: Sequence[Any] = ()
     run_id: str | None = None
+    resumable: bool = False  # whether the user could give a second try a `run_id`
     task: str = "auto"
     title: str = ""  # tells this fit's progress from that of others
     wants_state: bool = False  # for a front that goes on from this fit with the same model

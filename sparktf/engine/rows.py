@@ -4,7 +4,7 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from pyspark.sql import DataFrame, SparkSession
@@ -41,10 +41,11 @@ class RowSource(ABC):
 class Rows:
     """Staged on first use, in a workspace that their fits share and that `close` removes."""
 
-    def __init__(self, spark: SparkSession, source: DataFrame | str | RowSource) -> None:
-        """A string is the path of Parquet files."""
+    def __init__(self, spark: SparkSession, source: DataFrame | list[str] | RowSource) -> None:
+        """A list has the paths of Parquet files."""
         self.spark, self._source = spark, source
-        self._parquet = cache(lambda selection: ParquetSource(spark, str(source), selection))
+        paths = source if isinstance(source, list) else []
+        self._parquet = cache(partial(ParquetSource, spark, paths))
         self._lock = threading.RLock()
         self._prepared: dict[tuple[Location, Selection], Prepared] = {}
         self._workspaces: dict[Location, Workspace] = {}
@@ -54,7 +55,7 @@ class Rows:
     def types(self, selection: Selection) -> dict[str, ColumnType]:
         if isinstance(self._source, RowSource):
             return self._source.types(selection)
-        if isinstance(self._source, str):
+        if isinstance(self._source, list):
             return self._parquet(selection).types
         return column_types(self._source, selection)
 
@@ -80,6 +81,6 @@ class Rows:
     def _stage(self, selection: Selection, stager: Stager) -> Prepared:
         if isinstance(self._source, RowSource):
             return self._source.stage(selection, stager)
-        if isinstance(self._source, str):
+        if isinstance(self._source, list):
             return self._parquet(selection).prepare(stager, settings.cache_bytes(self.spark))
         return stager.stage_frame(self._source, selection)

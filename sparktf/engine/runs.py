@@ -1,22 +1,33 @@
 """A run's directory: its checkpoints, its log, and callbacks' files on their way to the driver.
 
-A named run outlives its fit, in <store>/sparktf-run-<id>. Any other lives in the fit's workspace.
+A named run outlives its fit, in <store>/sparktf-run-<id>. Any other that its user could resume gets
+a name too, and is kept if the fit fails after a checkpoint. The rest live in the fit's workspace.
 """
 
 import json
+import logging
 import random
+import re
 import time
+import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from datetime import date, timedelta
 from typing import Any
 
 from sparktf import _options
 from sparktf.errors import SparkTFError, check_format_version
-from sparktf.store.location import Location, StoreError
+from sparktf.store.failures import NotFoundError, StoreError, UnavailableError
+from sparktf.store.location import Location
 from sparktf.store.workspace import Workspace
+from sparktf.training import checkpoints
 
-FORMAT_VERSION = 1
+_LOG = logging.getLogger("sparktf")
+FORMAT_VERSION = 2  # 1 has no "values"
+_PREFIX = "sparktf-run-"
+_UNNAMED = re.compile(_PREFIX + r"unnamed-(\d{8})-[0-9a-f]{12}")
+_UNNAMED_DAYS = 7
 # Stores have no locks. Of two fits that claim a run at once, the one that wrote first sees the
 # other's claim after this long.
 _CLAIM_SECONDS = 0.3
@@ -25,7 +36,8 @@ _CLAIM_SECONDS = 0.3
 @dataclass(frozen=True)
 class Run:
     directory: Location
-    name: str | None
+    name: str | None  # the user's
+    outlives_failure: bool = False
 
     @property
     def outbox(self) -> Location:
@@ -38,7 +50,7 @@ class Run:
         self.outbox.make_directory()
         file = self.directory / "run.json"
         now = json.loads(json.dumps({**identity, "seed": drawn}))
-        if not self._has_checkpoint() or not file.exists():
+        if not checkpoints.files_in(self.directory) or not file.exists():
             file.write(json.dumps({"format_version": FORMAT_VERSION, **now}).encode())
             return drawn
         before = json.loads(file.read())
@@ -61,39 +73,116 @@ class Run:
         if self.name is not None and text:
             with suppress(StoreError):
                 name = time.strftime("log-%Y%m%d-%H%M%S.txt", time.gmtime())
-                (self.directory / name).write(text.encode())
-
-    def _has_checkpoint(self) -> bool:
-        return any(file.name.startswith("checkpoint-") for file in self.directory.children())
+                (self.directory.briefly() / name).write(text.encode())
 
 
 def _difference(key: str, before: Any, now: Any) -> str:
     name = key.partition(" ")[0]
+    if name == "values":
+        return "other values in its rows"
     is_digest = name in ("model", "preprocess")
     return f"another {name}" if is_digest else f"{key}={before} (now {now})"
 
 
+def open_run(
+    workspace: Workspace, run_id: str | None, resumable: bool
+) -> AbstractContextManager[Run]:
+    """`resumable` says whether the user has a way to give a `run_id` to a second try."""
+    if run_id is not None:
+        return _named_run(workspace, run_id)
+    if resumable:
+        return _unnamed_run(workspace)
+    return nullcontext(Run(workspace.directory / "run", None))
+
+
 @contextmanager
-def open_run(workspace: Workspace, run_id: str | None) -> Iterator[Run]:
-    if run_id is None:
-        yield Run(workspace.directory / "run", None)
-        return
+def _named_run(workspace: Workspace, run_id: str) -> Iterator[Run]:
     _options.run_id(run_id)
-    directory = workspace.store / f"sparktf-run-{run_id}"
+    directory = workspace.store / f"{_PREFIX}{run_id}"
     directory.make_directory()
-    owner, own_name = directory / "owner", workspace.name.encode()
+    owner = directory / "owner"
     live = SparkTFError(
         f"The run {run_id!r} is live: another fit is using it. Wait for that one to end, or choose "
         "another run_id."
     )
-    if owner.exists() and Workspace.named(workspace.store, owner.read().decode()).is_live():
+    if _is_in_use(directory):
         raise live
-    owner.write(own_name)
+    owner.write(workspace.name.encode())
     time.sleep(_CLAIM_SECONDS)
-    if owner.read() != own_name:
+    if owner.read().decode() != workspace.name:
         raise live
+    earlier = checkpoints.files_in(directory)
     try:
-        yield Run(directory, run_id)
+        (directory / "unclaimed").remove_file()
+        yield Run(directory, run_id, outlives_failure=True)
+    except Exception as error:
+        if _may_have_checkpoint(directory, besides=earlier):
+            _advise(error, f"The last checkpoint is kept in {directory}. Fit again to resume.")
+        raise
     finally:
         with suppress(StoreError):
-            owner.remove()
+            owner.briefly().remove_file()
+
+
+@contextmanager
+def _unnamed_run(workspace: Workspace) -> Iterator[Run]:
+    _clear_unclaimed(workspace.store)
+    run_id = f"unnamed-{date.today():%Y%m%d}-{uuid.uuid4().hex[:12]}"
+    directory, is_kept = workspace.store / f"{_PREFIX}{run_id}", False
+    try:
+        directory.make_directory()
+        (directory / "owner").write(workspace.name.encode())
+        (directory / "unclaimed").write(b"")
+        _LOG.info('If this driver dies, run_id="%s" resumes the fit.', run_id)
+        yield Run(directory, None, outlives_failure=True)
+    except Exception as error:
+        if is_kept := _may_have_checkpoint(directory):
+            _advise(
+                error,
+                f"The last checkpoint is kept for {_UNNAMED_DAYS} days in {directory}. To resume "
+                f'from it, fit again with run_id="{run_id}".',
+            )
+        raise
+    finally:
+        with suppress(StoreError):
+            (directory / "owner" if is_kept else directory).briefly().remove()
+
+
+def _is_in_use(directory: Location) -> bool:
+    try:
+        owner = (directory / "owner").read().decode()
+    except NotFoundError:
+        return False
+    return Workspace.named(directory.parent, owner).is_live()
+
+
+def _may_have_checkpoint(directory: Location, besides: Iterable[Location] = ()) -> bool:
+    try:
+        return bool(set(checkpoints.files_in(directory.briefly())) - set(besides))
+    except UnavailableError:
+        return True
+    except StoreError:
+        return False
+
+
+def _advise(error: Exception, advice: str) -> None:
+    if isinstance(error, SparkTFError):
+        error.args = (f"{error}\n\n{advice}",)
+    else:
+        _LOG.warning("%s", advice)
+
+
+def _clear_unclaimed(store: Location) -> None:
+    """Removes the unnamed runs that nobody has resumed in time."""
+    oldest = date.today() - timedelta(days=_UNNAMED_DAYS)
+    for directory in store.children():
+        match = _UNNAMED.fullmatch(directory.name)
+        if not match or match[1] >= f"{oldest:%Y%m%d}":
+            continue
+        with suppress(StoreError):  # it may be another user's
+            files = directory.briefly().children()
+            if directory / "unclaimed" not in files:
+                continue
+            changed = max(file.modified() or time.time() for file in files)
+            if date.fromtimestamp(changed) < oldest and not _is_in_use(directory):
+                directory.briefly().remove()

@@ -11,6 +11,7 @@ from pyspark.ml.param import Param
 from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
 from pyspark.sql import DataFrame
 
+from sparktf import _options as to
 from sparktf._spark import sessions
 from sparktf.engine.request import FitRequest
 from sparktf.engine.rows import Rows
@@ -19,6 +20,7 @@ from sparktf.ml import persistence, tuning
 from sparktf.ml.model import KerasModel, check_frame
 from sparktf.ml.params import TrainingParams
 
+_Path = str | os.PathLike[str]
 _CODE = "code.pkl"
 _CODE_PARAMS = ("model", "preprocess", "callbacks")
 
@@ -44,12 +46,17 @@ class KerasEstimator(Estimator[KerasModel], TrainingParams, MLReadable[Any], MLW
             that._grid_params = varied
         return that
 
-    def fit_on_parquet(self, path: str | os.PathLike[str]) -> KerasModel:
-        """Trains on Parquet files, where possible without copying them."""
+    def fit_on_parquet(self, path: _Path | Sequence[_Path]) -> KerasModel:
+        """Trains on Parquet files, where possible without copying them.
+
+        `path` is a file, a folder or a pattern, or a list of those.
+        """
+        given = path if isinstance(path, list | tuple) and path else [path]
+        paths = [to.required("path", to.path, each) for each in given]
         spark = sessions.running()
         if spark is None:
             raise SparkTFError("fit_on_parquet needs a running SparkSession.")
-        with closing(Rows(spark, os.fspath(path))) as rows:
+        with closing(Rows(spark, paths)) as rows:
             return self._fit_rows(rows, tuning.inside_tuner())
 
     def fitMultiple(
@@ -71,7 +78,7 @@ class KerasEstimator(Estimator[KerasModel], TrainingParams, MLReadable[Any], MLW
         from sparktf.engine.callback_setup import Backup
         from sparktf.engine.fitting import Fit
 
-        request = self._as(FitRequest)
+        request = replace(self._as(FitRequest), resumable=not tuned)
         if tuned and (request.run_id or Backup.among(request.callbacks)):
             raise SparkTFError(
                 "run_id and BackupAndRestore cannot be used in a tuner: its fits would resume each "

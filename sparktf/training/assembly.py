@@ -8,7 +8,7 @@ import keras
 
 from sparktf.batches.reader import Reader
 from sparktf.collectives.operations import Collectives
-from sparktf.model.signature import Signature, planning, tensors
+from sparktf.model.signature import Signature, fixed_batch, planning, tensors
 from sparktf.model.signature.targets import Targets
 from sparktf.training.replica import Replica
 from sparktf.training.step import compilation, probe
@@ -32,6 +32,7 @@ class Assembly:
         planning.build_if_needed(model, self.signature, self.preprocess)
         if type(model).train_step is keras.Model.train_step and not model.optimizer.built:
             model.optimizer.build(model.trainable_weights)
+        self._check_batches(training)
         sums = set()
         if self.collectives.size > 1:
             sums = probe.check_divisible(model, partial(self._copies_of_row, training))
@@ -50,6 +51,7 @@ class Assembly:
         )
 
     def for_evaluation(self, reader: Reader) -> StepRunner:
+        self._check_batches(reader)
         if self.collectives.size > 1:
             probe.check_divisible(self.model, partial(self._copies_of_row, reader))
         batch = GlobalBatch(self.model, self.collectives)
@@ -59,15 +61,24 @@ class Assembly:
 
     def _steps(self, batch: GlobalBatch, reader: Reader, training: bool, xla: bool) -> StepGraph:
         model = self.model
+        rows = fixed_batch.required_rows(model)
         step = compilation.plain_step(model.train_step if training else model.test_step, batch)
         if xla and not model.run_eagerly:
             step = compilation.compiled_step(model, training, batch)
         if model.run_eagerly:
-            probe.make_variables(model, training, self._copies_of_row(reader, 1))
+            probe.make_variables(model, training, self._copies_of_row(reader, rows or 1))
         step = compilation.without_table_copies(step, model)
         targets = self.targets if training else replace(self.targets, class_weight=None)
-        arrange = partial(tensors.training_batch, self.signature, targets, self.preprocess)
+
+        def arrange(given: list[Any]) -> Any:
+            data = tensors.training_batch(self.signature, targets, self.preprocess, given)
+            return fixed_batch.with_rows(data, rows) if rows else data
+
         return StepGraph(step, batch, self._feeds, arrange, model.run_eagerly)
+
+    def _check_batches(self, reader: Reader) -> None:
+        schedule = reader.schedule
+        fixed_batch.check(self.model, schedule.batch_size, self.collectives.size, [schedule.rows])
 
     @property
     def _feeds(self) -> list[Any]:

@@ -9,11 +9,14 @@ import json
 import logging
 import re
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import IO, Any
 
 from sparktf.errors import check_format_version
 from sparktf.model import array_groups
+from sparktf.store.failures import FullError, StoreError
 from sparktf.store.location import Location
 
 FORMAT_VERSION = 1
@@ -30,22 +33,42 @@ class Checkpoint:
 
 def write(directory: Location, checkpoint: Checkpoint) -> None:
     """Keeps the one before, for stores on which a file can be cut short."""
-    earlier = _files(directory)
+    earlier = files_in(directory)
     number = int(earlier[-1].name[11:20]) + 1 if earlier else 1
-    file = directory / f"checkpoint-{number:09d}.zip"
-    with file.writing() as sink, zipfile.ZipFile(sink, "w") as archive:
+    file, fill = directory / f"checkpoint-{number:09d}.zip", partial(_pack, checkpoint)
+    try:
+        file.write_with(fill)
+    except FullError:
+        if len(earlier) < 2 or not _is_whole(earlier[-1]):
+            raise
+        _remove(earlier[:-1])
+        file.write_with(fill)
+    _remove(earlier[:-1])
+
+
+def _pack(checkpoint: Checkpoint, sink: IO[bytes]) -> None:
+    with zipfile.ZipFile(sink, "w") as archive:
         counts = {group: len(arrays) for group, arrays in checkpoint.arrays.items()}
         state = {"format_version": FORMAT_VERSION, "arrays": counts, **checkpoint.state}
         archive.writestr("state.json", json.dumps(state))
         array_groups.write(archive, checkpoint.arrays)
         for name, content in checkpoint.extras.items():
             archive.writestr(f"extras/{name}", content)
-    for old in earlier[:-1]:
-        old.remove()
+
+
+def _is_whole(file: Location) -> bool:
+    with file.reading(buffered=False) as source:
+        return zipfile.is_zipfile(source)
+
+
+def _remove(files: list[Location]) -> None:
+    with suppress(StoreError):  # the next checkpoint removes what is left
+        for file in files:
+            file.remove_file()
 
 
 def read_latest(directory: Location) -> tuple[str, Checkpoint] | None:
-    for file in reversed(_files(directory)):
+    for file in reversed(files_in(directory)):
         try:
             return file.name, read(file)
         except (zipfile.BadZipFile, KeyError, ValueError, EOFError) as error:
@@ -65,5 +88,5 @@ def read(file: Location) -> Checkpoint:
         return Checkpoint(state, arrays, {name[7:]: archive.read(name) for name in names})
 
 
-def _files(directory: Location) -> list[Location]:
+def files_in(directory: Location) -> list[Location]:
     return [file for file in directory.children() if _NAME.fullmatch(file.name)]

@@ -1,31 +1,44 @@
 """What a worker process does for `fit` and for `evaluate`."""
 
 import io
+import time
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from sparktf.cluster.protocol import LARGEST_CARRIED_BYTES
 from sparktf.cluster.worker import Worker
 from sparktf.collectives.connecting import connect
 from sparktf.collectives.operations import Collectives
 from sparktf.model.copying.state import ModelState
-from sparktf.model.copying.user_code import UserCode
+from sparktf.model.copying.user_code import SentParcel
 from sparktf.model.saved import files, writing
 from sparktf.model.signature import Signature, tensors
 from sparktf.model.signature.targets import Targets
+from sparktf.store.failures import FullError
 from sparktf.store.location import Location
 from sparktf.training.assembly import Assembly
 from sparktf.training.loop import Loop
 from sparktf.training.metrics import jsonable
+from sparktf.training.not_finite import NotFiniteError, first_nan_row
 from sparktf.training.plans import LoopPlan
 from sparktf.training.streams import Reading, open_readers
 
 
 @dataclass(frozen=True)
+class FitOutcome:
+    history: dict[str, list[Any]]
+    packed_model: bytes | None = None  # if the store had no room for it
+    saving_seconds: float = 0
+
+
+@dataclass(frozen=True)
 class FitJob:
-    code: Location  # opened late: unpickling may run TensorFlow, which must be connected first
+    code: SentParcel  # opened late: unpickling may run TensorFlow, which must be connected first
     signature: Signature
     targets: Targets
     reading: Reading
@@ -36,37 +49,51 @@ class FitJob:
     result: Location  # for the packed model
     state: Location | None = None  # for a ModelState
 
-    def __call__(self, worker: Worker) -> dict[str, list[Any]]:
+    def __call__(self, worker: Worker) -> FitOutcome:
         with connect(worker, self.share_memory) as collectives:
             model, preprocess, history = self.train(worker, collectives)
-        if worker.rank == 0:
-            directory = worker.scratch / "trained"
-            writing.write_model(model, self.signature, preprocess, directory)
-            with self.result.writing() as file:
-                files.pack(directory, file)
-            if self.state is not None:
-                self.state.write(ModelState.of(model).packed)
-        return history
+        if worker.rank != 0:
+            return FitOutcome(history)
+        began, directory = time.monotonic(), worker.scratch / "trained"
+        writing.write_model(model, self.signature, preprocess, directory)
+        packed = self._hand_in(directory)
+        if self.state is not None:
+            self.state.write(ModelState.of(model).packed)
+        return FitOutcome(history, packed, time.monotonic() - began)
+
+    def _hand_in(self, directory: Path) -> bytes | None:
+        try:
+            self.result.write_with(partial(files.pack, directory))
+        except FullError:
+            if files.size(directory) > LARGEST_CARRIED_BYTES:
+                raise
+            return files.packed(directory)
+        return None
 
     def train(
         self, worker: Worker, collectives: Collectives
     ) -> tuple[keras.Model, tensors.Preprocess | None, dict[str, list[Any]]]:
         keras.utils.set_random_seed(self.seed)
-        code = UserCode(self.code.read())
+        code = self.code.open()
         code.source.adopt()
         model = code.source.load()
         callbacks, preprocess = code.load_callbacks(model), code.preprocess
-        del code  # it holds a second copy of the weights
+        del code  # it may hold a second copy of the weights
         tf.random.set_seed(self.seed + worker.rank)
         in_graph = preprocess and tensors.in_graph(preprocess)
         assembly = Assembly(model, self.signature, self.targets, in_graph, collectives)
         parts = assembly.for_training(*open_readers(self.reading, collectives), self.auto_xla)
-        return model, preprocess, Loop(worker, self.loop, collectives, *parts, callbacks).run()
+        try:
+            return model, preprocess, Loop(worker, self.loop, collectives, *parts, callbacks).run()
+        except NotFiniteError as error:
+            untrained = self.code.open().source.load(optimizer_state=False)
+            own = first_nan_row(untrained, self.signature, in_graph, parts[1].last_batches())
+            raise error.explained(collectives.gather_objects(own)) from None
 
 
 @dataclass(frozen=True)
 class EvaluateJob:
-    code: Location
+    code: SentParcel
     preprocess: bytes | None  # a packed SavedModel
     signature: Signature
     targets: Targets
@@ -75,7 +102,7 @@ class EvaluateJob:
 
     def __call__(self, worker: Worker) -> dict[str, Any]:
         with connect(worker, self.share_memory) as collectives:
-            source = UserCode(self.code.read()).source
+            source = self.code.open().source
             source.adopt()
             saved = None
             if self.preprocess is not None:

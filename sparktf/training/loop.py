@@ -12,10 +12,12 @@ from sparktf.collectives.operations import Collectives
 from sparktf.errors import SparkTFError
 from sparktf.training.callbacks import Callbacks
 from sparktf.training.metrics import jsonable
+from sparktf.training.not_finite import NotFiniteError
 from sparktf.training.outbox import Outbox
 from sparktf.training.plans import LoopPlan
 from sparktf.training.recovery import Cursor, Recovery
 from sparktf.training.replica import Replica
+from sparktf.training.stalls import StallWatch
 from sparktf.training.step_runner import Pause, StepRunner
 
 _REPORT_SECONDS = 0.25
@@ -44,12 +46,17 @@ class Loop:
         self._recovery = Recovery(
             plan.checkpoints, replica, training.reader, self._callbacks, collectives
         )
+        self._stalls = StallWatch(worker, plan.timeout)
         self._cursor = Cursor()
         self._rows = 0
         self._started = self._reported = time.monotonic()
 
     def run(self) -> dict[str, list[Any]]:
         """Returns the history."""
+        with self._stalls:
+            return self._run()
+
+    def _run(self) -> dict[str, list[Any]]:
         self._begin()
         if self._worker.rank == 0:
             self._worker.emit("transport", name=self._collectives.transport.name)
@@ -111,7 +118,7 @@ class Loop:
         if self._collectives.anyone(
             self._worker.rank == 0 and self._recovery.is_due_after_epoch(self._is_over)
         ):
-            self._recovery.save(cursor)
+            self._recovery.save(cursor, last=self._is_over)
         return logs
 
     def _train(self) -> None:
@@ -125,6 +132,7 @@ class Loop:
         for pause in self._training.run(
             cursor.step, self._steps, every, before, self._recovery.is_due
         ):
+            self._stalls.note_step()
             cursor.step = pause.step
             self._rows += pause.rows
             callbacks.after_train_steps(pause.step - 1, dict(pause.logs))
@@ -148,6 +156,7 @@ class Loop:
         self._model.reset_metrics()
         arguments = (1, callbacks.on_test_batch_begin) if each_batch else ()
         for pause in validation.run(0, validation.reader.schedule.steps, *arguments):
+            self._stalls.note_step()
             if each_batch:
                 callbacks.on_test_batch_end(pause.step - 1, pause.logs)
         self._replica.rows_seen = 0
@@ -158,11 +167,8 @@ class Loop:
     def _check_loss(self, pause: Pause) -> None:
         for name, value in pause.logs.items():
             if name.endswith("loss") and not np.isfinite(value).all():
-                raise SparkTFError(
-                    f"The {name} became {value} in epoch {self._cursor.epoch + 1}, by step "
-                    f"{pause.step}. Lower the learning rate, scale the features, or set "
-                    'clipnorm. With missing="keep", fill every NaN in `preprocess`.'
-                )
+                when = f"in epoch {self._cursor.epoch + 1}, by step {pause.step}"
+                raise NotFiniteError(f"The {name} became {value} {when}.")
 
     def _send_files(self, everything: bool = False) -> None:
         if self._plan.files and self._outbox.send(everything):

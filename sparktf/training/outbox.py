@@ -58,7 +58,7 @@ def deliver(directory: Location, targets: Mapping[int, FileTarget]) -> None:
             grows = _EVENTS in destination.name and destination.is_local
             if not (grows and _extend(Path(destination.path), file)):
                 file.copy_to(destination)
-        file.remove()
+        file.remove_file()
 
 
 def _extend(path: Path, whole: Location) -> bool:

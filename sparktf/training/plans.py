@@ -31,3 +31,4 @@ class LoopPlan:
     checkpoints: CheckpointPlan
     outbox: Location
     files: dict[int, FileTarget]  # by the callback's position
+    timeout: float

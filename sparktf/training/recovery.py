@@ -1,5 +1,6 @@
 """When to write a checkpoint, what goes into it, and how training takes it up again."""
 
+import logging
 import pickle
 import random
 import time
@@ -12,12 +13,14 @@ from sparktf.batches.order import Position, Schedule
 from sparktf.batches.reader import Reader
 from sparktf.collectives.operations import Collectives
 from sparktf.errors import SparkTFError
+from sparktf.store.failures import StoreError
 from sparktf.training import checkpoints
 from sparktf.training.callbacks import Callbacks
 from sparktf.training.checkpoints import Checkpoint
 from sparktf.training.plans import CheckpointPlan
 from sparktf.training.replica import Replica, assign, values_of
 
+_LOG = logging.getLogger("sparktf")
 # Epoch ends get a checkpoint while all of them together have cost less than this.
 _FREE_SECONDS = 1.0
 _SHARE_OF_TIME = 0.05
@@ -43,6 +46,7 @@ class Recovery:
         self._callbacks, self._collectives = callbacks, collectives
         self._started = self._written = time.monotonic()
         self._spent = 0.0
+        self._is_failing = False
 
     def is_due(self) -> bool:
         return self._plan.wanted and time.monotonic() - self._written >= self._plan.seconds
@@ -53,7 +57,7 @@ class Recovery:
         allowed = _FREE_SECONDS + _SHARE_OF_TIME * (time.monotonic() - self._started)
         return self._plan.wanted and not last and (self._spent < allowed or self.is_due())
 
-    def save(self, cursor: Cursor) -> None:
+    def save(self, cursor: Cursor, last: bool = False) -> None:
         """Changes nothing, so the result does not depend on when checkpoints fall."""
         began, replica = time.monotonic(), self._replica
         own = {kind: values_of(variables) for kind, variables in self._own_variables().items()}
@@ -74,13 +78,23 @@ class Recovery:
             arrays |= {f"rank-{rank}/{kind}": values for kind, values in variables.items()}
         extras = self._callbacks.state()
         extras["random"] = pickle.dumps((random.getstate(), np.random.get_state()))
-        checkpoints.write(self._plan.directory, Checkpoint(state, arrays, extras))
+        # Training waits for it, so only one that no other will follow is worth an outage.
+        directory = self._plan.directory if last else self._plan.directory.briefly()
+        try:
+            checkpoints.write(directory, Checkpoint(state, arrays, extras))
+            self._is_failing = False
+        except StoreError as error:
+            if not self._is_failing:
+                _LOG.warning("A checkpoint could not be written. The last one stays. %s", error)
+            self._is_failing = True
         self._written = time.monotonic()
         self._spent += self._written - began
 
     def find(self) -> Checkpoint | None:
         """The latest one. Rank 0 chooses, so that all take the same."""
         is_first = self._collectives.rank == 0
+        if is_first:
+            self._plan.directory.remove_partial_files()
         latest = checkpoints.read_latest(self._plan.directory) if is_first else None
         name = self._collectives.gather_objects(latest and latest[0])[0]
         if latest is not None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sparktf.batches.reader import Reader
+from sparktf.batches.reader import BatchGroup, Reader
 from sparktf.collectives.operations import Collectives
 from sparktf.training import metrics
 from sparktf.training.replica import Replica, restoring
@@ -33,6 +33,7 @@ class StepRunner:
         self.reader = reader
         self._steps, self._replica, self._collectives = steps, replica, collectives
         self._stretch = 1
+        self._last_stretch = reader.position, 0
         self._own: Logs = {}
         self._averaged: Logs = {}
 
@@ -49,6 +50,7 @@ class StepRunner:
         while step < end:
             count = min(every or self._stretch, end - step)
             before(step)
+            self._last_stretch = self.reader.position, count
             started = time.perf_counter()
             rows, fraction = self._advance(count)
             wanted = count * _STRETCH_SECONDS / (time.perf_counter() - started)
@@ -66,6 +68,12 @@ class StepRunner:
     def logs(self) -> dict[str, Any]:
         """Of all rows since the metrics were reset."""
         return metrics.global_logs(self._replica, self._collectives, self._own, self._averaged)
+
+    def last_batches(self) -> Iterator[BatchGroup]:
+        """Those since the pause before the last, once more. No step can follow."""
+        position, count = self._last_stretch
+        self.reader.seek(self.reader.schedule, position)
+        return self.reader.read(count)
 
     def _advance(self, count: int) -> tuple[int, float]:
         """The rows of all workers in these steps, and this worker's fraction of the last."""

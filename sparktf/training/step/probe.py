@@ -24,12 +24,6 @@ def check_divisible(model: keras.Model, copies_of_row: Callable[[int], Any]) -> 
 
     Returns the places where the step differentiates a sum over rows with respect to its inputs.
     """
-    for layer in keras_internals.all_layers(model):
-        if getattr(layer, "stateful", False):
-            raise SparkTFError(
-                f"{layer.name} is stateful: it carries each row's state into the next batch, which "
-                "cannot be divided among workers. Use num_workers=1."
-            )
     if not find(model):
         return set()
     with _dry_run(model) as trial:
