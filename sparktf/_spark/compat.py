@@ -5,6 +5,7 @@ It is also the only module that reaches into the JVM.
 
 import json
 import os
+import re
 import sys
 import tempfile
 import threading
@@ -16,13 +17,16 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+from py4j.protocol import Py4JJavaError
 from pyspark import InheritableThread, SparkContext, SparkFiles
+from pyspark.errors import PySparkException
 from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 ArrowFunction = Callable[[Iterator[pa.StructArray]], Iterator[pa.StructArray]]
 
+SPARK_ERRORS = (PySparkException, Py4JJavaError)
 _RECORDS_PER_BATCH = "spark.sql.execution.arrow.maxRecordsPerBatch"
 _EMBEDDED_BYTES = 1 << 20
 _batch_size_lock = threading.Lock()
@@ -118,11 +122,11 @@ def without_pandas_warning() -> Iterator[None]:
 def apply_arrow_function(
     spark: SparkSession,
     function: ArrowFunction,
-    columns: list[Column],
+    columns: list[str],
     types: T.StructType,
     result: T.StructType,
 ) -> Column:
-    """A UDF over the struct of `columns`, which have `types`. Only they cross into Python."""
+    """A UDF over the struct of `columns`, which are SQL. Only they cross into Python."""
     if _version(spark) >= (4, 1) and hasattr(F, "arrow_udf"):
 
         def on_arrow(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
@@ -131,15 +135,14 @@ def apply_arrow_function(
             return function(batches)
 
         is_alone = len(columns) == 1  # Spark would copy each row to put it in a struct
-        named = [column.alias(name) for column, name in zip(columns, types.names, strict=True)]
         with without_pandas_warning():
             udf = F.arrow_udf(on_arrow, result)  # type: ignore[call-overload]
-            return udf(columns[0] if is_alone else F.struct(*named))
+            return udf(F.expr(columns[0]) if is_alone else _struct(columns, types))
     return _apply_through_pandas(function, columns, types, result)
 
 
 def _apply_through_pandas(
-    function: ArrowFunction, columns: list[Column], types: T.StructType, result: T.StructType
+    function: ArrowFunction, columns: list[str], types: T.StructType, result: T.StructType
 ) -> Column:
     import pandas as pd
     from pyspark.sql.pandas.types import to_arrow_schema
@@ -159,11 +162,16 @@ def _apply_through_pandas(
         for batch in function(map(to_arrow, frames)):
             yield pa.Table.from_arrays(batch.flatten(), names=result.names).to_pandas()
 
-    named = [
-        (column if field.dataType == own.dataType else column.cast(field.dataType)).alias(own.name)
+    cast = [
+        column if field == own else f"CAST({column} AS {field.dataType.simpleString()})"
         for column, field, own in zip(columns, as_text, types, strict=True)
     ]
-    return F.pandas_udf(on_pandas, result)(F.struct(*named))  # type: ignore[call-overload]
+    return F.pandas_udf(on_pandas, result)(_struct(cast, types))  # type: ignore[call-overload]
+
+
+def _struct(columns: list[str], types: T.StructType) -> Column:
+    fields = (f"'{name}', {column}" for name, column in zip(types.names, columns, strict=True))
+    return F.expr(f"named_struct({', '.join(fields)})")
 
 
 def _longs_as_text(kind: T.DataType) -> T.DataType:
@@ -223,6 +231,19 @@ def qualified(spark: SparkSession, path: str) -> str:
         return path
     filesystem, target = _hadoop(spark, path)
     return filesystem.makeQualified(target).toString()
+
+
+def has_match(spark: SparkSession, pattern: str) -> bool:
+    """Whether Spark finds anything at a path, which may be a glob. False where it may not look."""
+    try:
+        if context_of(spark) is None:
+            return bool(spark.read.format("binaryFile").load(pattern).columns)
+        filesystem, target = _hadoop(spark, pattern)
+        return bool(filesystem.globStatus(target))
+    except SPARK_ERRORS as error:
+        if re.search(r"PATH_NOT_FOUND|Access(Denied|Control)|Permission|\b403\b", str(error)):
+            return False
+        raise
 
 
 def hadoop_settings(spark: SparkSession, prefixes: tuple[str, ...]) -> dict[str, str]:

@@ -21,8 +21,8 @@ import pyarrow.parquet as pq
 from sparktf.columns import arrays
 from sparktf.columns.arrays import Columns, ColumnType
 from sparktf.errors import SparkTFError, missing_extra
-from sparktf.staging.tables import Table
-from sparktf.store.location import Location, StoreError
+from sparktf.staging.tables import Table, naming_damage
+from sparktf.store.location import Location
 
 _UNISCHEMA_KEY = b"dataset-toolkit.unischema.v1"
 _DECODED_ROWS = 256
@@ -93,11 +93,11 @@ class UnischemaTable(Table):
 
 
 def has_unischema(directory: Location) -> bool:
-    try:
-        with (directory / "_common_metadata").reading() as file:
-            return _UNISCHEMA_KEY in (pq.read_metadata(file).metadata or {})
-    except StoreError:
+    file = directory / "_common_metadata"
+    if not (directory.is_directory() and file.size()):
         return False
+    with file.reading() as source, naming_damage(file):
+        return _UNISCHEMA_KEY in (pq.read_metadata(source).metadata or {})
 
 
 def unischema_types(directory: Location, names: Sequence[str]) -> dict[str, ColumnType]:

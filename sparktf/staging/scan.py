@@ -2,14 +2,16 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from sparktf.columns import fingerprints
 from sparktf.columns.arrays import Columns
 from sparktf.columns.missing import MissingRule
 from sparktf.columns.profile import Profile
@@ -18,6 +20,7 @@ from sparktf.store.location import Location
 
 # Small row groups let a reader with little memory mix rows from many places.
 _GROUP_BYTES = 2 << 20
+_FILE_BYTES = 64 << 20
 
 
 @dataclass
@@ -28,6 +31,7 @@ class Findings:
     arrow_types: dict[str, pa.DataType] = field(default_factory=dict)
     missing: Counter[str] = field(default_factory=Counter)
     skipped: int = 0
+    fingerprint: int = 0
 
     def absorb(self, later: "Findings") -> None:
         self.training += later.training
@@ -35,6 +39,7 @@ class Findings:
         self.arrow_types |= later.arrow_types
         self.missing += later.missing
         self.skipped += later.skipped
+        self.fingerprint += later.fingerprint
         self.add_profiles(later.profiles)
 
     def add_profiles(self, profiles: Mapping[str, Profile]) -> None:
@@ -54,21 +59,21 @@ class Scan:
 
     def run(self, batches: Iterable[Columns]) -> Findings:
         found = Findings()
-        with ExitStack() as files:
-            training, validation = _Writer(self, files), _Writer(self, files)
-            for columns in batches:
-                if self.rule is not None:
-                    columns = _complete_rows(columns, self.rule, found)
-                    if found.missing and self.rule.mode != "skip":
-                        continue  # the job will fail, and only the full count is still wanted
-                    found.add_profiles({n: Profile.of(columns[n]) for n in self.stored_names})
-                found.arrow_types = {name: columns[name].type for name in self.stored_names}
-                if self.validation_col is not None:
-                    held_out = columns[self.validation_col]
-                    validation.add(_filter(columns, held_out))
-                    columns = _filter(columns, pc.invert(held_out))
-                training.add(columns)
-            found.training, found.validation = training.finish(), validation.finish()
+        training, validation = _Writer(self), _Writer(self)
+        for columns in batches:
+            if self.rule is not None:
+                columns = _complete_rows(columns, self.rule, found)
+                if found.missing and self.rule.mode != "skip":
+                    continue  # the job will fail, and only the full count is still wanted
+                found.add_profiles({n: Profile.of(columns[n]) for n in self.stored_names})
+                found.fingerprint += fingerprints.of_rows(columns)
+            found.arrow_types = {name: columns[name].type for name in self.stored_names}
+            if self.validation_col is not None:
+                held_out = columns[self.validation_col]
+                validation.add(_filter(columns, held_out))
+                columns = _filter(columns, pc.invert(held_out))
+            training.add(columns)
+        found.training, found.validation = training.finish(), validation.finish()
         return found
 
     def enforce_rule(self, found: Findings) -> None:
@@ -92,46 +97,56 @@ def _filter(columns: Columns, keep: pa.Array) -> Columns:
 
 
 class _Writer:
-    def __init__(self, scan: Scan, files: ExitStack) -> None:
+    """Holds a file's rows until it is written: Spark gives them once, and a write may fail."""
+
+    def __init__(self, scan: Scan) -> None:
         self._scan = scan
-        self._files = files
-        self._writer: pq.ParquetWriter | None = None
         self._pending: list[pa.RecordBatch] = []
         self._pending_bytes = 0
-        self._group_rows: list[int] = []
+        self._parts: list[Part] = []
 
     def add(self, columns: Columns) -> None:
         if self._scan.destination is None:
             return
         names, encode = self._scan.stored_names, self._scan.encode or (lambda array: array)
         batch = pa.record_batch([encode(columns[name]) for name in names], list(names.values()))
-        if not batch.num_rows:
-            return
-        if self._writer is None:
-            # A name of its own for each try of a task: only the one that Spark accepts is read.
-            self._file = self._scan.destination / f"{uuid.uuid4().hex}.parquet"
-            sink = self._files.enter_context(self._file.writing())
-            # These files live for one fit, and compressing them costs more than it saves.
-            options = {"compression": "none", "use_dictionary": False, "write_statistics": False}
-            self._writer = self._files.enter_context(
-                pq.ParquetWriter(sink, batch.schema, **options)
-            )
-        self._pending.append(batch)
-        self._pending_bytes += batch.nbytes
-        if self._pending_bytes >= _GROUP_BYTES:
-            self._flush()
+        if batch.num_rows:
+            self._pending.append(batch)
+            self._pending_bytes += batch.nbytes
+        if self._pending_bytes >= _FILE_BYTES:
+            self._write_file()
 
     def finish(self) -> list[Part]:
-        self._flush()
-        return [Part(self._file, tuple(self._group_rows))] if self._group_rows else []
+        self._write_file()
+        return self._parts
 
-    def _flush(self) -> None:
-        if self._writer is None or not self._pending:
+    def _write_file(self) -> None:
+        if self._scan.destination is None or not self._pending:
             return
-        table = pa.Table.from_batches(self._pending)
-        step = -(-table.num_rows // max(1, round(self._pending_bytes / _GROUP_BYTES)))
-        for start in range(0, table.num_rows, step):
-            group = table.slice(start, step)
-            self._writer.write_table(group, row_group_size=step)
-            self._group_rows.append(group.num_rows)
+        groups = list(_row_groups(self._pending))
+        # A name of its own for each try of a task: only the one that Spark accepts is read.
+        file = self._scan.destination / f"{uuid.uuid4().hex}.parquet"
+        file.write_with(partial(_write_parquet, groups))
+        self._parts.append(Part(file, tuple(group.num_rows for group in groups)))
         self._pending, self._pending_bytes = [], 0
+
+
+def _row_groups(batches: list[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Small batches are joined and large ones are cut."""
+    joined, size = [], 0
+    for batch in batches:
+        joined.append(batch)
+        size += batch.nbytes
+        if size >= _GROUP_BYTES or batch is batches[-1]:
+            table = pa.Table.from_batches(joined)
+            step = -(-table.num_rows // max(1, round(size / _GROUP_BYTES)))
+            yield from (table.slice(start, step) for start in range(0, table.num_rows, step))
+            joined, size = [], 0
+
+
+def _write_parquet(groups: list[pa.Table], sink: IO[bytes]) -> None:
+    # These files live for one fit, and compressing them costs more than it saves.
+    options = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+    with pq.ParquetWriter(sink, groups[0].schema, **options) as writer:
+        for group in groups:
+            writer.write_table(group, row_group_size=group.num_rows)

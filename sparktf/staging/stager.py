@@ -11,8 +11,8 @@ from pyspark.sql import DataFrame
 
 from sparktf._spark import compat
 from sparktf._spark.tasks import SparkAction
-from sparktf.columns import spark_columns
 from sparktf.columns.arrays import Columns, ColumnType
+from sparktf.columns.spark_columns import FrameColumns, InSql
 from sparktf.errors import SparkTFError
 from sparktf.staging import packing, petastorm_tables
 from sparktf.staging.scan import Findings, Scan
@@ -28,7 +28,8 @@ Types = Mapping[str, ColumnType]
 
 
 def column_types(frame: DataFrame, selection: Selection) -> dict[str, ColumnType]:
-    return {name: spark_columns.resolve(frame, name).type for name in selection.used}
+    columns = FrameColumns(frame)
+    return {name: columns.resolve(name).type for name in selection.used}
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,11 @@ class Stager:
     on_executor: Callable[[], None] | None = None  # each task calls it before its work
 
     def stage_frame(self, frame: DataFrame, selection: Selection) -> Prepared:
-        resolved = {name: spark_columns.resolve(frame, name) for name in selection.used}
-        aliases = plain_names(selection.used)
-        selected = frame.select(
-            [resolved[name].expression.alias(aliases[name]) for name in aliases]
-        )
+        columns = FrameColumns(frame)
+        resolved = {name: columns.resolve(name) for name in selection.used}
+        sql = InSql.of(frame, resolved.values())
+        pairs = zip(sql.names, plain_names(selection.used).values(), strict=True)
+        selected = sql.frame.selectExpr([f"{name} AS {alias}" for name, alias in pairs])
         types = {name: each.type for name, each in resolved.items()}
         with compat.bounded_arrow_batches(frame.sparkSession):
             return self.stage_decoded(selected, partial(_by_name, selection.used), types, selection)
@@ -126,4 +127,5 @@ def _prepared(selection: Selection, types: Types, found: Findings) -> Prepared:
         kind(tuple(parts), selection.stored_names, found.arrow_types)
         for parts in (found.training, found.validation)
     )
-    return Prepared(training, validation if found.validation else None, types, found.profiles)
+    held_out = validation if found.validation else None
+    return Prepared(training, held_out, types, found.profiles, found.fingerprint)

@@ -1,13 +1,16 @@
 """Rows in Parquet files, numbered in file order, and the default way to read them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sparktf.columns.arrays import Columns, ColumnType
 from sparktf.columns.feeds import Shape
 from sparktf.columns.profile import Profile
+from sparktf.errors import SparkTFError
 from sparktf.store.location import Location
 
 _BATCH_BYTES = 4 << 20
@@ -33,7 +36,8 @@ class Table:
 
     def read(self, part: int, groups: Sequence[int]) -> Iterator[Columns]:
         """These row groups of one part, in order and in batches of a few megabytes."""
-        with self.parts[part].file.reading() as source:
+        location = self.parts[part].file
+        with location.reading(buffered=False) as source, naming_damage(location):
             file = pq.ParquetFile(source, buffer_size=_BATCH_BYTES, pre_buffer=False)
             names = sorted(set(self.stored_names.values()))
             for group in groups:
@@ -41,6 +45,17 @@ class Table:
                 rows = max(1, found.num_rows * _BATCH_BYTES // max(found.total_byte_size, 1))
                 for batch in file.iter_batches(min(rows, 65536), [group], names, use_threads=False):
                     yield {name: batch[stored] for name, stored in self.stored_names.items()}
+
+
+@contextmanager
+def naming_damage(file: Location) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        raise SparkTFError(
+            f"{file} is damaged, or is not a Parquet file: {str(error).strip().rstrip('.')}. Write "
+            "it again, move it away, or give a pattern such as folder/*.parquet."
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -51,6 +66,7 @@ class Prepared:
     validation: Table | None  # the rows marked by a validation column
     types: Mapping[str, ColumnType]
     profiles: Mapping[str, Profile]
+    fingerprint: int
     block_rows: int = 1  # reading fewer consecutive rows than this would save nothing
     # For rows that come in batches: the shape that each column has in all of them.
     batch_shapes: Mapping[str, Shape] = field(default_factory=dict)
