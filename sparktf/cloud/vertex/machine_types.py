@@ -3,10 +3,14 @@
 The figures are from Google's "Configure compute resources" page for custom training.
 """
 
+import logging
+from datetime import date
 from typing import Any, NamedTuple
 
-from sparktf.cloud.configs import AcceleratorType, MachineConfig
+from sparktf.cloud.configs import COMMON_MACHINE_CONFIGS, AcceleratorType, MachineConfig
 from sparktf.errors import SparkTFError
+
+_LOG = logging.getLogger("sparktf")
 
 
 class _Type(NamedTuple):
@@ -39,18 +43,29 @@ _TYPES: dict[str, dict[int, list[_Type]]] = {
     "CPU": {0: _N1},
     "T4": {1: _n1_up_to(16), 2: _n1_up_to(32), 4: _N1},
     "P4": {1: _n1_up_to(16), 2: _n1_up_to(32), 4: _N1},
-    "P100": {1: _n1_up_to(16), 2: _n1_up_to(32), 4: [t for t in _n1_up_to(64) if t.memory <= 208]},
     "V100": {1: _n1_up_to(8), 2: _n1_up_to(16), 4: _n1_up_to(32), 8: _N1},
     "L4": {1: _g2(4, 8, 12, 16, 32), 2: _g2(24), 4: _g2(48), 8: _g2(96)},
     "A100": {n: [_Type(f"a2-highgpu-{n}g", 12 * n, 85 * n)] for n in (1, 2, 4, 8)},
 }
+_LAST_DAYS = {"T4": date(2027, 8, 1), "P4": date(2027, 8, 1)}
+
+
+def _offered() -> list[str]:
+    return [name for name in _TYPES if date.today() < _LAST_DAYS.get(name, date.max)]
+
+
+def default_machine() -> MachineConfig:
+    return COMMON_MACHINE_CONFIGS["T4_1X" if "T4" in _offered() else "L4_1X"]
 
 
 def machine_spec(machine: MachineConfig) -> dict[str, Any]:
     """The smallest machine type that has at least what `machine` asks for."""
     kind, count = machine.accelerator_type, machine.accelerator_count
-    if kind.value not in _TYPES:
-        raise SparkTFError(f"Google has retired {kind.name}. Choose one of {list(_TYPES)}.")
+    if kind.value not in _offered():
+        raise SparkTFError(f"Google has retired {kind.name}. Choose one of {_offered()}.")
+    if kind.value in _LAST_DAYS:
+        message = "Vertex AI retires %s on %s. COMMON_MACHINE_CONFIGS['L4_1X'] has its successor."
+        _LOG.warning(message, kind.name, _LAST_DAYS[kind.value])
     if count not in _TYPES[kind.value]:
         raise SparkTFError(
             f"Vertex AI attaches {list(_TYPES[kind.value])} of {kind.name} to a machine, not "

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from sparktf.cloud.configs import COMMON_MACHINE_CONFIGS, MachineConfig
+from sparktf.cloud.configs import MachineConfig
 from sparktf.cloud.request import Request
-from sparktf.cloud.vertex.machine_types import machine_spec
+from sparktf.cloud.vertex.machine_types import default_machine, machine_spec
 from sparktf.cloud.vertex.options import GoogleOptions
 
 
 def pools(request: Request) -> list[tuple[MachineConfig, int]]:
     """Vertex AI takes the first pool, of one replica, for the chief."""
-    chief = request.chief or request.worker or COMMON_MACHINE_CONFIGS["T4_1X"]
+    chief = request.chief or request.worker or default_machine()
     workers = [(request.worker or chief, request.worker_count)] if request.worker_count else []
     return [(chief, 1), *workers]
 
