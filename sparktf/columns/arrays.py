@@ -100,14 +100,20 @@ def cast(values: np.ndarray, dtype: str, column: str) -> np.ndarray:
 def densify(vectors: pa.StructArray, width: int, dtype: str, column: str) -> np.ndarray:
     """Sparse and dense Vectors of one size as a matrix."""
     values, (lengths,) = unnest(vectors)
-    starts = np.cumsum(lengths) - lengths
-    positions = np.arange(len(values)) - np.repeat(starts, lengths)
-    sparse = _is_sparse(vectors)
-    indices = pc.struct_field(vectors, "indices").filter(pa.array(sparse)).flatten()
-    positions[np.repeat(sparse, lengths)] = indices.to_numpy()
+    rows = np.repeat(np.arange(len(vectors)), lengths)
     matrix = np.zeros((len(vectors), width), dtype)
-    matrix[np.repeat(np.arange(len(vectors)), lengths), positions] = to_numpy(values, dtype, column)
+    matrix[rows, positions(vectors, lengths)] = to_numpy(values, dtype, column)
     return matrix
+
+
+def positions(array: pa.Array, counts: np.ndarray) -> np.ndarray:
+    """Of each stored value within its row. `counts` has the number of values in each row."""
+    found = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    if has_sparse_rows(array):
+        sparse = _is_sparse(array)
+        indices = pc.struct_field(array, "indices").filter(pa.array(sparse)).flatten()
+        found[np.repeat(sparse, counts)] = indices.to_numpy()
+    return found
 
 
 def nest(values: np.ndarray) -> pa.Array:

@@ -65,7 +65,7 @@ class Feed:
                 f"{named} rows of varying shape {found}, but the model does not mask "
                 f"{self.name!r}, so padding would change its results. Use Masking() or "
                 "Embedding(mask_zero=True) followed by layers that honour the mask, or give all "
-                "rows one length."
+                "rows one length. Convolutions and recurrent layers do not pass a mask on."
             )
         return shape
 

@@ -1,6 +1,9 @@
 """Finds a DataFrame's columns by name, and refuses types that cannot become a tensor."""
 
 import difflib
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pyspark.errors import AnalysisException
@@ -35,10 +38,11 @@ _CONVERSIONS = {
 
 @dataclass(frozen=True)
 class Resolved:
-    expression: Column  # a Vector is unwrapped to its struct, which keeps it sparse
-    spark_type: T.DataType
+    reference: str  # as `F.col` takes it
+    spark_type: T.DataType  # a Vector is unwrapped to its struct, which keeps it sparse
     type: ColumnType
     field: str | None  # its own spelling if it is a top-level column
+    is_vector: bool = False
 
 
 def spark_type(dtype: str) -> T.DataType:
@@ -49,32 +53,67 @@ def quoted(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
-def matching(frame: DataFrame, name: str) -> list[str]:
-    """The top-level columns that have this name, under Spark's rule for letter case."""
-    if settings.flag(frame.sparkSession, "spark.sql.caseSensitive"):
-        return [column for column in frame.columns if column == name]
-    return [column for column in frame.columns if column.lower() == name.lower()]
+class FrameColumns:
+    """Asks Spark once, since each question is a round trip and a frame may have thousands."""
+
+    def __init__(self, frame: DataFrame) -> None:
+        self._frame = frame
+        self._case_matters = settings.flag(frame.sparkSession, "spark.sql.caseSensitive")
+        self._fields: defaultdict[str, list[T.StructField]] = defaultdict(list)
+        for field in frame.schema:
+            self._fields[self.key(field.name)].append(field)
+
+    def key(self, name: str) -> str:
+        """Equal for names that Spark takes for the same."""
+        return name if self._case_matters else name.lower()
+
+    def has(self, name: str) -> bool:
+        return self.key(name) in self._fields
+
+    def resolve(self, name: str) -> Resolved:
+        """Spark's reading of the name comes first. Else "a.b" may be a column's own name."""
+        is_nested = "." in name and self.has(name.partition(".")[0])
+        literal = self._fields.get(self.key(name), [])
+        if len(literal) > 1:
+            raise SparkTFError(f"Several columns are called {name!r}. Rename or drop all but one.")
+        kind = _type_of(self._frame, name) if is_nested or (not literal and "`" in name) else None
+        if kind is not None:
+            reference, field = name, None
+        elif literal:
+            field, kind = literal[0].name, literal[0].dataType
+            reference = quoted(field)
+        else:
+            known = self._frame.columns
+            close = difflib.get_close_matches(name, known, n=1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            raise SparkTFError(f"There is no column {name!r} among {known[:50]}.{hint}")
+        if isinstance(kind, VectorUDT):
+            return Resolved(reference, kind.sqlType(), ColumnType("float64", 1), field, True)
+        return Resolved(reference, kind, _column_type(name, kind), field)
 
 
-def resolve(frame: DataFrame, name: str) -> Resolved:
-    """Spark's reading of the name comes first; failing that, "a.b" may be a column's own name."""
-    is_nested = "." in name and bool(matching(frame, name.partition(".")[0]))
-    literal = matching(frame, name)
-    if len(literal) > 1:
-        raise SparkTFError(f"Several columns are called {name!r}. Rename or drop all but one.")
-    kind = _type_of(frame, name) if is_nested or (not literal and "`" in name) else None
-    if kind is not None:
-        expression, field = F.col(name), None
-    elif literal:
-        field = literal[0]
-        expression, kind = F.col(quoted(field)), frame.schema[field].dataType
-    else:
-        close = difflib.get_close_matches(name, frame.columns, n=1)
-        hint = f" Did you mean {close[0]!r}?" if close else ""
-        raise SparkTFError(f"There is no column {name!r} among {frame.columns[:50]}.{hint}")
-    if isinstance(kind, VectorUDT):
-        return Resolved(F.unwrap_udt(expression), kind.sqlType(), ColumnType("float64", 1), field)
-    return Resolved(expression, kind, _column_type(name, kind), field)
+@dataclass(frozen=True)
+class InSql:
+    """Columns as SQL text, which reaches Spark in one call. A Column object takes dozens."""
+
+    frame: DataFrame  # the user's, with `helpers` added
+    names: list[str]
+    helpers: list[str]  # for Vectors, and for names that SQL would not take literally
+
+    @classmethod
+    def of(cls, frame: DataFrame, columns: Iterable[Resolved]) -> "InSql":
+        as_patterns = settings.flag(frame.sparkSession, "spark.sql.parser.quotedRegexColumnNames")
+        names, prefix = [], f"sparktf_{uuid.uuid4().hex}_"
+        helpers: dict[str, Column] = {}
+        for each in columns:
+            if each.field is None or each.is_vector or as_patterns or "${" in each.field:
+                names.append(f"{prefix}{len(helpers)}")
+                column = F.col(each.reference)
+                helpers[names[-1]] = F.unwrap_udt(column) if each.is_vector else column
+            else:
+                names.append(each.reference)
+        added = [column.alias(name) for name, column in helpers.items()]
+        return cls(frame.select("*", *added) if added else frame, names, list(helpers))
 
 
 def _type_of(frame: DataFrame, name: str) -> T.DataType | None:

@@ -1,10 +1,12 @@
 """The models that one of Spark's Python workers has loaded."""
 
+import gc
 import io
 import os
 import sys
 import tempfile
 import warnings
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -31,10 +33,11 @@ Serve = Callable[[Any], Any]
 class _Loaded(NamedTuple):
     serve: Serve
     model: Any  # `serve` holds its variables only weakly
-    directory: tempfile.TemporaryDirectory[str]
+    size: int  # of its files
 
 
-_KEPT = 4
+_MOST_MODELS = 4
+_MOST_BYTES = 256 << 20
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _gpu: str | None = None  # what TensorFlow saw when it started in this process
 _loaded: OrderedDict[tuple[str, bool], _Loaded] = OrderedDict()
@@ -52,22 +55,34 @@ def load(
     tf = _import_tensorflow(use_gpu, is_local)
     device = "/GPU:0" if use_gpu else "/CPU:0"
     if key not in _loaded:
-        while len(_loaded) >= _KEPT:
-            _, oldest = _loaded.popitem(last=False)
-            oldest.directory.cleanup()
+        packed = fetch()
+        _make_room(len(packed))
         directory = scratch_directory()
-        files.unpack(io.BytesIO(fetch()), Path(directory.name))
+        files.unpack(io.BytesIO(packed), Path(directory.name))
         with tf.device(device):
             model = tf.saved_model.load(directory.name)
-            _loaded[key] = _Loaded(adapt(model.serve), model, directory)
+            _loaded[key] = _Loaded(adapt(model.serve), model, len(packed))
+        # Its assets stay while it does, which for a task that uses it is beyond its time here.
+        weakref.finalize(model, directory.cleanup)
     _loaded.move_to_end(key)
-    adapted = _loaded[key].serve
+    loaded = _loaded[key]
 
     def serve(inputs: Any) -> Any:
         with tf.device(device):
-            return adapted(inputs)
+            return loaded.serve(inputs)
 
     return serve
+
+
+def _make_room(size: int) -> None:
+    """The model that comes is kept, however large it is."""
+    count = len(_loaded)
+    while _loaded and (
+        len(_loaded) >= _MOST_MODELS or size + sum(m.size for m in _loaded.values()) > _MOST_BYTES
+    ):
+        _loaded.popitem(last=False)
+    if len(_loaded) < count:
+        gc.collect()  # a loaded model refers to itself
 
 
 def _import_tensorflow(use_gpu: bool, is_local: bool) -> Any:

@@ -21,20 +21,31 @@ def has_two_classes(output: Output) -> bool:
     return size_of(output.shape) <= 2
 
 
-def to_arrays(task: str, outputs: tuple[Output, ...], values: list[np.ndarray]) -> list[pa.Array]:
-    """For classification: the raw prediction, the probability and the class."""
+def to_arrays(
+    task: str, outputs: tuple[Output, ...], values: list[np.ndarray], vectors: tuple[str, ...]
+) -> list[pa.Array]:
+    """For classification: those of "raw" and "probability" that are in `vectors`, and the class."""
     if task == "raw":
         return [_raw(output, each) for output, each in zip(outputs, values, strict=True)]
-    scores = values[0].reshape(len(values[0]), -1).astype(np.float64)
+    scores = values[0].reshape(len(values[0]), -1)
     if task == "regression":
-        return [pa.array(scores[:, 0])]
-    raw, probability = _classify(scores, outputs[0].logits)
-    classes = probability.argmax(axis=1).astype(np.float64)
+        return [pa.array(scores[:, 0].astype(np.float64))]
+    if vectors or scores.shape[1] == 1:
+        raw, scores = _classify(scores.astype(np.float64), outputs[0].logits)
     # A NaN score must not pass for class 0.
-    prediction = pa.array(classes + 0 * probability[:, 0])
+    prediction = pa.array(np.where(nan_rows([scores]), np.nan, scores.argmax(axis=1)))
+    wanted = [raw if name == "raw" else scores for name in vectors]
     if has_two_classes(outputs[0]):
-        return [*map(pa.array, [*raw.T, *probability.T]), prediction]
-    return [nest(raw), nest(probability), prediction]
+        return [*(pa.array(column) for each in wanted for column in each.T), prediction]
+    return [*map(nest, wanted), prediction]
+
+
+def nan_rows(values: list[np.ndarray]) -> np.ndarray:
+    found = np.zeros(len(values[0]), bool)
+    for each in values:
+        if each.dtype.kind in "fV" and np.isnan(each).any():
+            found |= np.isnan(each).reshape(len(each), -1).any(axis=1)
+    return found
 
 
 def _classify(scores: np.ndarray, logits: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -50,6 +61,7 @@ def _classify(scores: np.ndarray, logits: bool) -> tuple[np.ndarray, np.ndarray]
 
 
 def _raw(output: Output, values: np.ndarray) -> pa.Array:
-    if output.dtype != "string":
-        return nest(values.astype(spark_dtype(output), copy=False))
-    return nest(np.vectorize(lambda text: text.decode(errors="replace"), [object])(values))
+    """Strings travel as bytes, which need not be UTF-8."""
+    return nest(
+        values if output.dtype == "string" else values.astype(spark_dtype(output), copy=False)
+    )

@@ -1,5 +1,8 @@
 """The function that runs in the UDF: Arrow batches of features in, predictions out."""
 
+import functools
+import math
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +14,7 @@ from sparktf.columns import arrays
 from sparktf.columns.arrays import Columns
 from sparktf.columns.feeds import size_of
 from sparktf.columns.missing import MissingRule
+from sparktf.errors import SparkTFError
 from sparktf.inference import cache, predictions
 from sparktf.model.signature import Signature
 
@@ -19,6 +23,8 @@ _PREFERRED_VALUES = 1 << 18
 _CALL_VALUES = 1 << 20
 _MOST_VALUES = 1 << 26
 _FEWEST_ROWS = 32
+_RESULT_VALUES = 1 << 21
+_TYPICAL_LENGTH = 128
 
 
 @dataclass(frozen=True)
@@ -32,28 +38,45 @@ class Predictor:
     result: pa.StructType
     use_gpu: bool
     is_local: bool
+    vectors: tuple[str, ...] = ()  # see `predictions.to_arrays`
 
     def __call__(self, batches: Iterator[pa.StructArray]) -> Iterator[pa.StructArray]:
-        serve = None
+        """Spark bounds the bytes of what it sends, but not of what comes back."""
+        load = functools.partial(cache.load, self.model_id, self.fetch, self._for_many_rows)
+        serve = functools.cache(lambda: load(self.use_gpu, self.is_local))
         for batch in batches:
             columns = dict(zip(self.columns, batch.flatten(), strict=True))
             complete, counts = self.rule.inspect(columns)
             self.rule.enforce(counts, f" of a batch of {len(batch):,}")
-            rows = np.arange(len(batch)) if complete is None else np.flatnonzero(complete)
-            if not len(rows):
-                yield pa.nulls(len(batch), self.result)
-                continue
-            serve = serve or cache.load(
-                self.model_id, self.fetch, self._for_many_rows, self.use_gpu, self.is_local
-            )
-            groups = self._groups(columns, rows)
-            found = pa.concat_arrays([self._predict(serve, _take(columns, at)) for at in groups])
-            order = np.concatenate(groups)
-            if complete is not None or (np.diff(order) != 1).any():
-                places = np.full(len(batch), -1)
-                places[order] = np.arange(len(order))
-                found = found.take(pa.array(places, mask=places < 0))
-            yield found
+            complete = np.ones(len(batch), bool) if complete is None else complete
+            most = max(1, _RESULT_VALUES // self._output_values(columns))
+            for start in range(0, len(batch), most):
+                part = {name: array.slice(start, most) for name, array in columns.items()}
+                yield self._predict_in_order(serve, part, complete[start : start + most])
+
+    def _predict_in_order(
+        self, serve: Callable[[], cache.Serve], columns: Columns, complete: np.ndarray
+    ) -> pa.StructArray:
+        rows = np.flatnonzero(complete)
+        if not len(rows):
+            return pa.nulls(len(complete), self.result)
+        groups = self._groups(columns, rows)
+        found = pa.concat_arrays([self._predict(serve(), _take(columns, at)) for at in groups])
+        order = np.concatenate(groups)
+        if len(rows) == len(complete) and (np.diff(order) == 1).all():
+            return found
+        places = np.full(len(complete), -1)
+        places[order] = np.arange(len(order))
+        return found.take(pa.array(places, mask=places < 0))
+
+    def _output_values(self, columns: Columns) -> int:
+        """For one row at most, taking a length that varies for that of the longest input."""
+        shapes = [output.shape for output in self.signature.outputs]
+        longest = _TYPICAL_LENGTH
+        if any(None in shape for shape in shapes):
+            lengths = [high for each in columns.values() for _, high in arrays.extents(each)]
+            longest = max([longest, *lengths])
+        return max(1, sum(math.prod(size or longest for size in shape) for shape in shapes))
 
     @property
     def _slice_rows(self) -> int:
@@ -100,9 +123,27 @@ class Predictor:
         signature = self.signature
         given = [tensors.from_parts(feed, feed.convert(columns)) for feed in signature.features]
         outputs = tensors.flat_outputs(signature, serve(tensors.serving_input(signature, given)))
-        found = predictions.to_arrays(self.task, signature.outputs, list(map(np.asarray, outputs)))
+        values = list(map(np.asarray, outputs))
+        found = predictions.to_arrays(self.task, signature.outputs, values, self.vectors)
         typed = [array.cast(field.type) for array, field in zip(found, self.result, strict=True)]
-        return pa.StructArray.from_arrays(typed, fields=list(self.result))
+        left_out = self._rows_to_leave_out(predictions.nan_rows(values), columns)
+        return pa.StructArray.from_arrays(typed, fields=list(self.result), mask=left_out)
+
+    def _rows_to_leave_out(self, is_nan: np.ndarray, columns: Columns) -> pa.Array | None:
+        if not is_nan.any():
+            return None
+        if self.rule.mode == "skip":
+            return pa.array(is_nan)
+        row = {name: array[int(is_nan.argmax())].as_py() for name, array in columns.items()}
+        problem = (
+            f"The model predicts NaN for the row {str(row)[:300]}. An empty text or sequence does "
+            'that under masked pooling. Filter such rows out, or set missing="skip" to get null.'
+        )
+        # Under "keep", and among raw outputs, a NaN may be meant.
+        if self.rule.mode == "error" and self.task != "raw":
+            raise SparkTFError(problem)
+        warnings.warn("The model predicts NaN for some rows.", stacklevel=1)
+        return None
 
 
 def _take(columns: Columns, rows: np.ndarray) -> Columns:

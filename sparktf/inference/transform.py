@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 from pyspark.ml.functions import array_to_vector
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import to_arrow_schema
@@ -15,8 +15,8 @@ from sparktf._spark import compat
 from sparktf._spark.tasks import checked
 from sparktf.cluster import preflight
 from sparktf.cluster.protocol import Resources
-from sparktf.columns import spark_columns
 from sparktf.columns.missing import MissingRule
+from sparktf.columns.spark_columns import FrameColumns, InSql, spark_type
 from sparktf.errors import SparkTFError
 from sparktf.inference.predictions import has_two_classes, spark_dtype
 from sparktf.inference.predictor import Predictor
@@ -46,15 +46,15 @@ class Transform:
         preflight.check_cluster(frame.sparkSession, Resources(use_gpu=self.use_gpu))
         signature = trained.signature.bound_to(self.feature_cols)
         task = signature.resolve_task(self.task)
-        outputs = self._outputs(task, signature.outputs)
-        _check_names_are_free(frame, [name for name, _ in outputs if name])
+        columns, added = FrameColumns(frame), self._added_names(task, signature.outputs)
+        _check_names_are_free(columns, list(filter(None, added)))
         names = flat_columns(self.feature_cols)
-        resolved = [spark_columns.resolve(frame, name) for name in names]
+        resolved = [columns.resolve(name) for name in names]
         types = {name: each.type for name, each in zip(names, resolved, strict=True)}
         for feed in signature.features:
             feed.check_types(types)
-        in_pairs = task == "classification" and has_two_classes(signature.outputs[0])
-        result = _struct([T.DoubleType()] * 5 if in_pairs else [kind for _, kind in outputs])
+        fields = self._result_fields(task, signature.outputs)
+        result = _struct(fields)
         predictor = Predictor(
             trained.id,
             _fetcher(frame.sparkSession, trained),
@@ -65,50 +65,73 @@ class Transform:
             pa.struct(to_arrow_schema(result)),
             self.use_gpu,
             compat.is_local(frame.sparkSession),
+            tuple(self._vectors),
         )
+        sql = InSql.of(frame, resolved)
         predicted = compat.apply_arrow_function(
             frame.sparkSession,
             checked(predictor, libraries=False),
-            [each.expression for each in resolved],
+            sql.names,
             _struct([each.spark_type for each in resolved]),
             result,
         )
-        values = [predicted[field] for field in result.names]
-        if in_pairs:
-            values[:4] = F.array(*values[:2]), F.array(*values[2:4])
-        if task == "classification":
-            values[:2] = (
-                F.when(values[2].isNotNull(), array_to_vector(each)) for each in values[:2]
-            )
-        added = zip(outputs, values, strict=True)
-        return frame.select("*", *(value.alias(name) for (name, _), value in added if name))
+        values = _output_columns(
+            task, signature.outputs, [predicted[name] for name in result.names]
+        )
+        named = [value.alias(name) for name, value in zip(added, values, strict=True) if name]
+        scored = sql.frame.select("*", *named)
+        return scored.drop(*sql.helpers) if sql.helpers else scored
 
-    def _outputs(self, task: str, outputs: tuple[Output, ...]) -> list[tuple[str, T.DataType]]:
-        """An empty name leaves a column out, as in Spark ML."""
+    @property
+    def _vectors(self) -> dict[str, str]:
+        """A classifier's that are wanted. An empty name leaves a column out, as in Spark ML."""
+        named = {"raw": self.raw_prediction_col, "probability": self.probability_col}
+        return {kind: name for kind, name in named.items() if name}
+
+    def _added_names(self, task: str, outputs: tuple[Output, ...]) -> list[str]:
         name = self.prediction_col
         if task == "classification":
-            vectors = [(self.raw_prediction_col, _DOUBLES), (self.probability_col, _DOUBLES)]
-            return [*vectors, (name, T.DoubleType())]
+            return [*self._vectors.values(), name]
+        return [f"{name}_{each.name}" if len(outputs) > 1 and name else name for each in outputs]
+
+    def _result_fields(self, task: str, outputs: tuple[Output, ...]) -> list[T.DataType]:
+        """The types of what `predictions.to_arrays` gives."""
+        if task == "raw":
+            return [_type_of(each, text=T.BinaryType()) for each in outputs]
         if task == "regression":
-            return [(name, T.DoubleType())]
-        several = len(outputs) > 1 and name
-        return [(f"{name}_{each.name}" if several else name, _type_of(each)) for each in outputs]
+            return [T.DoubleType()]
+        vector: list[T.DataType] = (
+            [T.DoubleType()] * 2 if has_two_classes(outputs[0]) else [_DOUBLES]
+        )
+        return [*vector * len(self._vectors), T.DoubleType()]
+
+
+def _output_columns(task: str, outputs: tuple[Output, ...], fields: list[Column]) -> list[Column]:
+    if task == "raw":  # a string in Spark keeps any bytes
+        return [
+            field.cast(_type_of(output, text=T.StringType())) if output.dtype == "string" else field
+            for output, field in zip(outputs, fields, strict=True)
+        ]
+    *scores, prediction = fields
+    if has_two_classes(outputs[0]):
+        scores = [F.array(*scores[start : start + 2]) for start in range(0, len(scores), 2)]
+    return [*(F.when(prediction.isNotNull(), array_to_vector(each)) for each in scores), prediction]
 
 
 def _struct(kinds: list[T.DataType]) -> T.StructType:
     return T.StructType([T.StructField(f"c{index}", kind) for index, kind in enumerate(kinds)])
 
 
-def _type_of(output: Output) -> T.DataType:
-    kind = spark_columns.spark_type(spark_dtype(output))
+def _type_of(output: Output, text: T.DataType) -> T.DataType:
+    kind = text if output.dtype == "string" else spark_type(spark_dtype(output))
     for _ in output.shape:
         kind = T.ArrayType(kind)
     return kind
 
 
-def _check_names_are_free(frame: DataFrame, names: list[str]) -> None:
+def _check_names_are_free(columns: FrameColumns, names: list[str]) -> None:
     for name in names:
-        if spark_columns.matching(frame, name) or names.count(name) > 1:
+        if columns.has(name) or names.count(name) > 1:
             raise SparkTFError(
                 f"The output column {name!r} already exists. Drop it, or choose other names with "
                 "prediction_col, probability_col and raw_prediction_col."

@@ -25,6 +25,19 @@ def own_layers(layer: keras.Layer) -> list[keras.Layer]:
     return list(layer._flatten_layers(include_self=False, recursive=False))
 
 
+def drops_mask(layer: keras.Layer) -> bool:
+    """Whether, in a functional graph, it takes a masked sequence and gives an unmasked one."""
+    for node in layer._inbound_nodes if not isinstance(layer, keras.Model) else ():
+        is_masked = any(_mask_of(each) is not None for each in node.input_tensors)
+        if is_masked and not layer.supports_masking and len(node.output_tensors[0].shape) > 2:
+            return True
+    return False
+
+
+def _mask_of(tensor: keras.KerasTensor) -> Any:
+    return getattr(tensor, "_keras_mask", None)
+
+
 def output_loss_trackers(model: keras.Model) -> list[keras.Metric]:
     """The metrics behind "<output>_loss", which Keras does not always weight by rows."""
     compiled = getattr(model, "_compile_loss", None)

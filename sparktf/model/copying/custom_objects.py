@@ -86,11 +86,15 @@ def compile_again(model: keras.Model) -> None:
     """With the same arguments, for an optimizer that is not yet tied to a list of weights."""
     objects = find(model)
     with named_lambdas(objects), keras.saving.custom_object_scope(objects):
-        config = model.get_compile_config()
-        if type(model).compile is keras.Model.compile:
-            model.compile(**keras.saving.deserialize_keras_object(config))
-        else:
-            model.compile_from_config(config)
+        compile_unbuilt(model, model.get_compile_config())
+
+
+def compile_unbuilt(model: keras.Model, config: Mapping[str, Any]) -> None:
+    """Keras's own `compile_from_config` also makes the optimizer's variables."""
+    if type(model).compile is keras.Model.compile:
+        model.compile(**keras.saving.deserialize_keras_object(config))
+    else:
+        model.compile_from_config(config)
 
 
 def register(objects: Mapping[str, Any]) -> None:

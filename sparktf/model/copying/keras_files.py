@@ -7,6 +7,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,11 @@ import keras
 
 from sparktf.errors import SparkTFError
 from sparktf.model import KERAS_SUFFIXES
-from sparktf.model.copying import custom_objects, late_layers
-from sparktf.model.patches.saving import allow_saving_beside_numpy_1
+from sparktf.model.copying import custom_objects, late_layers, shared_layers
+from sparktf.model.patches import saving as patches
 from sparktf.store.location import Location
 
-allow_saving_beside_numpy_1()
+patches.allow_saving_beside_numpy_1()
 
 # A tuner's threads share one Keras model, and saving it briefly renames its lambdas.
 lock = threading.RLock()
@@ -28,7 +29,7 @@ def save(model: keras.Model, path: Path) -> dict[str, Any]:
     """Writes a .keras file, and returns the custom objects that are needed to open it."""
     with lock, without_warnings():
         objects = custom_objects.find(model)
-        with custom_objects.named_lambdas(objects):
+        with custom_objects.named_lambdas(objects), patches.weights_through_disk():
             model.save(path)
     with zipfile.ZipFile(path) as archive:
         config = archive.read("config.json").decode()
@@ -40,17 +41,44 @@ def save(model: keras.Model, path: Path) -> dict[str, Any]:
     }
 
 
-def load(path: Path, objects: Mapping[str, Any]) -> keras.Model:
-    with lock, without_warnings():
+def load(path: Path, objects: Mapping[str, Any], optimizer_state: bool = True) -> keras.Model:
+    """Without `optimizer_state`, which may be twice the weights' size, the optimizer is unbuilt."""
+    making = patches.model_from_config(partial(_model_from_config, optimizer_state))
+    with lock, without_warnings(), making, patches.weights_through_disk():
         model = keras.saving.load_model(path, custom_objects=dict(objects))
         if path.suffix == ".keras":
             late_layers.restore(model, path)
     return model
 
 
-def load_for_user(path: Path, objects: Mapping[str, Any]) -> keras.Model:
+def config_of(path: Path) -> dict[str, Any]:
+    with zipfile.ZipFile(path) as archive:
+        return json.loads(archive.read("config.json"))
+
+
+def _model_from_config(
+    optimizer_state: bool, text: bytes, objects: Any, compile: bool, safe_mode: bool
+) -> keras.Model:
+    config = json.loads(text)
+    repeats = shared_layers.take_from(config)
+    if optimizer_state and not repeats:
+        return patches.plain_model_from_config(text, objects, compile, safe_mode)
+    model = patches.plain_model_from_config(json.dumps(config), objects, False, safe_mode)
+    model = shared_layers.tied(model, repeats) if repeats else model
+    if compile and config.get("compile_config"):
+        with keras.saving.custom_object_scope(objects or {}):
+            if optimizer_state:
+                model.compile_from_config(config["compile_config"])
+            else:
+                custom_objects.compile_unbuilt(model, config["compile_config"])
+    return model
+
+
+def load_for_user(
+    path: Path, objects: Mapping[str, Any], optimizer_state: bool = True
+) -> keras.Model:
     try:
-        return load(path, objects)
+        return load(path, objects, optimizer_state)
     except (TypeError, ValueError, OSError) as error:
         reason = str(error).rpartition("Exception encountered: ")[2].partition("Full object")[0]
         raise SparkTFError(

@@ -1,9 +1,12 @@
 """A model in a form that another process can make its own copy from."""
 
 import copy
+import shutil
 import tempfile
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +19,22 @@ from sparktf.model.copying.trainability import Trainability
 from sparktf.model.keras_internals import all_layers
 
 
+class Archive:
+    """A .keras file on this machine's disk, for as long as the object lives."""
+
+    def __init__(self) -> None:
+        directory = tempfile.mkdtemp(prefix="sparktf-")
+        self.path = Path(directory, "model.keras")
+        weakref.finalize(self, shutil.rmtree, directory, ignore_errors=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles hold its bytes."""
+        return bytes, (self.path.read_bytes(),)
+
+
 @dataclass(frozen=True)
 class ModelSource:
-    archive: bytes | None = None  # a .keras file
+    archive: Archive | bytes | None = None
     build: Callable[[Any], keras.Model] | None = None
     config: Mapping[str, Any] = field(default_factory=dict)
     objects: Mapping[str, Any] = field(default_factory=dict)
@@ -44,17 +60,15 @@ class ModelSource:
                 )
             source = cls(build=model, config=config or {})
             return replace(source, objects=custom_objects.find(source.load()))
-        with tempfile.TemporaryDirectory(prefix="sparktf-") as directory:
-            path = Path(directory, "model.keras")
-            try:
-                objects = keras_files.save(model, path)
-            except Exception as error:
-                raise _cannot_copy(error) from error
-            archive = path.read_bytes()
+        archive = Archive()
+        try:
+            objects = keras_files.save(model, archive.path)
+        except Exception as error:
+            raise _cannot_copy(error) from error
         trainability = Trainability.of(model)
         state = ModelState.of(model).packed if _loses_state(model, trainability) else None
         source = cls(archive=archive, objects=objects, trainability=vars(trainability), state=state)
-        if lost := likeness.lost_setting(model, source.load):
+        if lost := likeness.lost_setting(model, partial(source.load, optimizer_state=False)):
             raise SparkTFError(
                 f"A copy of this model from a .keras file would differ from it in {lost}. Such a "
                 "file holds what get_config() returns, and nothing that was set later. Add it "
@@ -68,7 +82,7 @@ class ModelSource:
         keras.config.set_dtype_policy(self.dtype_policy)
         custom_objects.register(self.objects)
 
-    def load(self) -> keras.Model:
+    def load(self, optimizer_state: bool = True) -> keras.Model:
         if self.build is not None:
             model = self.build(copy.deepcopy(dict(self.config)))
             if not isinstance(model, keras.Model):
@@ -76,13 +90,11 @@ class ModelSource:
                     f"The `model` function must return a Keras 3 model, not {type(model).__name__}."
                 )
             return model
-        with tempfile.TemporaryDirectory(prefix="sparktf-") as directory:
-            path = Path(directory, "model.keras")
-            path.write_bytes(self.archive or b"")
-            try:
-                model = keras_files.load(path, self.objects)
-            except Exception as error:
-                raise _cannot_copy(error) from error
+        archive = self.archive_on_disk()
+        try:
+            model = keras_files.load(archive.path, self.objects, optimizer_state)
+        except Exception as error:
+            raise _cannot_copy(error) from error
         with keras_files.lock:
             # Keras has built the optimizers for the weights that it takes to be trainable.
             for part in all_layers(model) if self.state is not None else ():
@@ -91,8 +103,15 @@ class ModelSource:
             if self.trainability is not None:
                 Trainability(**self.trainability).apply(model)
         if self.state is not None:
-            ModelState(self.state).restore(model)
+            ModelState(self.state).restore(model, optimizer_state)
         return model
+
+    def archive_on_disk(self) -> Archive:
+        if isinstance(self.archive, Archive):
+            return self.archive
+        archive = Archive()
+        archive.path.write_bytes(self.archive or b"")
+        return archive
 
 
 def loses_compilation(model: keras.Model) -> bool:

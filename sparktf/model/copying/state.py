@@ -43,13 +43,13 @@ class ModelState:
             array_groups.write(archive, groups)
         return cls(buffer.getvalue())
 
-    def restore(self, model: keras.Model) -> None:
+    def restore(self, model: keras.Model, optimizers: bool = True) -> None:
         """The model's weights must exist. Its optimizers are built if need be."""
         with zipfile.ZipFile(io.BytesIO(self.packed)) as archive:
             groups = array_groups.read(archive)
         try:
             model.set_weights(groups.get("weights") or groups.get(array_groups.UNNAMED, []))
-            for index, optimizer in enumerate(_optimizers(model)):
+            for index, optimizer in enumerate(_optimizers(model) if optimizers else []):
                 (updated,) = groups.get(f"updated-{index}", [np.empty(0)])
                 if len(updated) and not optimizer.built:
                     weights = model.weights

@@ -7,15 +7,16 @@ reads. A callback that refers to the user's model gets the copy that is being tr
 import io
 import pickle
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cloudpickle
 import keras
 
 from sparktf import _pickling
-from sparktf.model.copying.source import ModelSource
+from sparktf.model.copying.source import Archive, ModelSource
 from sparktf.model.keras_internals import all_layers
+from sparktf.store.location import Location
 
 
 def pack(
@@ -59,6 +60,39 @@ class UserCode(pickle.Unpickler):
 
     def persistent_load(self, name: tuple[str, int]) -> Any:
         return self._parts[name[0]][name[1]]
+
+
+class Parcel:
+    """Takes the user's code to the workers. A model's weights go beside the pickle, as a file."""
+
+    def __init__(
+        self,
+        source: ModelSource,
+        preprocess: Any = None,
+        callbacks: Sequence[Any] = (),
+        original: Any = None,
+    ) -> None:
+        self._archive = source.archive_on_disk() if source.build is None else None
+        self._packed = pack(replace(source, archive=None), preprocess, callbacks, original)
+
+    def send(self, directory: Location) -> "SentParcel":
+        (directory / "code").write(self._packed)
+        if self._archive is not None:
+            (directory / "model.keras").upload(self._archive.path)
+        return SentParcel(directory)
+
+
+@dataclass(frozen=True)
+class SentParcel:
+    directory: Location
+
+    def open(self) -> UserCode:
+        code = UserCode((self.directory / "code").read())
+        if code.source.build is None:
+            archive = Archive()
+            (self.directory / "model.keras").download(archive.path)
+            code.source = replace(code.source, archive=archive)
+        return code
 
 
 def _parts(model: keras.Model) -> dict[str, list[Any]]:

@@ -1,10 +1,25 @@
-"""Lets Keras save models beside NumPy 1."""
+"""Changes how Keras writes and reads .keras files."""
 
 from typing import Any
 
 import keras
 import numpy as np
 from keras.src.backend.common import variables as _variables
+from keras.src.saving import saving_lib as _saving
+
+from sparktf.model.patches.replacing import Patch, Replacement, replacing
+
+plain_model_from_config = _saving._model_from_config
+
+
+def model_from_config(replacement: Replacement) -> Patch:
+    """The one point between making a file's model and giving it its weights."""
+    return replacing(_saving, "_model_from_config", replacement)
+
+
+def weights_through_disk() -> Patch:
+    """Keras holds a whole weights file in memory if the host has room, whatever the container."""
+    return replacing(_saving, "is_memory_sufficient", lambda model: False)
 
 
 def allow_saving_beside_numpy_1() -> None:

@@ -1,10 +1,12 @@
 """Writes a trained model in a format that loads without sparktf."""
 
 import json
+import logging
 import re
 import shutil
 import tempfile
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from sparktf.model.saved import files
 from sparktf.model.saved.trained_model import TrainedModel
 from sparktf.store.location import Location
 
+_LOG = logging.getLogger("sparktf")
 # How a .keras file refers to a function that has no name of its own. See custom_objects.py.
 _UNNAMED = re.compile(r'"config": "lambda_\d+"')
 
@@ -51,11 +54,42 @@ def _write(trained: TrainedModel, path: Path) -> None:
         write_h5(trained.load_keras_model(), path)
     elif (trained.directory / files.KERAS_FILE).exists():
         shutil.copyfile(trained.directory / files.KERAS_FILE, path)
+        _untie_shared_layers(trained, path)
     else:
         raise SparkTFError(
             "Keras cannot save this model, because a class in it has no get_config(). Export a "
             "SavedModel by giving a path without that ending."
         )
+
+
+def _untie_shared_layers(trained: TrainedModel, path: Path) -> None:
+    """Keras alone cannot open a file in which sub-models share a layer."""
+    import keras
+
+    from sparktf.model.copying import custom_objects, keras_files, shared_layers
+
+    if not shared_layers.are_marked(keras_files.config_of(path)):
+        return
+    objects = trained.custom_objects
+    with suppress(Exception), keras_files.without_warnings():
+        keras.saving.load_model(path, custom_objects=objects, compile=False)
+        return
+    model = trained.load_keras_model(optimizer_state=False)
+    objects = custom_objects.find(model)
+    try:
+        with keras.saving.custom_object_scope(objects), keras_files.without_warnings():
+            keras_files.save(shared_layers.untied(model), path)
+            keras.saving.load_model(path, compile=False)
+    except Exception as error:
+        raise SparkTFError(
+            "A .keras file cannot hold this model, because its sub-models share a layer. Export a "
+            "SavedModel by giving a path without that ending."
+        ) from error
+    _LOG.warning(
+        "Keras cannot open a file whose sub-models share a layer, so in %s each has its own copy, "
+        "and the model is not compiled. It predicts the same. To train it on, use keras_model.",
+        path.name,
+    )
 
 
 def _needs_a_lambda(keras_file: Path) -> bool:

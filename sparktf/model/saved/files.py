@@ -1,5 +1,6 @@
 """The files of a trained model, and how they travel as one."""
 
+import io
 import zipfile
 from pathlib import Path
 from typing import IO
@@ -16,6 +17,16 @@ def pack(directory: Path, destination: Path | IO[bytes]) -> None:
     with zipfile.ZipFile(destination, "w") as archive:
         for path in sorted(directory.rglob("*")):
             archive.write(path, path.relative_to(directory))
+
+
+def packed(directory: Path) -> bytes:
+    buffer = io.BytesIO()
+    pack(directory, buffer)
+    return buffer.getvalue()
+
+
+def size(directory: Path) -> int:
+    return sum(path.stat().st_size for path in directory.rglob("*"))
 
 
 def unpack(source: Path | IO[bytes], directory: Path) -> None:

@@ -1,6 +1,5 @@
 """A trained model at the driver: files in a private directory that lives as long as it does."""
 
-import io
 import json
 import os
 import shutil
@@ -73,10 +72,12 @@ class TrainedModel:
     def has_preprocess(self) -> bool:
         return self.signature.input_form == "columns"
 
+    @property
+    def custom_objects(self) -> dict[str, Any]:
+        return dict(self._origin.objects) if self._origin else {}
+
     def packed(self, part: str) -> bytes:
-        buffer = io.BytesIO()
-        files.pack(self.directory / part, buffer)
-        return buffer.getvalue()
+        return files.packed(self.directory / part)
 
     def check_servable(self) -> None:
         if self.signature.unservable:
@@ -91,7 +92,7 @@ class TrainedModel:
 
         if rebuilt := self._rebuilt_source():
             return rebuilt
-        model = self.load_keras_model()
+        model = self.load_keras_model(optimizer_state=False)
         if not model.compiled:
             raise SparkTFError(
                 "This model is not compiled, so it has no loss to evaluate. Compile its "
@@ -99,7 +100,7 @@ class TrainedModel:
             )
         return ModelSource.of(model)
 
-    def load_keras_model(self) -> "keras.Model":
+    def load_keras_model(self, optimizer_state: bool = True) -> "keras.Model":
         from sparktf.model.copying import keras_files
 
         if rebuilt := self._rebuilt_source():
@@ -109,8 +110,8 @@ class TrainedModel:
                 "Keras could not save this model, because a class in it has no get_config(). Build "
                 f"it and call set_weights() with the arrays in the saved {files.WEIGHTS}."
             )
-        objects = self._origin.objects if self._origin else {}
-        return keras_files.load_for_user(self.directory / files.KERAS_FILE, objects)
+        path = self.directory / files.KERAS_FILE
+        return keras_files.load_for_user(path, self.custom_objects, optimizer_state)
 
     def _rebuilt_source(self) -> "ModelSource | None":
         """For a model that only its build function is sure to restore."""

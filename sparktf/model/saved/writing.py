@@ -10,11 +10,18 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from sparktf.model.copying import custom_objects, keras_files, late_layers, likeness, source
+from sparktf.model.copying import (
+    custom_objects,
+    keras_files,
+    late_layers,
+    likeness,
+    shared_layers,
+    source,
+)
 from sparktf.model.copying.state import ModelState
 from sparktf.model.keras_internals import owners_of
 from sparktf.model.saved import files
-from sparktf.model.signature import Signature, tensors
+from sparktf.model.signature import Signature, fixed_batch, tensors
 from sparktf.model.signature.tensors import Preprocess
 
 _LOG = logging.getLogger("sparktf")
@@ -32,7 +39,7 @@ def write_model(
         return tensors.model_input(inputs, in_graph)
 
     def serve(inputs: Any) -> Any:
-        return model(prepare(inputs), training=False)
+        return fixed_batch.predict(model, prepare(inputs))
 
     if signature.unservable:
         (directory / files.BUILT).write_text(json.dumps(late_layers.build_record(model)))
@@ -61,10 +68,12 @@ def _save_keras_model(model: keras.Model, directory: Path) -> None:
 
 
 def _loses_settings(model: keras.Model, keras_file: Path) -> bool:
-    copy = partial(keras_files.load, keras_file, custom_objects.find(model))
+    copy = partial(keras_files.load, keras_file, custom_objects.find(model), optimizer_state=False)
     try:
+        if shared_layers.are_marked(keras_files.config_of(keras_file)):
+            copy()
         return likeness.lost_setting(model, copy) is not None
-    except Exception:  # a config from which the class cannot be made
+    except Exception:  # a file from which the model cannot be made
         return True
 
 

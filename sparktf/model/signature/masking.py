@@ -1,5 +1,6 @@
 """Finds out whether zero padding leaves a model's results as they are."""
 
+from contextlib import suppress
 from typing import Any
 
 import keras
@@ -7,9 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from sparktf.model.copying.custom_objects import is_keras_own
-from sparktf.model.keras_internals import all_layers
+from sparktf.model.keras_internals import all_layers, drops_mask
+from sparktf.model.signature.fixed_batch import predict
 
-_LENGTH, _PADDED_LENGTH = 8, 13
+_TRIED_LENGTHS = [(8, 13), (3, 5), (1, 2)]  # without padding and with it
 _TEXT = "a b c d e f g h"
 
 
@@ -17,14 +19,25 @@ def ignores_padding(model: keras.Model, specs: Any) -> bool:
     """Making a mask is not enough, since a convolution drops it. So the model is also tried."""
     if not any(map(_may_make_mask, all_layers(model))):
         return False
-    try:
-        plain, padded = (
-            tf.nest.flatten(model(_example(specs, length), training=False))
-            for length in (_LENGTH, _PADDED_LENGTH)
-        )
-    except (ValueError, tf.errors.OpError):
-        return False
-    return _agree(model, plain, padded)
+    for length, padded_length in _TRIED_LENGTHS:
+        with suppress(ValueError, tf.errors.OpError):  # it may have too few positions for these
+            plain, padded = (
+                tf.nest.flatten(predict(model, _example(specs, length, total)))
+                for total in (length, padded_length)
+            )
+            return _agree(model, plain, padded)
+    return False
+
+
+def advice(model: keras.Model) -> str | None:
+    """For a model that makes a mask and yet feels padding: where the mask is lost."""
+    layer = next(filter(drops_mask, all_layers(model)[1:]), None)
+    if layer is None:
+        return None
+    return (
+        f"Keras drops the mask at {layer.name} ({type(layer).__name__}). Give all rows one length, "
+        "or hand the mask to each later layer yourself, as in LSTM(8)(x, mask=not_equal(ids, 0))."
+    )
 
 
 def feels_longer_texts(model: keras.Model, specs: Any) -> bool:
@@ -36,8 +49,8 @@ def feels_longer_texts(model: keras.Model, specs: Any) -> bool:
                 return tf.concat([row, row], 0)
             return tf.concat([tf.fill(row.shape, _TEXT), tf.fill(row.shape, text)], 0)
 
-        rows = tf.nest.map_structure(with_neighbour, _example(specs, _LENGTH))
-        return [each[:1] for each in tf.nest.flatten(model(rows, training=False))]
+        rows = tf.nest.map_structure(with_neighbour, _example(specs, 8, 8))
+        return [each[:1] for each in tf.nest.flatten(predict(model, rows))]
 
     try:
         return not _agree(model, beside(_TEXT), beside(f"{_TEXT} {_TEXT}"))
@@ -60,12 +73,12 @@ def _may_make_mask(layer: keras.Layer) -> bool:
     return bool(masks) or not is_keras_own(type(layer).compute_mask)
 
 
-def _example(specs: Any, length: int) -> Any:
+def _example(specs: Any, length: int, padded_length: int) -> Any:
     def one(spec: tf.TensorSpec) -> tf.Tensor:
-        filled = [1, *(size or _LENGTH for size in spec.shape[1:])]
+        filled = [1, *(size or length for size in spec.shape[1:])]
         is_text = spec.dtype == tf.string
         values = tf.fill(filled, "a") if is_text else tf.ones(filled, spec.dtype)
-        padding = [[0, 0], *([0, 0 if size else length - _LENGTH] for size in spec.shape[1:])]
+        padding = [[0, 0], *([0, 0 if size else padded_length - length] for size in spec.shape[1:])]
         return tf.pad(values, padding, constant_values="" if is_text else tf.zeros([], spec.dtype))
 
     return tf.nest.map_structure(one, specs)

@@ -17,6 +17,7 @@ from sparktf.model.signature import (
     ColumnSpec,
     Signature,
     assign,
+    fixed_batch,
     flat_columns,
     graphs,
     masking,
@@ -78,12 +79,13 @@ def plan_training(
             break
         except _CallError as error:
             failures.append(error)
-            model = source.load()  # a failed call can leave it half built
+            model = source.load(optimizer_state=False)  # a failed call can leave it half built
     else:
         if type(model).train_step is keras.Model.train_step and not model.run_eagerly:
             raise failures[0]
         signature = replace(candidates[0], unservable=str(failures[0]))
     for feed in signature.features:
+        _check_mask_survives(model, feed, data)
         check_feed(feed, data)
         _check_ids_survive(model, feed, data)
     return signature
@@ -165,7 +167,7 @@ def _traced(model: keras.Model, candidate: Signature, preprocess: Preprocess | N
     described, inputs = [], []
 
     def call(x: Any) -> None:
-        result = model(x, training=False)
+        result = fixed_batch.predict(model, x)
         if any(each.shape.rank and each.shape[0] for each in tf.nest.flatten(result)):
             raise ValueError(f"it does not give a result for each row: {result}")
         described.append(describe_outputs(model, result))
@@ -188,7 +190,7 @@ def _traced(model: keras.Model, candidate: Signature, preprocess: Preprocess | N
             raise SparkTFError(
                 "`preprocess` returns rows of varying length, but the model does not mask its "
                 "input, so padding would change its results. Mask it, or return one fixed length, "
-                "and state that with tf.ensure_shape."
+                f"and state that with tf.ensure_shape. {masking.advice(model) or ''}".rstrip()
             )
         return signature
     varies = [None in feed.shape for feed in signature.features]
@@ -247,6 +249,15 @@ def _preprocessed_spec(model: keras.Model, preprocess: Preprocess, spec: Any) ->
 def _may_vary(specs: Any) -> bool:
     shapes = [tf.TensorShape(each.shape) for each in tf.nest.flatten(specs)]
     return any(shape.rank and None in shape[1:] for shape in shapes)
+
+
+def _check_mask_survives(model: keras.Model, feed: Feed, data: Prepared) -> None:
+    varies = any(low < high for name in feed.columns for low, high in data.profiles[name].extents)
+    if varies and None in feed.shape and not feed.ragged and (advice := masking.advice(model)):
+        raise SparkTFError(
+            f"Column {feed.columns[0]!r} has rows of varying shape, but the model does not mask "
+            f"them all the way, so padding would change its results. {advice}"
+        )
 
 
 def _check_ids_survive(model: keras.Model, feed: Feed, data: Prepared) -> None:
