@@ -1,16 +1,17 @@
-"""Peak memory and time as the rows outgrow the cache: the MLP's rows, and rows of 100 KB."""
+"""Peak memory and time as rows, classes, columns and weights grow: `memory.py [SUITE ...]`."""
 
+import itertools
 import json
+import resource
 import sys
 import time
 
 import run
 import workloads
 
-CASES = [(64, 10**6), (64, 10**7), (25_000, 10_000), (25_000, 50_000)]
 
-
-def fit(width, rows):
+def rows(width, count):
+    """A fit on rows of `width` floats."""
     import keras
     import numpy as np
     import pyarrow as pa
@@ -27,20 +28,83 @@ def fit(width, rows):
                 yield pa.record_batch(columns, ["features", "label"])
 
     spark = workloads.session()
-    frame = spark.range(0, rows, 1, 2).mapInArrow(generate, "features array<float>, label float")
+    frame = spark.range(0, count, 1, 2).mapInArrow(generate, "features array<float>, label float")
     network = workloads.model(keras, "mlp")
     if width != 64:
         network = keras.Sequential([keras.Input((width,)), keras.layers.Dense(1, "sigmoid")])
         network.compile("adam", "binary_crossentropy")
     started = time.perf_counter()
     KerasEstimator(model=network, batch_size=512 if width == 64 else 64, num_workers=2).fit(frame)
-    print(json.dumps({"fit": round(time.perf_counter() - started, 1)}))
+    return {"fit": time.perf_counter() - started}
 
+
+def classes(count, with_vectors):
+    """`transform` of 10,000 rows in one task."""
+    import keras
+
+    from sparktf import KerasModel
+
+    frame = workloads.session().range(0, 10_000, 1, 1).selectExpr("array_repeat(id / 1e4, 16) x")
+    network = keras.Sequential([keras.Input((16,)), keras.layers.Dense(count, "softmax")])
+    unwanted = {} if with_vectors else {"probability_col": "", "raw_prediction_col": ""}
+    model = KerasModel(model=network, feature_cols=["x"], task="classification", **unwanted)
+    started = time.perf_counter()
+    model.transform(frame).write.format("noop").mode("overwrite").save()
+    return {"transform": time.perf_counter() - started}
+
+
+def columns(count):
+    """The lazy call of `transform`, after a first one on another model."""
+    import keras
+
+    from sparktf import KerasModel
+
+    spark = workloads.session()
+    for size in (2, count):
+        names = [f"x{index}" for index in range(size)]
+        frame = spark.sql(f"select {', '.join(f'rand() {name}' for name in names)} from range(9)")
+        network = keras.Sequential([keras.Input((size,)), keras.layers.Dense(1)])
+        model = KerasModel(model=network, feature_cols=names)
+        started = time.perf_counter()
+        model.transform(frame)
+    return {"transform": time.perf_counter() - started}
+
+
+def weights(megabytes, as_function):
+    """A fit of an embedding with Adam, whose state is twice as large again."""
+    import keras
+
+    from sparktf import KerasEstimator
+
+    def build(config=None):
+        table = keras.layers.Embedding(megabytes * 10**6 // 256, 64)
+        ends = [keras.layers.Flatten(), keras.layers.Dense(1)]
+        network = keras.Sequential([keras.Input((1,), dtype="int64"), table, *ends])
+        network.compile("adam", "mse")
+        return network
+
+    frame = workloads.session().range(128).selectExpr("id features", "1.0 label")
+    started = time.perf_counter()
+    KerasEstimator(model=build if as_function else build(), batch_size=64).fit(frame)
+    # The sampling in `run.measure` could miss a short peak.
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+    return {"fit": time.perf_counter() - started, "driver_peak_mb": peak}
+
+
+SUITES = {
+    rows: [(64, 10**6), (64, 10**7), (25_000, 10_000), (25_000, 50_000)],
+    classes: list(itertools.product([100, 2000, 20_000], [0, 1])),
+    columns: [(100,), (1000,), (3000,)],
+    weights: [(400, 0), (400, 1)],
+}
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        fit(*map(int, sys.argv[1:]))
+    by_name = {suite.__name__: suite for suite in SUITES}
+    if sys.argv[1:2] == ["--one"]:
+        found = by_name[sys.argv[2]](*map(int, sys.argv[3:]))
+        print(json.dumps({name: round(value, 2) for name, value in found.items()}))
     else:
-        for width, rows in CASES:
-            found = run.measure(sys.executable, __file__, width, rows)
-            print(f"{rows:,} rows of {4 * width:,} bytes: {found}", flush=True)
+        for name in sys.argv[1:] or by_name:
+            for case in SUITES[by_name[name]]:
+                found = run.measure(sys.executable, __file__, "--one", name, *case)
+                print(name, *case, found, flush=True)

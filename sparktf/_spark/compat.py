@@ -1,6 +1,6 @@
 """Every difference between Spark versions and between classic Spark and Spark Connect.
 
-It is also the only module that reaches into the JVM.
+Only this module and `broadcasts` reach into the JVM.
 """
 
 import json
@@ -23,6 +23,8 @@ from pyspark.errors import PySparkException
 from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
+
+from sparktf._spark.broadcasts import broadcast
 
 ArrowFunction = Callable[[Iterator[pa.StructArray]], Iterator[pa.StructArray]]
 
@@ -184,8 +186,7 @@ def share_bytes(spark: SparkSession, content: bytes) -> Callable[[], bytes]:
     """A small function for UDFs to hold, which gives `content` on any executor."""
     context = context_of(spark)
     if context is not None:
-        broadcast = context.broadcast(content)
-        return lambda: broadcast.value
+        return broadcast(context, content)
     # Spark Connect has no broadcast, and sends a UDF again with every request.
     if len(content) <= _EMBEDDED_BYTES:
         return lambda: content

@@ -137,7 +137,7 @@ class _Watcher:
 
     def _stop(self) -> None:
         try:
-            if not self._job.wait(0):
+            if not self._job.results_so_far():  # Spark ends a failed job before its other tasks
                 with suppress(StoreError):
                     self._attempt.running.briefly().remove_file()
                     if self._started:

@@ -1,4 +1,6 @@
+import base64
 import sys
+import uuid
 
 import pytest
 from pyarrow import fs
@@ -7,10 +9,11 @@ from sparktf import _store_access
 from sparktf.store.failures import NotAllowedError
 from sparktf.store.location import Location
 from tests.support.downloads import PROGRAMS, jars, spark_submit
-from tests.support.s3 import BUCKET, SECRET, start_s3
+from tests.support.s3 import BUCKET, PREFIX, PREFIX_KEYS, SECRET, start_s3, start_sts
 from tests.support.servers import run_to_end
 from tests.support.sessions import BASE_CONF
-from tests.support.store_contract import check_store
+from tests.support.store_contract import check_files_are_whole_or_absent, check_store
+from tests.support.store_fits import check_fit_resume_and_export
 
 
 @pytest.fixture(scope="module")
@@ -19,10 +22,54 @@ def server(tmp_path_factory):
         yield started
 
 
-def test_s3_is_a_store(server, monkeypatch):
-    monkeypatch.setattr(_store_access, "_settings", server[0])
+ENCRYPTED = {
+    "fs.s3a.encryption.algorithm": "SSE-C",
+    "fs.s3a.encryption.key": base64.b64encode(bytes(range(32))).decode(),
+}
 
-    check_store(Location.parse(f"s3a://{BUCKET}/contract"))
+
+@pytest.mark.parametrize("encryption", [{}, ENCRYPTED], ids=["pyarrow", "boto3"])
+@pytest.mark.parametrize("keys", [{}, PREFIX_KEYS], ids=["all rights", "one prefix"])
+def test_s3_is_a_store(server, monkeypatch, keys, encryption):
+    monkeypatch.setattr(_store_access, "_settings", server[0] | keys | encryption)
+
+    root = Location.parse(f"s3a://{PREFIX}/{uuid.uuid4()}")
+    check_store(root)
+    check_files_are_whole_or_absent(root, count=10)
+
+
+def test_objects_are_encrypted_as_hadoops_settings_say(server, monkeypatch):
+    monkeypatch.setattr(_store_access, "_settings", server[0] | ENCRYPTED)
+
+    Location.parse(f"s3a://{BUCKET}/encrypted").write(b"content")
+
+    with pytest.raises(OSError, match="encrypted"):
+        server[1].open_input_file(f"{BUCKET}/encrypted").read()
+    server[1].delete_file(f"{BUCKET}/encrypted")
+
+
+def test_keys_assume_their_role(server, monkeypatch):
+    file, role = Location.parse(f"s3a://{BUCKET}/outside"), "arn:aws:iam::123456789012:role/all"
+    monkeypatch.setattr(_store_access, "_settings", server[0] | PREFIX_KEYS)
+    with pytest.raises(NotAllowedError):
+        file.write(b"content")
+
+    with start_sts() as (url, assumed):
+        provider = "org.apache.hadoop.fs.s3a.auth.AssumedRoleCredentialProvider"
+        settings = {"aws.credentials.provider": provider, "assumed.role.arn": role}
+        settings["assumed.role.sts.endpoint"] = url
+        more = {f"fs.s3a.{name}": value for name, value in settings.items()}
+        monkeypatch.setattr(_store_access, "_settings", server[0] | PREFIX_KEYS | more)
+        file.write(b"content")
+
+    assert assumed == [role]
+
+
+def test_a_fit_resumes_with_rights_on_one_prefix(spark, server, set_conf, monkeypatch, tmp_path):
+    monkeypatch.setattr(_store_access, "_settings", {})
+    for name, value in (server[0] | PREFIX_KEYS).items():
+        set_conf(name, value)
+    check_fit_resume_and_export(spark, f"s3a://{PREFIX}", tmp_path)
 
 
 def test_a_wrong_secret_is_not_repeated(server, monkeypatch):

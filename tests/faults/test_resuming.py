@@ -124,6 +124,7 @@ class TestNamedRuns:
             ({"model": dense(layers.Dense(5, "relu"))}, frame, "began with another model"),
             ({"label_cols": ["weight"]}, frame, r"label_cols=\['label'\] \(now \['weight'\]\)"),
             ({}, frame.limit(50), r"rows=101 \(now 50\)"),
+            ({}, frame.withColumn("label", 1 - frame.label), "other values in its rows"),
             ({"epochs": 1}, frame, "has reached epoch 3"),
         ]:
             with pytest.raises(SparkTFError, match=message):
@@ -166,3 +167,21 @@ class TestNamedRuns:
         assert [line.partition(",")[0] for line in lines] == ["earlier", "0", "1", "2"]
         assert not (tmp_path / "backup").exists()
         assert not list(store.iterdir())
+
+
+def test_a_callback_that_blocks_is_warned_of_with_its_stack(spark, tmp_path, caplog):
+    def wait_for_the_warning():
+        wait_until((tmp_path / "warned").exists, "the warning", 60)
+
+    def note(record):
+        if "wait_for_the_warning" in record.getMessage():
+            (tmp_path / "warned").touch()
+        return True
+
+    caplog.handler.addFilter(note)
+    blocking = Fault(tmp_path / "pid", wait_for_the_warning, batch=1, rank=1)
+    try:
+        quiet(dense(), num_workers=2, timeout=5, callbacks=[blocking]).fit(frame_of(spark, ROWS))
+    finally:
+        caplog.handler.removeFilter(note)
+    assert "[rank 1] No step has been done for timeout=5 s. This rank is at:" in caplog.text

@@ -241,7 +241,8 @@ def test_it_has_no_port_and_serves_only_its_executors_tasks(library, tmp_path):
 def test_staging_starts_it_and_it_ends_with_its_context(spark, sessions):
     def warm_processes():
         below = psutil.Process().children(recursive=True)
-        return [each for each in below if "sparktf.training.startup:preload" in each.cmdline()]
+        commands = {each: each.as_dict(["cmdline"])["cmdline"] or [] for each in below}
+        return [each for each in below if "sparktf.training.startup:preload" in commands[each]]
 
     with pytest.raises(SparkTFError, match="leaves none to validate"):
         quiet(dense(), validation_split=0.001).fit(frame_of(spark, table(), 3))

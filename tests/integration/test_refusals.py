@@ -20,7 +20,8 @@ pytestmark = pytest.mark.usefixtures("no_workers")
 ROWS = """select array(1.0d, 2, 3, id) features, cast(id % 2 as double) label, id, id + 1 from_one,
     if(id < 2, null, 1.0d) gaps, array(1.0d, if(id = 0, double('nan'), 1), 1, 1) nan, 'a' word,
     sequence(1, element_at(array(3, 5, 4), int(id) + 1)) uneven, false never, current_date() day,
-    map('a', 1) pairs, named_struct('a', 1) record, id + 16777217 big from range(3)"""
+    map('a', 1) pairs, named_struct('a', 1) record, id + 16777217 big,
+    current_timestamp() moment, localtimestamp() local, array(4.0d, 3, 2, 1) more from range(3)"""
 
 
 def softmax(loss="sparse_categorical_crossentropy"):
@@ -65,7 +66,7 @@ CASES = {
     "dropped mask": (
         lambda: pooled(layers.Embedding(9, 2, mask_zero=True), layers.Conv1D(2, 2)),
         {"feature_cols": ["uneven"]},
-        "not mask",
+        "drops the mask at conv1d",
     ),
     "text without a mask": (reading, {"feature_cols": ["word"]}, "output_sequence_length"),
     "text padded by preprocess": (
@@ -80,6 +81,16 @@ CASES = {
     "string feature": (dense, {"feature_cols": ["word"]}, "'word' holds strings.*StringIndexer"),
     "string label": (dense, {"label_cols": ["word"]}, "'word' holds strings.*StringIndexer"),
     "date": (dense, {"feature_cols": ["day"]}, "'day' has type date.*unix_date"),
+    "timestamp": (dense, {"feature_cols": ["moment"]}, "has type timestamp,.*unix_seconds"),
+    "timestamp without zone": (dense, {"feature_cols": ["local"]}, "_ntz.*unix_timestamp"),
+    "number for text": (reading, {"feature_cols": ["id"]}, "holds numbers.*cast..string"),
+    "scrambled": (
+        lambda: sequential(keras.Input((4, 2)), layers.Flatten(), layers.Dense(1)),
+        {"feature_cols": ["features", "more"]},
+        "would scramble them.*tf.stack",
+    ),
+    "flag": (dense, {"validation_col": "label"}, "must be a boolean column"),
+    "two weights": (dense, {"weight_col": "id", "class_weight": {0: 2}}, "not both. Multiply"),
     "map": (dense, {"feature_cols": ["pairs"]}, "'pairs' has type map.*element_at"),
     "struct": (dense, {"feature_cols": ["record"]}, "'record' has type struct.*its fields"),
     "label range": (softmax, {"label_cols": ["from_one"]}, "range from 1 to 3.*take 0 to 2"),

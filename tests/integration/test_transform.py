@@ -3,16 +3,24 @@ import gc
 import shutil
 import subprocess
 import sys
+from collections import OrderedDict
+from dataclasses import replace
+from pathlib import Path
 
 import keras
 import numpy as np
+import pyarrow as pa
 import pytest
 from keras import layers
 from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
 
 from sparktf import KerasModel, SparkTFError
+from sparktf._spark.tasks import checked
+from sparktf.inference import cache
+from sparktf.model.saved import files
 from tests.support.models import column, dense, frame_of, table
+from tests.support.servers import wait_until
 
 
 def times(factor):
@@ -55,6 +63,72 @@ def test_models_do_not_mix_in_one_worker_or_at_one_path(spark, same, tmp_path):
         for each in (model, KerasModel.load(tmp_path / "model")):
             answers.append(each.transform(frame).collect()[0].prediction)
     assert answers == [1, 1, 2, 2, 1, 1]
+
+
+def test_a_broadcast_stays_as_long_as_a_frame_needs_it(spark):
+    def is_gone():
+        gc.collect()
+        spark._jvm.System.gc()
+        return not file.exists()
+
+    folder = Path(spark.sparkContext._temp_dir)
+    before = set(folder.iterdir())
+    scored = times(2).transform(spark.range(2))
+    (file,) = set(folder.iterdir()) - before
+    with pytest.raises(TimeoutError):
+        wait_until(is_gone, "too early an end", seconds=2.5)
+    assert column(scored, "prediction").tolist() == [0, 2]
+    del scored
+    wait_until(is_gone, "the file to go", seconds=20)
+
+
+def test_a_thousand_columns_take_few_calls_to_the_jvm(spark, monkeypatch):
+    def calls_for(count):
+        names = [f"x{index}" for index in range(count)]
+        frame = spark.sql("select " + ", ".join(f"id {name}" for name in names) + " from range(1)")
+        model = KerasModel(model=dense(inputs=count), feature_cols=names)
+        sent.clear()
+        model.transform(frame)
+        return sum(command.startswith("c") for command in sent)
+
+    client, sent = spark.sparkContext._gateway._gateway_client, []
+    send = client.send_command
+    monkeypatch.setattr(
+        client, "send_command", lambda text, *more: sent.append(text) or send(text, *more)
+    )
+    assert 0 < calls_for(1000) < 100
+
+
+def test_many_classes_come_back_in_small_batches_and_only_if_wanted(spark, monkeypatch):
+    def keep(predictor, libraries):
+        functions.append(replace(predictor, fetch=lambda: model._network.packed(files.SAVED_MODEL)))
+        return checked(predictor, libraries)
+
+    functions = []
+    monkeypatch.setattr("sparktf.inference.transform.checked", keep)
+    rows, network = table(500), dense(units=20_000, activation="softmax")
+    model, frame = KerasModel(model=network, task="classification"), frame_of(spark, rows)
+    model.transform(frame)
+    scored = model.setParams(probability_col="", raw_prediction_col="").transform(frame)
+
+    assert scored.columns == [*rows, "prediction"]
+    best = np.asarray(network(rows["features"]))[
+        range(500), column(scored, "prediction").astype(int)
+    ]
+    np.testing.assert_allclose(best, np.max(network(rows["features"]), 1), rtol=1e-5)
+    batch = pa.StructArray.from_arrays([pa.array(rows["features"].tolist())], ["c0"])
+    with_vectors, without = ([each.nbytes for each in f(iter([batch]))] for f in functions)
+    assert max(with_vectors) < 40 << 20 < sum(with_vectors)
+    assert sum(without) < 500 * 16
+
+
+def test_the_model_cache_is_bounded_by_bytes(monkeypatch):
+    packed = times(1)._network.packed(files.SAVED_MODEL)
+    monkeypatch.setattr(cache, "_loaded", OrderedDict())
+    monkeypatch.setattr(cache, "_MOST_BYTES", 2.5 * len(packed))
+    for name in "abac":
+        cache.load(name, lambda: packed, lambda serve: serve, use_gpu=False, is_local=True)
+    assert [name for name, _ in cache._loaded] == ["a", "c"]
 
 
 def test_a_deep_copy_outlives_its_model(spark):

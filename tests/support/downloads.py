@@ -44,7 +44,17 @@ def seaweedfs():
     return found or prefix / "bin/weed"
 
 
+def azurite():
+    prefix = _CACHE / "azurite"
+    server = prefix / "node_modules/.bin/azurite-blob"
+    if not server.exists():
+        command = [program("npm"), "install", "--silent", "--ignore-scripts", "--no-audit"]
+        subprocess.run([*command, "--prefix", prefix, "azurite@3.35.0"], check=True, timeout=240)
+    return server
+
+
 if __name__ == "__main__":
     jars("hadoop")
     jars("s3")
     seaweedfs()
+    azurite()
