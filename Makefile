@@ -67,7 +67,7 @@ test-cloud: .venv/gcp-ready .cache/kubernetes/bin/kubelet
 downloads: .venv/ready .venv-spark35/ready
 	$(call run,.venv) -m tests.support.downloads
 
-# Needs root, Maven, iproute2, and micromamba or conda to install SeaweedFS.
+# Needs root, Maven, npm, iproute2, and micromamba or conda to install SeaweedFS.
 test-cluster: .venv/cluster-ready
 	$(call run,.venv) -m pytest tests/cluster
 

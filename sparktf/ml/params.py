@@ -74,8 +74,8 @@ class SharedParams(Params):
         "timeout",
         300.0,
         to.positive,
-        "Seconds to wait for task slots, or for a worker that gives no sign of life. A slow but "
-        "live worker is waited for.",
+        "Seconds to wait for task slots, for a store that fails, or for a worker that gives no "
+        "sign of life. A slow but live worker is waited for.",
     )
     task = _param(
         "task",

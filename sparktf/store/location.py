@@ -20,7 +20,13 @@ from pyarrow import fs
 
 from sparktf import _store_access
 from sparktf.errors import SparkTFError
-from sparktf.store.failures import NotFoundError, StoreError, UnavailableError, kind_of
+from sparktf.store.failures import (
+    NotAllowedError,
+    NotFoundError,
+    StoreError,
+    UnavailableError,
+    kind_of,
+)
 from sparktf.store.files import Files, Fill
 from sparktf.store.filesystems import open_files
 from sparktf.store.ranged_file import RangedFile
@@ -29,6 +35,8 @@ from sparktf.store.retrying import patiently
 _PARTIAL = ".partial-"
 _COPY_BYTES = 1 << 22
 _BRIEF_SECONDS = 5
+# Stores that the last call gave up on. Each step of tidying up would wait for them anew.
+_away: set[str] = set()
 
 _Result = TypeVar("_Result")
 
@@ -76,7 +84,7 @@ class Location:
 
     def briefly(self) -> "Location":
         """For a call that nothing depends on, such as tidying up after a failure."""
-        return self.with_patience(min(self.patience, _BRIEF_SECONDS))
+        return self.with_patience(0 if self.root in _away else min(self.patience, _BRIEF_SECONDS))
 
     def exists(self) -> bool:
         return self._info().type != fs.FileType.NotFound
@@ -104,8 +112,12 @@ class Location:
         """Removes a file or a whole directory, if it is there."""
         kind = self._info().type
         if kind == fs.FileType.Directory:
-            with suppress(NotFoundError):
-                self._call("remove", lambda files: files.remove_directory(self.path))
+            try:
+                self._remove_directory()
+            except NotAllowedError:  # some stores take a deletion of many for one of the bucket
+                for name in self._names():
+                    (self / name).remove()
+                self._remove_directory()
         elif kind != fs.FileType.NotFound:
             self.remove_file()
 
@@ -162,6 +174,10 @@ class Location:
 
         self.write_with(copy)
 
+    def _remove_directory(self) -> None:
+        with suppress(NotFoundError):
+            self._call("remove", lambda files: files.remove_directory(self.path))
+
     def _partial_path(self) -> str:
         return (self.parent / f"{_PARTIAL}{uuid.uuid4().hex}").path
 
@@ -185,7 +201,13 @@ class Location:
                 problem = f"Cannot {verb} {self} on {socket.gethostname()}: {_reason(error)}."
                 raise kind(f"{problem} {kind.advice}".rstrip()) from None
 
-        return patiently(once, self.patience)
+        try:
+            result = patiently(once, self.patience)
+        except UnavailableError:
+            _away.add(self.root)
+            raise
+        _away.discard(self.root)
+        return result
 
     def _files(self) -> Files:
         try:

@@ -60,12 +60,14 @@ class BotoBucket(Files):
         self._client.delete_object(**self._bucket, Key=path.lstrip("/"))
 
     def remove_directory(self, path: str) -> None:
-        for page in self._pages(_prefix(path)):
-            keys = [{"Key": each["Key"]} for each in page.get("Contents", [])]
+        own = _prefix(path)  # some stores have an object of this name, and do not list it
+        for page in self._pages(own):
+            keys = [{"Key": each["Key"]} for each in page.get("Contents", []) if each["Key"] != own]
             if keys:
                 answer = self._client.delete_objects(**self._bucket, Delete={"Objects": keys})
                 if answer.get("Errors"):
                     raise OSError(str(answer["Errors"][0]))
+        self.remove_file(own)
 
     def write(self, path: str, partial_path: str, fill: Fill) -> None:
         """An upload that fails is abandoned, and leaves the object as it was."""

@@ -1,6 +1,7 @@
 """This process is only a client. The server runs in another directory, with the usual limits."""
 
 import os
+import re
 import socket
 from unittest import mock
 
@@ -64,7 +65,7 @@ def frame_of(spark, rows):
     return spark.createDataFrame(pa.table({name: each.tolist() for name, each in rows.items()}))
 
 
-def test_a_pipeline_fits_evaluates_and_round_trips(spark, home):
+def test_a_pipeline_fits_evaluates_and_round_trips(spark, home, caplog):
     rows, reference = table(), classifier()
     names = list("abcd")
     frame = frame_of(spark, dict(zip(names, rows["features"].T, strict=True), label=rows["label"]))
@@ -79,7 +80,9 @@ def test_a_pipeline_fits_evaluates_and_round_trips(spark, home):
     assert_same_weights(loaded.stages[1].keras_model.get_weights(), reference.get_weights())
     probability = column(loaded.transform(frame), "probability")[:, 1]
     np.testing.assert_allclose(probability, reference(rows["features"])[:, 0], atol=1e-5)
-    loss = loaded.stages[1].evaluate(assembler.transform(frame))["loss"]
+    with caplog.at_level("INFO", "sparktf"):
+        loss = loaded.stages[1].evaluate(assembler.transform(frame))["loss"]
+    assert re.search(r"Rank 1 on \S+ started", caplog.text)
     assert loss == pytest.approx(
         reference.evaluate(rows["features"], rows["label"], verbose=0), 1e-5
     )

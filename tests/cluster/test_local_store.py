@@ -49,6 +49,7 @@ def test_checkpoints_too_large_for_the_store_do_not_end_the_fit(
     spark, store, caplog, units, is_warned
 ):
     def build(config):
+        keras.utils.set_random_seed(1)
         hidden = [layers.Dense(units, "tanh"), layers.Dense(units, "tanh")]
         return dense(*hidden, optimizer=keras.optimizers.SGD(0.01, momentum=0.5))
 

@@ -41,11 +41,12 @@ def test_s3_is_a_store(server, monkeypatch, keys, encryption):
 def test_objects_are_encrypted_as_hadoops_settings_say(server, monkeypatch):
     monkeypatch.setattr(_store_access, "_settings", server[0] | ENCRYPTED)
 
-    Location.parse(f"s3a://{BUCKET}/encrypted").write(b"content")
+    (file := Location.parse(f"s3a://{BUCKET}/encrypted")).write(b"content")
 
-    with pytest.raises(OSError, match="encrypted"):
+    with pytest.raises(OSError, match="HTTP status 400"):
         server[1].open_input_file(f"{BUCKET}/encrypted").read()
-    server[1].delete_file(f"{BUCKET}/encrypted")
+    assert file.read() == b"content"
+    file.remove()
 
 
 def test_keys_assume_their_role(server, monkeypatch):

@@ -17,9 +17,12 @@ from tests.support.saved_formats import ROWS, estimator
 pytestmark = pytest.mark.usefixtures("worker_here")
 
 
-@pytest.fixture(params=["format-1"])
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture(params=["format-1", "format-2"])
 def saved(request):
-    return Path(__file__).parents[1] / "fixtures" / request.param
+    return FIXTURES / request.param
 
 
 def reference(epochs):
@@ -58,9 +61,10 @@ def test_orcas_model_trains_on(saved):
 
 
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="it holds Python 3.11's bytecode")
-def test_classes_that_have_moved_are_found_under_their_pickled_names(spark, saved):
+def test_classes_that_have_moved_are_found_under_their_pickled_names(spark):
     """Its callback is a `holders.Distils`, with a fitted model and two estimators."""
-    (callback,) = KerasEstimator.load(saved / "estimator-holding-models").getOrDefault("callbacks")
+    holding = KerasEstimator.load(FIXTURES / "format-1/estimator-holding-models")
+    (callback,) = holding.getOrDefault("callbacks")
 
     teacher = callback.teacher
     assert_same_weights(teacher.keras_model.get_weights(), reference(2).get_weights())

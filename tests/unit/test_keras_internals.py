@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from sparktf.model import keras_internals as internals
+from sparktf.model.patches import saving, strategies
 from sparktf.model.patches import steps as patches
-from sparktf.model.patches import strategies
 
 
 def test_losses_reduce_through_the_replaced_function():
@@ -77,3 +77,17 @@ def test_a_patch_is_undone_whether_the_name_was_inherited_or_not():
             assert owner.apply is print
             raise KeyError
         assert dict(vars(owner)) == before
+
+
+def test_the_layer_that_drops_a_mask_is_found():
+    parts = [keras.layers.Embedding(3, 2, mask_zero=True), keras.layers.Dense(2)]
+    parts.append(keras.layers.Conv1D(2, 1))
+    keras.Sequential([keras.Input((None,)), *parts])
+    assert list(map(internals.drops_mask, parts)) == [False, False, True]
+
+
+def test_loading_makes_its_model_through_the_replaced_function(tmp_path):
+    keras.Sequential([keras.Input((1,)), keras.layers.ReLU()]).save(tmp_path / "model.keras")
+    other = keras.Sequential([keras.Input((1,)), keras.layers.ReLU()])
+    with saving.model_from_config(lambda *arguments: other), saving.weights_through_disk():
+        assert keras.saving.load_model(tmp_path / "model.keras") is other

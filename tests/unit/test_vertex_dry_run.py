@@ -1,12 +1,13 @@
 import json
 import socket
+from datetime import date
 from importlib import metadata
 
 import pytest
 
 from sparktf import SparkTFError, cloud
 from sparktf.cloud import COMMON_MACHINE_CONFIGS, DockerConfig, MachineConfig
-from sparktf.cloud.vertex.machine_types import machine_spec
+from sparktf.cloud.vertex.machine_types import _LAST_DAYS, machine_spec
 from sparktf.cloud.vertex.replica import with_chief
 from tests.support.projects import write_files
 
@@ -20,6 +21,7 @@ def dry_run(tmp_path, monkeypatch):
         options = {"docker_config": DockerConfig(), "project": "lab"} | options
         return cloud.run(tmp_path / NAME, tmp_path / "needs.txt", dry_run=True, **options)
 
+    monkeypatch.setitem(_LAST_DAYS, "T4", date.max)
     monkeypatch.delattr(socket, "socket")
     monkeypatch.delenv("GOOGLE_CLOUD_PROJECT", raising=False)
     monkeypatch.delenv("GOOGLE_CLOUD_REGION", raising=False)
@@ -77,6 +79,7 @@ def test_the_smallest_machine_that_fits(machine, expected):
     ("options", "message"),
     [
         ({"chief_config": COMMON_MACHINE_CONFIGS["K80_1X"]}, "retired NVIDIA_TESLA_K80"),
+        ({"chief_config": MachineConfig(8, 30, "P100", 1)}, "retired NVIDIA_TESLA_P100"),
         ({"chief_config": MachineConfig(8, 30, "T4", 3)}, r"\[1, 2, 4\]"),
         ({"chief_config": MachineConfig(16, 60, "V100", 1)}, "largest is n1-highmem-8"),
         ({"job_labels": {"Team": "a"}}, "not valid"),
@@ -107,6 +110,13 @@ def test_bad_options(dry_run, options, message):
 def test_bad_docker_configs(options):
     with pytest.raises(SparkTFError, match=next(iter(options))):
         DockerConfig(**options)
+
+
+def test_the_t4_is_the_default_until_it_retires(dry_run, monkeypatch, caplog):
+    assert "NVIDIA_TESLA_T4" in json.dumps(dry_run()["job_spec"])
+    assert "Vertex AI retires NVIDIA_TESLA_T4" in caplog.text
+    monkeypatch.setitem(_LAST_DAYS, "T4", date.today())
+    assert "NVIDIA_L4" in json.dumps(dry_run()["job_spec"])
 
 
 def test_a_master_is_called_chief():

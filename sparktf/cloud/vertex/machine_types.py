@@ -50,19 +50,15 @@ _TYPES: dict[str, dict[int, list[_Type]]] = {
 _LAST_DAYS = {"T4": date(2027, 8, 1), "P4": date(2027, 8, 1)}
 
 
-def _offered() -> list[str]:
-    return [name for name in _TYPES if date.today() < _LAST_DAYS.get(name, date.max)]
-
-
 def default_machine() -> MachineConfig:
-    return COMMON_MACHINE_CONFIGS["T4_1X" if "T4" in _offered() else "L4_1X"]
+    return COMMON_MACHINE_CONFIGS["T4_1X" if date.today() < _LAST_DAYS["T4"] else "L4_1X"]
 
 
 def machine_spec(machine: MachineConfig) -> dict[str, Any]:
     """The smallest machine type that has at least what `machine` asks for."""
     kind, count = machine.accelerator_type, machine.accelerator_count
-    if kind.value not in _offered():
-        raise SparkTFError(f"Google has retired {kind.name}. Choose one of {_offered()}.")
+    if kind.value not in _TYPES:
+        raise SparkTFError(f"Google has retired {kind.name}. Choose one of {list(_TYPES)}.")
     if kind.value in _LAST_DAYS:
         message = "Vertex AI retires %s on %s. COMMON_MACHINE_CONFIGS['L4_1X'] has its successor."
         _LOG.warning(message, kind.name, _LAST_DAYS[kind.value])
