@@ -15,7 +15,7 @@ import keras
 
 from sparktf.errors import SparkTFError
 from sparktf.model import KERAS_SUFFIXES
-from sparktf.model.copying import custom_objects, late_layers, shared_layers
+from sparktf.model.copying import custom_objects, large_weights, late_layers, shared_layers
 from sparktf.model.patches import saving as patches
 from sparktf.store.location import Location
 
@@ -45,7 +45,8 @@ def load(path: Path, objects: Mapping[str, Any], optimizer_state: bool = True) -
     """Without `optimizer_state`, which may be twice the weights' size, the optimizer is unbuilt."""
     making = patches.model_from_config(partial(_model_from_config, optimizer_state))
     with lock, without_warnings(), making, patches.weights_through_disk():
-        model = keras.saving.load_model(path, custom_objects=dict(objects))
+        with large_weights.loading_in_slices():
+            model = keras.saving.load_model(path, custom_objects=dict(objects))
         if path.suffix == ".keras":
             late_layers.restore(model, path)
     return model

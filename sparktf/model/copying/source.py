@@ -1,6 +1,7 @@
 """A model in a form that another process can make its own copy from."""
 
 import copy
+import gc
 import shutil
 import tempfile
 import weakref
@@ -13,7 +14,7 @@ from typing import Any
 import keras
 
 from sparktf.errors import SparkTFError
-from sparktf.model.copying import custom_objects, keras_files, likeness
+from sparktf.model.copying import custom_objects, keras_files, large_weights, likeness
 from sparktf.model.copying.state import ModelState
 from sparktf.model.copying.trainability import Trainability
 from sparktf.model.keras_internals import all_layers
@@ -59,7 +60,12 @@ class ModelSource:
                     "build it with `import keras`."
                 )
             source = cls(build=model, config=config or {})
-            return replace(source, objects=custom_objects.find(source.load()))
+            built = source.load()
+            objects, is_large = custom_objects.find(built), large_weights.has_any(built)
+            del built
+            if is_large:
+                gc.collect()  # before the next is built; a model refers to itself
+            return replace(source, objects=objects)
         archive = Archive()
         try:
             objects = keras_files.save(model, archive.path)

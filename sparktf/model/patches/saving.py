@@ -10,6 +10,16 @@ from keras.src.saving import saving_lib as _saving
 from sparktf.model.patches.replacing import Patch, Replacement, replacing
 
 plain_model_from_config = _saving._model_from_config
+plain_add_weight = keras.Layer.add_weight
+
+
+def add_weight(replacement: Replacement) -> Patch:
+    return replacing(keras.Layer, "add_weight", replacement)
+
+
+def assign(variable: keras.Variable, replacement: Replacement) -> Patch:
+    """Layers give their weights the file's values through it."""
+    return replacing(variable, "assign", replacement)
 
 
 def model_from_config(replacement: Replacement) -> Patch:
