@@ -13,6 +13,8 @@ define install
 	@touch $(1)/ready
 endef
 
+# Most tests keep one core busy, so two files run at a time, each in its own Spark.
+IN_PAIRS = -m pytest --numprocesses=2 --dist=loadfile
 CORE_TESTS = columns parquet saving transform
 
 .PHONY: demo test test-faults test-fronts test-spark35 test-release bench lint
@@ -22,17 +24,17 @@ demo: .venv/ready
 	$(call run,.venv) examples/digits.py
 
 test: .venv/ready
-	$(call run,.venv) -m pytest tests/unit tests/integration
+	$(call run,.venv) $(IN_PAIRS) tests/unit tests/integration
 
 test-faults test-fronts: .venv/ready
-	$(call run,.venv) -m pytest tests/$(@:test-%=%)
+	$(call run,.venv) $(IN_PAIRS) tests/$(@:test-%=%)
 
 # The oldest supported stack, and the only one on which Petastorm runs.
 test-spark35: .venv-spark35/ready
-	$(call run,.venv-spark35) -m pytest tests/spark35 $(CORE_TESTS:%=tests/integration/test_%.py)
+	$(call run,.venv-spark35) $(IN_PAIRS) tests/spark35 $(CORE_TESTS:%=tests/integration/test_%.py)
 
 test-release: .venv/ready
-	$(call run,.venv) -m pytest tests/release
+	$(call run,.venv) $(IN_PAIRS) tests/release
 
 # SUITES=peers needs benchmarks/install-peers first.
 bench: .venv/ready .venv-spark35/ready
@@ -48,7 +50,7 @@ lint: .venv/ready
 
 .venv-spark35/ready: setup.py tests/spark35/constraints.txt
 	$(call install,.venv-spark35,--editable '.[petastorm]' --constraint tests/spark35/constraints.txt \
-		hypothesis pillow psutil pytest pytest-timeout tensorboard)
+		hypothesis pillow psutil pytest pytest-timeout pytest-xdist tensorboard)
 
 # Needs root, micromamba, and from Debian: buildah docker-registry containerd runc busybox-static
 # iproute2.

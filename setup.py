@@ -62,6 +62,7 @@ setup(
             "pyiceberg[sql-sqlite]",
             "pytest",
             "pytest-timeout",
+            "pytest-xdist",
             "ruff",
             "scikit-learn",
             "tensorboard",
