@@ -17,14 +17,15 @@ setup(
     package_data={"sparktf": ["py.typed"]},
     python_requires=">=3.10",
     install_requires=[
-        "cloudpickle>=3",
-        "keras>=3.16",
-        "numpy>=1.26",
-        "pandas>=2",
-        "pathspec>=0.12",
+        "cloudpickle>=2.2.1",
+        "keras>=3.2.1",
+        "numpy>=1.23.5",
+        "packaging>=21",
+        "pandas>=1.5.3",
+        "pathspec>=0.10.3",
         "pyarrow>=14",
         "pyspark>=3.5",
-        "tensorflow>=2.18",
+        "tensorflow>=2.16.1",
         "tqdm>=4.60",
     ],
     extras_require={
@@ -37,7 +38,7 @@ setup(
         ],
         # Petastorm imports pyarrow.filesystem, which later releases of pyarrow dropped.
         "petastorm": [
-            "petastorm>=0.13.1",
+            "petastorm>=0.12.1",
             "pyarrow<15",
             "pyspark<4",
             "numpy<2",

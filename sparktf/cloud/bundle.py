@@ -103,7 +103,6 @@ def _inherited_rules(directory: Path) -> _Rules:
 def _is_ignored(path: Path, rules: _Rules) -> bool:
     for base, spec in reversed(rules):  # the nearest file that has an opinion decides
         name = path.relative_to(base).as_posix() + ("/" if path.is_dir() else "")
-        verdict = spec.check_file(name).include
-        if verdict is not None:
-            return verdict
+        if any(pattern.match_file(name) for pattern in spec.patterns):
+            return spec.match_file(name)
     return False

@@ -28,6 +28,7 @@ _NOISE = re.compile(
     r"[IWE]\d{4} \d\d:\d\d:\d|\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d+: [IWE] "
     r"|WARNING: All log messages before absl|To enable the following instructions"
     r"|=== Source Location Trace|(external|tensorflow)/\S+\.(cc|h):\d+$"
+    r'|Additional GRPC error information|:\{"created":"@'
 )
 
 

@@ -4,6 +4,7 @@ Each worker writes into its own slot of a shared buffer, waits for the others, a
 The buffer and the pipes have no names, so nothing is left behind when a worker is killed.
 """
 
+import ctypes
 import mmap
 import os
 from collections.abc import Iterator
@@ -18,6 +19,9 @@ from sparktf.store.workspace import machine_identity
 _SLOT_BYTES = 1 << 20
 # Every worker reads every slot, so with more than these a ring moves less data.
 _MOST_WORKERS = 16
+# The `os` of conda's Python lacks it, being built for an older C library than it runs on.
+_memfd_create = getattr(ctypes.CDLL(None), "memfd_create", None)
+_CLOSE_ON_EXEC = 1
 
 
 class SharedMemory(ArrayTransport):
@@ -35,9 +39,9 @@ class SharedMemory(ArrayTransport):
     def among(cls, workers: Collectives) -> "SharedMemory | None":
         """None on every worker unless all are on one machine and may open each other's files."""
         rank, size, gather = workers.rank, workers.size, workers.gather_objects
-        if size > _MOST_WORKERS or not hasattr(os, "memfd_create"):
+        if size > _MOST_WORKERS or _memfd_create is None:
             return None
-        memory, inbox = os.memfd_create("sparktf"), os.pipe()[0]
+        memory, inbox = _memfd_create(b"sparktf", _CLOSE_ON_EXEC), os.pipe()[0]
         os.ftruncate(memory, 2 * size * _SLOT_BYTES)
         own = [f"/proc/{os.getpid()}/fd/{each}" for each in (memory, inbox)]
         machines, memories, pipes = zip(*gather((machine_identity(), *own)), strict=True)

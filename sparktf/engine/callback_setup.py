@@ -11,7 +11,6 @@ from typing import Any
 from keras import callbacks as kinds
 
 from sparktf.errors import SparkTFError, missing_extra
-from sparktf.model.keras_internals import forget_model
 from sparktf.store.locating import locate
 from sparktf.store.location import Location
 from sparktf.training.callbacks import PATH_ATTRIBUTES
@@ -29,7 +28,7 @@ def portable(callbacks: Sequence[Any]) -> list[kinds.Callback]:
             raise missing_extra("The TensorBoard callback needs TensorBoard", "tensorboard")
     copies = [copy.copy(callback) for callback in callbacks]
     for callback in copies:
-        forget_model(callback)
+        kinds.Callback.set_model(callback, None)  # a local fit has left its model there
     return copies
 
 

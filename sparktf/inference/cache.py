@@ -55,12 +55,14 @@ def load(
     tf = _import_tensorflow(use_gpu, is_local)
     device = "/GPU:0" if use_gpu else "/CPU:0"
     if key not in _loaded:
+        from sparktf.model.saved import loading
+
         packed = fetch()
         _make_room(len(packed))
         directory = scratch_directory()
         files.unpack(io.BytesIO(packed), Path(directory.name))
         with tf.device(device):
-            model = tf.saved_model.load(directory.name)
+            model = loading.load_saved_model(Path(directory.name))
             _loaded[key] = _Loaded(adapt(model.serve), model, len(packed))
         # Its assets stay while it does, which for a task that uses it is beyond its time here.
         weakref.finalize(model, directory.cleanup)

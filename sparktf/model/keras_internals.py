@@ -1,6 +1,6 @@
 """Every private Keras and TensorFlow name that sparktf reads, and why. See also patches/.
 
-tests/unit/test_keras_internals.py fails when one of them changes.
+patches/checks.py tries them before a fit, unless a change could only cost speed or a hint.
 """
 
 import gc
@@ -8,11 +8,10 @@ from typing import Any
 
 import keras
 import tensorflow as tf
-from keras.src.losses import loss as _loss
-from keras.src.random import seed_generator as _seed_generator
-from tensorflow.python.eager import context as _context
 
-apply_mask = _loss.apply_mask
+from sparktf.model import private_names
+
+_global_seed_generator = private_names.find("keras.src.random.seed_generator:global_seed_generator")
 
 
 def all_layers(model: keras.Model) -> list[keras.Layer]:
@@ -27,21 +26,20 @@ def own_layers(layer: keras.Layer) -> list[keras.Layer]:
 
 def drops_mask(layer: keras.Layer) -> bool:
     """Whether, in a functional graph, it takes a masked sequence and gives an unmasked one."""
-    for node in layer._inbound_nodes if not isinstance(layer, keras.Model) else ():
-        is_masked = any(_mask_of(each) is not None for each in node.input_tensors)
+    for node in () if isinstance(layer, keras.Model) else getattr(layer, "_inbound_nodes", ()):
+        is_masked = any(mask_of(each) is not None for each in node.input_tensors)
         if is_masked and not layer.supports_masking and len(node.output_tensors[0].shape) > 2:
             return True
     return False
 
 
-def _mask_of(tensor: keras.KerasTensor) -> Any:
+def mask_of(tensor: Any) -> Any:
     return getattr(tensor, "_keras_mask", None)
 
 
 def output_loss_trackers(model: keras.Model) -> list[keras.Metric]:
     """The metrics behind "<output>_loss", which Keras does not always weight by rows."""
-    compiled = getattr(model, "_compile_loss", None)
-    return list(compiled.metrics) if compiled is not None else []
+    return list(getattr(getattr(model, "_compile_loss", None), "metrics", []))
 
 
 def optimized_variables(optimizer: keras.Optimizer) -> list[keras.Variable]:
@@ -75,24 +73,19 @@ def owners_of(handles: list[tf.Tensor]) -> list[Any]:
 
 def global_seed_state() -> keras.Variable:
     """What `keras.random` draws from when it is given no seed."""
-    return _seed_generator.global_seed_generator().state
+    return _global_seed_generator().state
 
 
 def is_seed_state(variable: keras.Variable) -> bool:
     return variable.name == "seed_generator_state"
 
 
-def forget_model(callback: keras.callbacks.Callback) -> None:
-    """A callback that was used in a local fit still holds that fit's model."""
-    callback._model = None
-
-
 def tensorboard_profiles(callback: keras.callbacks.TensorBoard) -> bool:
-    return bool(callback._should_trace)
+    return bool(getattr(callback, "_should_trace", True))
 
 
 def check_tensorflow_has_not_started() -> None:
     """Its threads and its view of the GPUs, once they exist, do not survive a fork."""
-    context = _context.context_safe()
+    context = private_names.find("tensorflow.python.eager.context:context_safe")()
     if context is not None and (context._initialized or context._physical_devices is not None):
         raise RuntimeError("importing the libraries has started TensorFlow")

@@ -12,6 +12,7 @@ from sparktf import _pickling
 from sparktf.columns import in_memory
 from sparktf.columns.in_memory import Named
 from sparktf.errors import SparkTFError
+from sparktf.model.keras_versions import stated_inputs
 from sparktf.orca.inputs import Arrays, Input, Pipeline
 from sparktf.training.streams import restore_dataset
 
@@ -114,7 +115,7 @@ def _check_dense(dataset: tf.data.Dataset) -> None:
 
 def _refuse_batches(dataset: tf.data.Dataset, model: Any) -> None:
     """A live dataset is batched here, and a second batch dimension would be taken for data."""
-    specs, inputs = tf.nest.flatten(dataset.element_spec), getattr(model, "inputs", None) or []
+    specs, inputs = tf.nest.flatten(dataset.element_spec), stated_inputs(model)
     ranks = [len(each.shape) for each in inputs]
     open_ended = all(spec.shape.rank and spec.shape[0] is None for spec in specs)
     if ranks and open_ended and sorted(ranks) == sorted(s.shape.rank for s in specs[: len(ranks)]):

@@ -9,6 +9,7 @@ import keras
 from sparktf.model.copying.state import ModelState
 from sparktf.model.copying.trainability import Trainability
 from sparktf.model.keras_internals import last_compilation
+from sparktf.model.keras_versions import stated_inputs
 from sparktf.model.saved import writing
 from sparktf.model.saved.rebuilding import Rebuild
 from sparktf.model.saved.trained_model import TrainedModel
@@ -43,7 +44,7 @@ class HeldModel:
         self.signature = signature
 
     def signature_for(self, feature_cols: ColumnSpec | None = None) -> Signature:
-        inputs = getattr(self.model, "inputs", None)
+        inputs = stated_inputs(self.model)
         if self.signature is not None and (self.signature.unservable or not inputs):
             return self.signature.bound_to(feature_cols) if feature_cols else self.signature
         any_columns = [f"x{index}" for index in range(len(inputs or "x"))]

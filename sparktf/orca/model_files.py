@@ -29,8 +29,6 @@ _EXTRA = "assets.extra"
 _STATE = "state.npz"
 _FORMAT = "sparktf.json"
 _FORMATS = {".keras": "keras", ".h5": "h5", ".hdf5": "h5"}
-# Keras writes these short names into an .h5 file, and then does not know them.
-_SHORT_NAMES = ("mse", "mae", "mape", "msle", "kld", "MSE", "MAE", "MAPE", "MSLE", "KLD")
 
 
 def save(held: HeldModel, target: Location, save_format: str | None) -> None:
@@ -118,7 +116,6 @@ def _save_saved_model(held: HeldModel, target: Location) -> None:
 def _open(file: Path, objects: Mapping[str, Any]) -> keras.Model:
     if file.suffix != ".h5":
         return keras_files.load_for_user(file, objects)
-    objects = {**{name: keras.losses.get(name) for name in _SHORT_NAMES}, **objects}
     model = keras_files.load_for_user(file, objects)
     if model.compiled:
         # Keras has built this optimizer for no variables, so it lost its state and cannot train.

@@ -8,7 +8,8 @@ import keras
 
 from sparktf.batches.reader import Reader
 from sparktf.collectives.operations import Collectives
-from sparktf.model.signature import Signature, fixed_batch, planning, tensors
+from sparktf.model import gpus
+from sparktf.model.signature import Signature, fixed_batch, masking, planning, tensors
 from sparktf.model.signature.targets import Targets
 from sparktf.training.replica import Replica
 from sparktf.training.step import compilation, probe
@@ -33,6 +34,7 @@ class Assembly:
         if type(model).train_step is keras.Model.train_step and not model.optimizer.built:
             model.optimizer.build(model.trainable_weights)
         self._check_batches(training)
+        self._choose_kernels()
         sums = set()
         if self.collectives.size > 1:
             sums = probe.check_divisible(model, partial(self._copies_of_row, training))
@@ -52,6 +54,7 @@ class Assembly:
 
     def for_evaluation(self, reader: Reader) -> StepRunner:
         self._check_batches(reader)
+        self._choose_kernels()
         if self.collectives.size > 1:
             probe.check_divisible(self.model, partial(self._copies_of_row, reader))
         batch = GlobalBatch(self.model, self.collectives)
@@ -75,6 +78,11 @@ class Assembly:
             return fixed_batch.with_rows(data, rows) if rows else data
 
         return StepGraph(step, batch, self._feeds, arrange, model.run_eagerly)
+
+    def _choose_kernels(self) -> None:
+        # cuDNN fails on a row that is empty, or masked anywhere but at its end.
+        if masking.may_mask(self.model):
+            gpus.use_cudnn_only_if_asked(self.model)
 
     def _check_batches(self, reader: Reader) -> None:
         schedule = reader.schedule

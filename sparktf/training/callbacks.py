@@ -14,6 +14,7 @@ import tensorflow as tf
 from keras import callbacks as kinds
 
 from sparktf.model.keras_internals import tensorboard_profiles
+from sparktf.model.keras_versions import Variable, keep_best_value
 from sparktf.training.metrics import jsonable
 from sparktf.training.outbox import Outbox
 from sparktf.training.plans import FileTarget
@@ -30,7 +31,7 @@ _TRAIN_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_tr
 _TEST_HOOKS = ("on_test_batch_begin", "on_test_batch_end")
 # Keras works these out again, and flips the sign of min_delta when it does.
 _NOT_STATE = ("params", "_model", "monitor_op", "min_delta")
-_LIVE = (keras.Layer, keras.Variable, keras.Optimizer, keras.Metric, tf.Variable, kinds.Callback)
+_LIVE = (keras.Layer, Variable, keras.Optimizer, keras.Metric, tf.Variable, kinds.Callback)
 
 
 class Callbacks:
@@ -96,6 +97,7 @@ class Callbacks:
         self._history.history = history
         self._history.epoch = list(range(max(map(len, history.values()), default=0)))
         for name, callback in self._used.items():
+            keep_best_value(callback)
             for key, value in (pickle.loads(state[name]) if name in state else {}).items():
                 setattr(callback, key, pickle.loads(value))
 

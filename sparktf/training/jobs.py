@@ -16,7 +16,7 @@ from sparktf.collectives.connecting import connect
 from sparktf.collectives.operations import Collectives
 from sparktf.model.copying.state import ModelState
 from sparktf.model.copying.user_code import SentParcel
-from sparktf.model.saved import files, writing
+from sparktf.model.saved import files, loading, writing
 from sparktf.model.signature import Signature, tensors
 from sparktf.model.signature.targets import Targets
 from sparktf.store.failures import FullError
@@ -107,7 +107,7 @@ class EvaluateJob:
             saved = None
             if self.preprocess is not None:
                 files.unpack(io.BytesIO(self.preprocess), worker.scratch / "preprocess")
-                saved = tf.saved_model.load(str(worker.scratch / "preprocess"))
+                saved = loading.load_saved_model(worker.scratch / "preprocess")
             preprocess = None if saved is None else saved.serve
             assembly = Assembly(
                 source.load(), self.signature, self.targets, preprocess, collectives

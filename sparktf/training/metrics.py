@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from sparktf.collectives.operations import Collectives
+from sparktf.model.keras_versions import reports_step_logs
 from sparktf.training.replica import Replica, assign, restoring, values_of
 from sparktf.training.step.graph import Logs, flat_logs
 
@@ -46,7 +47,7 @@ def jsonable(value: Any) -> Any:
 def _results_or(replica: Replica, logs: Logs) -> Logs:
     """Keras's rule: the metrics' results, unless the step returned something else."""
     results = flat_logs(replica.model.get_metrics_result())
-    return results if set(results) == set(logs) else logs
+    return results if set(results) == set(logs) or not reports_step_logs() else logs
 
 
 def _results(replica: Replica) -> dict[tuple[int, str], np.ndarray]:

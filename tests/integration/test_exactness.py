@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from keras import layers, losses
 from keras.optimizers import SGD
+from packaging.version import Version
 
 from tests.support import custom_models as custom
 from tests.support.launches import fit_together
@@ -32,6 +33,9 @@ class Case:
     rows: dict = field(default_factory=lambda: ROWS)
     params: dict = field(default_factory=dict)
     tolerance: float = 1e-5
+    reference: object = (
+        None  # another model for one process, which gets a weight of 1 for each label
+    )
 
 
 def functional(make, shape=(4,), dtype="float32", optimizer=None, loss="mse", **compile):
@@ -50,12 +54,12 @@ def embedded(optimizer=None, **compile):
     return functional(make, dtype="int64", optimizer=optimizer, **compile)
 
 
-def tagger(reduction):
+def tagger(kind="metrics"):
     def make(ids):
         return layers.Dense(3, "softmax")(layers.Embedding(9, 4, mask_zero=True)(ids))
 
-    loss = losses.SparseCategoricalCrossentropy(reduction=reduction)
-    return functional(make, (None,), "int64", loss=loss, metrics=["accuracy"])
+    loss = losses.SparseCategoricalCrossentropy()
+    return functional(make, (None,), "int64", loss=loss, **{kind: ["accuracy"]})
 
 
 def recurrent():
@@ -75,6 +79,13 @@ def synchronised(**compile):
 def half_precision():
     hidden = layers.Dense(5, "tanh", dtype="mixed_float16")
     return dense(hidden, optimizer=keras.optimizers.LossScaleOptimizer(SGD(0.1), 128.0))
+
+
+def without_input():
+    start = keras.initializers.GlorotUniform(seed=1)
+    model = keras.Sequential([layers.Dense(1, kernel_initializer=start)])
+    model.compile(SGD(0.1), "mse")
+    return model
 
 
 def two_outputs():
@@ -104,13 +115,13 @@ COMMON = {
 }
 UNCOMMON = {
     "subclassed": Case(custom.compiled(custom.Subclassed), SHORT),
+    "activity in own layer": Case(lambda: dense(custom.Shifted(activity_regularizer="l2")), SHORT),
+    "no input": Case(without_input, SHORT),
     "own step": Case(custom.compiled(custom.OwnStep, None), SHORT),
     "gan": Case(custom.gan, SHORT, {"label_cols": []}),
     "sum": Case(lambda: dense(optimizer=SGD(0.01), loss=losses.MeanSquaredError("sum")), SHORT),
-    "mean_with_sample_weight": Case(
-        lambda: dense(loss=losses.MeanSquaredError("mean_with_sample_weight")), SHORT, WEIGHTED
-    ),
-    "masked loss": Case(lambda: tagger("sum_over_batch_size"), TAGS),
+    # Older Keras counts padding in a metric that has no weights.
+    "masked loss": Case(tagger, TAGS, reference=lambda: tagger("weighted_metrics")),
     "masked recurrence": Case(recurrent, TEXTS),
     "synchronised batch norm": Case(lambda: synchronised(jit_compile=True), SHORT, tolerance=1e-4),
     "loss scaling": Case(half_precision, SHORT, tolerance=2e-3),
@@ -121,6 +132,10 @@ UNCOMMON = {
     "eager": Case(lambda: classifier(run_eagerly=True, metrics=["accuracy"]), table(26)),
     "two outputs": Case(two_outputs, table(96), {"label_cols": ["weight", "label"]}),
 }
+if Version(keras.__version__) >= Version("3.7"):  # which brought this reduction
+    UNCOMMON["mean_with_sample_weight"] = Case(
+        lambda: dense(loss=losses.MeanSquaredError("mean_with_sample_weight")), SHORT, WEIGHTED
+    )
 CASES = COMMON | UNCOMMON
 TRANSPORTS = {1: "none", 2: "shared memory", 3: "strategy"}
 
@@ -133,7 +148,7 @@ def model_of(case):
 @cache
 def reference(name):
     case = CASES[name]
-    model = model_of(case)
+    model = case.reference() if case.reference else model_of(case)
     model = model if isinstance(model, keras.Model) else model({})
     pad = keras.utils.pad_sequences
     data = {
@@ -141,10 +156,13 @@ def reference(name):
         for name, values in case.rows.items()
     }
     labels = [data[each] for each in case.params.get("label_cols", ["label"])]
+    weights = (
+        np.ones(labels[0].shape) if case.reference else data.get(case.params.get("weight_col"))
+    )
     history = model.fit(
         data["features"],
         labels[0] if len(labels) == 1 else labels or None,
-        sample_weight=data.get(case.params.get("weight_col")),
+        sample_weight=weights,
         class_weight=case.params.get("class_weight"),
         batch_size=12,
         epochs=2,

@@ -147,7 +147,7 @@ def test_an_empty_text_is_blamed_for_its_nan(spark):
 
 def test_bytes_that_are_not_text_come_back_intact(spark):
     given = keras.Input((), dtype="string")
-    same = layers.Lambda(tf.identity, output_shape=(), dtype="string")(given)
+    same = layers.Lambda(tf.identity, output_shape=lambda shape: shape, dtype="string")(given)
     model = KerasModel(model=keras.Model(given, same))
     scored = model.transform(spark.sql("select X'FFFE00' features"))
     assert scored.selectExpr("cast(prediction as binary)").first()[0] == b"\xff\xfe\x00"

@@ -11,6 +11,7 @@ import tensorflow as tf
 from keras import layers
 from pyspark.ml import Pipeline
 from pyspark.ml.feature import SQLTransformer
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from sparktf import KerasEstimator, KerasModel, SparkTFError
 from tests.support import custom_models as custom
@@ -196,5 +197,25 @@ def test_a_model_that_calls_python_is_warned_of_at_once(caplog):
     def through_numpy(x):
         return tf.ensure_shape(tf.numpy_function(np.abs, [x], x.dtype), x.shape)
 
-    KerasModel(model=dense(layers.Lambda(through_numpy, output_shape=(4,))))
+    KerasModel(model=dense(layers.Lambda(through_numpy, output_shape=lambda shape: shape)))
     assert "transform will not work" in caplog.text
+
+
+def test_a_model_from_a_later_tensorflow_is_refused_by_version(spark, tmp_path):
+    KerasModel(model=dense()).save(tmp_path / "model")
+    file = tmp_path / "model/network/saved_model/saved_model.pb"
+    saved = SavedModel.FromString(file.read_bytes().replace(b"MatMul", b"NewMul"))
+    saved.meta_graphs[0].meta_info_def.tensorflow_version = "9.1.0"
+    file.write_bytes(saved.SerializeToString())
+    file.with_name(".saved_model.pb.crc").unlink(missing_ok=True)
+    with pytest.raises(Exception, match=r"TensorFlow 9\.1\.0 saved this model.*Upgrade TensorFlow"):
+        KerasModel.load(tmp_path / "model").transform(frame_of(spark, table(3), 1)).collect()
+
+
+def test_only_functions_tie_an_estimator_to_its_python(spark, tmp_path, monkeypatch):
+    KerasEstimator(model=dense()).save(tmp_path / "plain")
+    KerasEstimator(model=lambda config: dense()).save(tmp_path / "function")
+    monkeypatch.setattr("sparktf.ml.persistence._PYTHON", "3.99")
+    assert KerasEstimator.load(tmp_path / "plain").getOrDefault("model").weights
+    with pytest.raises(SparkTFError, match=r"Python 3\.99 cannot run"):
+        KerasEstimator.load(tmp_path / "function")

@@ -76,6 +76,14 @@ class Gan(keras.Model):
         return {tracker.name: tracker.result() for tracker in self.trackers}
 
 
+class Shifted(layers.Layer):
+    def build(self, shape):
+        self.shift = self.add_weight(shape=shape[1:], initializer="ones")
+
+    def call(self, x):
+        return x + self.shift
+
+
 class RemembersRows(layers.Layer):
     """Keeps state that depends on the rows it sees."""
 

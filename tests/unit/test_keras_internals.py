@@ -6,8 +6,9 @@ import keras
 import numpy as np
 import pytest
 
+from sparktf.engine.callback_setup import portable
 from sparktf.model import keras_internals as internals
-from sparktf.model.patches import saving, strategies
+from sparktf.model.patches import saving
 from sparktf.model.patches import steps as patches
 
 
@@ -44,13 +45,8 @@ def test_callbacks_have_the_attributes():
     assert not internals.tensorboard_profiles(callback)
     callback = keras.callbacks.Callback()
     callback.set_model(keras.Sequential())
-    internals.forget_model(callback)
-    assert callback.model is None
-
-
-def test_tensorflow_has_its_switches_for_failure_detection():
-    assert hasattr(strategies._collectives.CollectiveAllReduceExtended, "_enable_check_health")
-    assert hasattr(strategies._context.context(), "configure_coordination_service")
+    portable_copy = portable([callback])[0]
+    assert portable_copy.model is None
 
 
 def test_exclusions_and_compilations_are_seen():
@@ -89,5 +85,5 @@ def test_the_layer_that_drops_a_mask_is_found():
 def test_loading_makes_its_model_through_the_replaced_function(tmp_path):
     keras.Sequential([keras.Input((1,)), keras.layers.ReLU()]).save(tmp_path / "model.keras")
     other = keras.Sequential([keras.Input((1,)), keras.layers.ReLU()])
-    with saving.model_from_config(lambda *arguments: other), saving.weights_through_disk():
+    with saving.model_from_config(lambda *arguments, **named: other), saving.weights_through_disk():
         assert keras.saving.load_model(tmp_path / "model.keras") is other

@@ -44,7 +44,7 @@ def shared():
 def assert_trains_alike(found, expected):
     for model in (found, expected):
         model.train_on_batch(X, Y)
-    assert int(found.optimizer.iterations) == 2
+    assert found.optimizer.iterations.numpy() == 2
     np.testing.assert_allclose(found.get_weights()[0], expected.get_weights()[0], atol=1e-6)
 
 

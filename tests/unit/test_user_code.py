@@ -31,6 +31,13 @@ def test_unregistered_classes_lambdas_and_closures(model):
     assert float(copy(np.ones((1, 1)))[0, 0]) == 11
 
 
+def test_a_layer_may_have_the_name_that_a_lambda_is_given():
+    namesakes = [keras.layers.Identity(name=f"lambda_{index}") for index in range(5)]
+    model = keras.Sequential([keras.Input((1,)), network(), *namesakes])
+    copy = UserCode(pack(ModelSource.of(model))).source.load()
+    assert float(copy(np.ones((1, 1)))[0, 0]) == 11
+
+
 def test_a_callback_and_a_loss_still_share_their_variable():
     weight = keras.Variable(1.0)
     model = keras.Sequential([keras.Input((1,)), keras.layers.Identity()])

@@ -1,25 +1,31 @@
 """Saves and opens Keras's own files, with the user's custom objects."""
 
 import json
+import re
 import tempfile
 import threading
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import keras
+from packaging.version import Version
 
 from sparktf.errors import SparkTFError
-from sparktf.model import KERAS_SUFFIXES
+from sparktf.model import KERAS_SUFFIXES, keras_versions
 from sparktf.model.copying import custom_objects, large_weights, late_layers, shared_layers
 from sparktf.model.patches import saving as patches
 from sparktf.store.location import Location
 
 patches.allow_saving_beside_numpy_1()
+patches.allow_pickling_layers()
+
+# Keras writes these short names into an .h5 file, and then does not know them.
+_SHORT_NAMES = ("mse", "mae", "mape", "msle", "kld", "MSE", "MAE", "MAPE", "MSLE", "KLD")
 
 # A tuner's threads share one Keras model, and saving it briefly renames its lambdas.
 lock = threading.RLock()
@@ -29,7 +35,11 @@ def save(model: keras.Model, path: Path) -> dict[str, Any]:
     """Writes a .keras file, and returns the custom objects that are needed to open it."""
     with lock, without_warnings():
         objects = custom_objects.find(model)
-        with custom_objects.named_lambdas(objects), patches.weights_through_disk():
+        with (
+            custom_objects.named_lambdas(objects),
+            patches.weights_through_disk(),
+            patches.activity_regularizers_in_configs(),
+        ):
             model.save(path)
     with zipfile.ZipFile(path) as archive:
         config = archive.read("config.json").decode()
@@ -37,19 +47,31 @@ def save(model: keras.Model, path: Path) -> dict[str, Any]:
     return {
         name: value
         for name, value in objects.items()
-        if isinstance(value, type) or json.dumps(name) in config
+        if isinstance(value, type) or _refers_to(config, name)
     }
+
+
+def _refers_to(config: str, function_name: str) -> bool:
+    """A layer may have the same name, as the second Lambda of a process has in "lambda_1"."""
+    return bool(re.search(f'(?<!"name"): {re.escape(json.dumps(function_name))}', config))
 
 
 def load(path: Path, objects: Mapping[str, Any], optimizer_state: bool = True) -> keras.Model:
     """Without `optimizer_state`, which may be twice the weights' size, the optimizer is unbuilt."""
+    if path.suffix != ".keras":
+        return load_h5(path, objects, compile=True)
     making = patches.model_from_config(partial(_model_from_config, optimizer_state))
     with lock, without_warnings(), making, patches.weights_through_disk():
         with large_weights.loading_in_slices():
             model = keras.saving.load_model(path, custom_objects=dict(objects))
-        if path.suffix == ".keras":
-            late_layers.restore(model, path)
+        late_layers.restore(model, path)
     return model
+
+
+def load_h5(path: Path, objects: Mapping[str, Any], compile: bool) -> keras.Model:
+    known = {**{name: keras.losses.get(name) for name in _SHORT_NAMES}, **objects}
+    with lock, without_warnings(), keras.saving.custom_object_scope(known):
+        return keras.saving.load_model(path, compile=compile)
 
 
 def config_of(path: Path) -> dict[str, Any]:
@@ -58,20 +80,21 @@ def config_of(path: Path) -> dict[str, Any]:
 
 
 def _model_from_config(
-    optimizer_state: bool, text: bytes, objects: Any, compile: bool, safe_mode: bool
+    optimizer_state: bool, config: dict[str, Any], objects: Any, safe_mode: bool
 ) -> keras.Model:
-    config = json.loads(text)
+    config = keras_versions.with_present_names(config)
     repeats = shared_layers.take_from(config)
     if optimizer_state and not repeats:
-        return patches.plain_model_from_config(text, objects, compile, safe_mode)
-    model = patches.plain_model_from_config(json.dumps(config), objects, False, safe_mode)
+        return keras.saving.deserialize_keras_object(config, objects, safe_mode)
+    compilation = config.pop("compile_config", None)
+    model = keras.saving.deserialize_keras_object(config, objects, safe_mode)
     model = shared_layers.tied(model, repeats) if repeats else model
-    if compile and config.get("compile_config"):
+    if compilation:
         with keras.saving.custom_object_scope(objects or {}):
             if optimizer_state:
-                model.compile_from_config(config["compile_config"])
+                model.compile_from_config(compilation)
             else:
-                custom_objects.compile_unbuilt(model, config["compile_config"])
+                custom_objects.compile_unbuilt(model, compilation)
     return model
 
 
@@ -82,6 +105,11 @@ def load_for_user(
         return load(path, objects, optimizer_state)
     except (TypeError, ValueError, OSError) as error:
         reason = str(error).rpartition("Exception encountered: ")[2].partition("Full object")[0]
+        if "Could not locate" not in reason and (newer := _newer_writer(path)):
+            raise SparkTFError(
+                f"Keras {newer} saved this model, and Keras {keras.__version__} cannot open it. "
+                f"Upgrade Keras, or fit the model again with this one. {reason[:1000]}"
+            ) from error
         raise SparkTFError(
             "Cannot open the Keras model. Its custom classes and functions must be registered with "
             "keras.saving.register_keras_serializable, or be given in a "
@@ -90,11 +118,21 @@ def load_for_user(
         ) from error
 
 
+def _newer_writer(path: Path) -> str | None:
+    """The version of Keras that wrote a .keras file, if that is later than this one."""
+    if not zipfile.is_zipfile(path):
+        return None
+    with zipfile.ZipFile(path) as archive, suppress(KeyError):
+        writer = json.loads(archive.read("metadata.json"))["keras_version"]
+        return writer if Version(writer) > Version(keras.__version__) else None
+    return None
+
+
 def open_model_file(file: Location) -> keras.Model:
     if not file.name.endswith(KERAS_SUFFIXES):
         raise SparkTFError(
             f"{file} is not a .keras or .h5 file. Open a saved KerasModel with KerasModel.load(). "
-            "Wrap a SavedModel in a Keras model first, with keras.layers.TFSMLayer."
+            "In place of a SavedModel, give the Keras model that it was exported from."
         )
     with tempfile.TemporaryDirectory(prefix="sparktf-") as directory:
         file.download(Path(directory, file.name))

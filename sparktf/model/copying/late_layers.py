@@ -16,6 +16,7 @@ import tensorflow as tf
 from sparktf.errors import SparkTFError
 from sparktf.model.copying.custom_objects import compile_again
 from sparktf.model.keras_internals import all_layers, own_layers
+from sparktf.model.keras_versions import declared_input
 
 
 def restore(model: keras.Model, keras_file: Path) -> None:
@@ -69,8 +70,14 @@ def _counts(weights_file: str) -> dict[str, int]:
 
 
 def _input_spec(model: keras.Model) -> Any:
-    if stated := getattr(model, "inputs", None):
-        declared = getattr(model, "input", stated[0])
-        return keras.tree.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), declared)
-    shapes = model.get_build_config()["input_shape"]
-    return keras.tree.map_shape_structure(lambda shape: tf.TensorSpec([None, *shape[1:]]), shapes)
+    if (declared := declared_input(model)) is not None:
+        return tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), declared)
+    return _specs_of(model.get_build_config()["input_shape"])
+
+
+def _specs_of(shapes: Any) -> Any:
+    if isinstance(shapes, dict):
+        return {name: _specs_of(each) for name, each in shapes.items()}
+    if all(isinstance(size, int | None) for size in shapes):
+        return tf.TensorSpec([None, *shapes[1:]])
+    return [_specs_of(each) for each in shapes]

@@ -77,7 +77,7 @@ def untied(model: keras.Model) -> keras.Model:
 def _layer_configs(config: Config, place: Place = ()) -> Iterator[tuple[Place, Config]]:
     for layer in config["config"]["layers"] if config["class_name"] in _GRAPHS else ():
         if layer["class_name"] != "InputLayer" and "trainable" in layer["config"]:
-            own = (*place, layer["config"]["name"])
+            own = (*place, layer["config"].get("name", ""))
             yield own, layer
             yield from _layer_configs(layer, own)
 

@@ -14,6 +14,7 @@ from typing import Any
 import keras
 
 from sparktf.errors import SparkTFError
+from sparktf.model import keras_versions
 from sparktf.model.copying import custom_objects, keras_files, large_weights, likeness
 from sparktf.model.copying.state import ModelState
 from sparktf.model.copying.trainability import Trainability
@@ -141,8 +142,9 @@ def _loses_state(model: keras.Model, trainability: Trainability) -> bool:
 
 def _cannot_copy(error: Exception) -> SparkTFError:
     reason = str(error).strip().rpartition("Exception encountered: ")[2][:1000]
+    upgrade = "" if keras_versions.has_reliable_files() else "A later Keras may also do. "
     return SparkTFError(
         "Keras cannot save and reload this model, which is how it reaches the workers. Give its "
         "custom classes a get_config(), or pass a function that builds it as `model`. "
-        f"{type(error).__name__}: {reason}"
+        f"{upgrade}{type(error).__name__}: {reason}"
     )

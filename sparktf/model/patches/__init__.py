@@ -2,8 +2,9 @@
 
 steps.py       while a training step is traced or tried, and undone afterwards
 strategies.py  for code that runs under one of TensorFlow's strategies
-saving.py      so that Keras can save beside NumPy 1
+saving.py      while a .keras file is written or read, and for what some versions cannot save
 imports.py     for a process that has imported TensorFlow without Keras
+checks.py      tries these, and the names in keras_internals.py, before a fit
 
 They are apart because some processes that need one cannot import what another needs.
 """

@@ -1,15 +1,19 @@
 """Changes how Keras writes and reads .keras files."""
 
+import functools
+import io
+import warnings
+from contextlib import nullcontext
 from typing import Any
 
 import keras
 import numpy as np
-from keras.src.backend.common import variables as _variables
-from keras.src.saving import saving_lib as _saving
 
+from sparktf.model import keras_versions, private_names
 from sparktf.model.patches.replacing import Patch, Replacement, replacing
 
-plain_model_from_config = _saving._model_from_config
+_saving = private_names.find("keras.src.saving:saving_lib")
+
 plain_add_weight = keras.Layer.add_weight
 
 
@@ -24,12 +28,29 @@ def assign(variable: keras.Variable, replacement: Replacement) -> Patch:
 
 def model_from_config(replacement: Replacement) -> Patch:
     """The one point between making a file's model and giving it its weights."""
-    return replacing(_saving, "_model_from_config", replacement)
+    return replacing(_saving, "deserialize_keras_object", replacement)
 
 
 def weights_through_disk() -> Patch:
     """Keras holds a whole weights file in memory if the host has room, whatever the container."""
+    if not hasattr(_saving, "is_memory_sufficient"):
+        return nullcontext()
     return replacing(_saving, "is_memory_sufficient", lambda model: False)
+
+
+def activity_regularizers_in_configs() -> Patch:
+    """Keras 3.2 leaves them out, and so would train a copy without them."""
+    plain = keras.Layer.get_config
+
+    @functools.wraps(plain)  # Keras tells its own method from the user's by an attribute
+    def get_config(layer: keras.Layer) -> dict[str, Any]:
+        config = plain(layer)
+        if layer.activity_regularizer is not None:
+            described = keras.regularizers.serialize(layer.activity_regularizer)
+            config.setdefault("activity_regularizer", described)
+        return config
+
+    return replacing(keras.Layer, "get_config", get_config)
 
 
 def allow_saving_beside_numpy_1() -> None:
@@ -38,5 +59,19 @@ def allow_saving_beside_numpy_1() -> None:
     def as_array(variable: keras.Variable, dtype: Any = None) -> np.ndarray:
         return np.asarray(variable.value.numpy(), dtype)
 
-    if np.__version__.startswith("1."):
-        _variables.Variable.__array__ = as_array
+    if np.__version__.startswith("1.") and keras_versions.needs_numpy_2():
+        keras_versions.Variable.__array__ = as_array
+
+
+def allow_pickling_layers() -> None:
+    """As later versions do. Keras 3.2 fails on a lookup layer, which `preprocess` often holds."""
+
+    def as_keras_file(layer: keras.Layer) -> tuple[Any, ...]:
+        file = io.BytesIO()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "You are saving a model that")
+            _saving.save_model(layer, file)
+        return _saving.load_model, (file, None, True, False)
+
+    if not keras_versions.pickles_layers():
+        keras.Layer.__reduce__ = as_keras_file

@@ -1,16 +1,23 @@
 """Replaces parts of Keras and TensorFlow while a step is traced or tried."""
 
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
 import keras
 import tensorflow as tf
-from keras.src.losses import loss as _loss
 
 from sparktf.model.patches.replacing import Patch, Replacement, replacing
+from sparktf.model.private_names import find
+
+_loss = find("keras.src.losses:loss")
 
 # The originals, for their replacements to call.
 plain_gradient = tf.GradientTape.gradient
 plain_mean_update = keras.metrics.Mean.update_state
-plain_loss_reduction = _loss.reduce_weighted_values
-plain_batch_moments = keras.layers.BatchNormalization._moments
+plain_function_metric_update = keras.metrics.MeanMetricWrapper.update_state
+plain_loss_reduction = find("keras.src.losses.loss:reduce_weighted_values")
+plain_batch_moments = find("keras.layers:BatchNormalization._moments")
 
 
 def gradient(replacement: Replacement) -> Patch:
@@ -21,6 +28,10 @@ def gradient(replacement: Replacement) -> Patch:
 def mean_update(replacement: Replacement) -> Patch:
     """Keras's loss trackers and its function metrics are all of this class."""
     return metric_update(keras.metrics.Mean, replacement)
+
+
+def function_metric_update(replacement: Replacement) -> Patch:
+    return metric_update(keras.metrics.MeanMetricWrapper, replacement)
 
 
 def metric_update(kind: type, replacement: Replacement) -> Patch:
@@ -40,3 +51,20 @@ def loss_reduction(replacement: Replacement) -> Patch:
 def batch_moments(replacement: Replacement) -> Patch:
     """Keras synchronises BatchNormalization only inside `strategy.run`."""
     return replacing(keras.layers.BatchNormalization, "_moments", replacement)
+
+
+@contextmanager
+def scaled_activity_penalties(
+    layers: Iterable[keras.Layer], factor: Callable[[tf.Tensor], tf.Tensor]
+) -> Iterator[None]:
+    """`factor` gets a layer's output."""
+
+    def scaled(regularizer: Replacement, output: tf.Tensor) -> tf.Tensor:
+        penalty = regularizer(output)
+        return penalty * tf.cast(factor(output), penalty.dtype) if output.shape.rank else penalty
+
+    with ExitStack() as stack:
+        for layer in layers:
+            replacement = partial(scaled, layer.activity_regularizer)
+            stack.enter_context(replacing(layer, "activity_regularizer", replacement))
+        yield

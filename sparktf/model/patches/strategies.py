@@ -1,13 +1,15 @@
 """Changes for code that runs under one of TensorFlow's strategies."""
 
 import functools
+import sys
+import warnings
 from typing import Any
 
 import keras
 import tensorflow as tf
-from keras.src.backend.tensorflow import trainer
-from tensorflow.python.distribute import collective_all_reduce_strategy as _collectives
-from tensorflow.python.eager import context as _context
+
+from sparktf.model import keras_versions
+from sparktf.model.private_names import find
 
 
 def let_keras_use_several_workers() -> None:
@@ -17,26 +19,34 @@ def let_keras_use_several_workers() -> None:
     batch across workers only to learn its shapes, and `reduce_per_replica` reduces scalar logs
     along an axis they do not have. Under every other strategy Keras's own code runs.
     """
-    build = keras.Model._maybe_symbolic_build
-    reduce = trainer.reduce_per_replica
+    if not keras_versions.averages_over_replicas():
+        warnings.warn(
+            f"Under a strategy, Keras {keras.__version__} sums the workers' gradients where later "
+            "versions average them, so Model.fit takes larger steps than on one machine. Upgrade "
+            "Keras, or use KerasEstimator, which is not affected.",
+            stacklevel=1,
+        )
+    trainer: Any = sys.modules[keras.Model.train_step.__module__]
+    build: Any = getattr(keras.Model, "_maybe_symbolic_build", None)
+    reduce: Any = getattr(trainer, "reduce_per_replica", None)
 
-    @functools.wraps(build)
     def build_from_local_batch(model: Any, iterator: Any = None, data_batch: Any = None) -> None:
         strategy = model.distribute_strategy
         if iterator is not None and _is_multi_worker(strategy):
-            for _, _, batches in iterator:
+            for batches in keras_versions.batch_iterators(iterator):
                 local = strategy.experimental_local_results(next(batches))[0]
                 return build(model, data_batch=local)
         return build(model, iterator=iterator, data_batch=data_batch)
 
-    @functools.wraps(reduce)
     def reduce_whole_values(values: Any, strategy: Any, reduction: str) -> Any:
         if reduction in ("auto", "mean") and _is_multi_worker(strategy):
             return tf.nest.map_structure(lambda log: strategy.reduce("MEAN", log, None), values)
         return reduce(values, strategy, reduction)
 
-    keras.Model._maybe_symbolic_build = build_from_local_batch
-    trainer.reduce_per_replica = reduce_whole_values
+    if build:  # a Keras without the name is without the fault
+        keras.Model._maybe_symbolic_build = functools.wraps(build)(build_from_local_batch)
+    if reduce and keras_versions.reduces_logs_apart():
+        trainer.reduce_per_replica = functools.wraps(reduce)(reduce_whole_values)
 
 
 def stay_under(strategy: Any) -> None:
@@ -56,8 +66,11 @@ def stay_under(strategy: Any) -> None:
 
 def leave_failure_detection_to_sparktf() -> None:
     """TensorFlow would end the job over a pause of seconds, whatever `timeout` allows."""
-    _context.context().configure_coordination_service(service_type="")
-    _collectives.CollectiveAllReduceExtended._enable_check_health = False
+    context = find("tensorflow.python.eager.context:context")()
+    find("tensorflow.python.eager.context:Context.configure_coordination_service")(context, "")
+    strategies = "tensorflow.python.distribute.collective_all_reduce_strategy"
+    find(f"{strategies}:CollectiveAllReduceExtended._enable_check_health")
+    find(f"{strategies}:CollectiveAllReduceExtended")._enable_check_health = False
 
 
 def _is_multi_worker(strategy: Any) -> bool:

@@ -51,7 +51,9 @@ def _write(trained: TrainedModel, path: Path) -> None:
             "that ending."
         )
     elif path.suffix != ".keras":
-        write_h5(trained.load_keras_model(), path)
+        from sparktf.model.keras_versions import has_reliable_files
+
+        write_h5(trained.load_keras_model(), path, compiled=has_reliable_files())
     elif (trained.directory / files.KERAS_FILE).exists():
         shutil.copyfile(trained.directory / files.KERAS_FILE, path)
         _untie_shared_layers(trained, path)
@@ -101,10 +103,8 @@ def _needs_a_lambda(keras_file: Path) -> bool:
     return bool(_UNNAMED.search(json.dumps(config["config"])))
 
 
-def write_h5(model: Any, path: Path) -> None:
-    import keras
-
-    from sparktf.model.copying import custom_objects
+def write_h5(model: Any, path: Path, compiled: bool = True) -> None:
+    from sparktf.model.copying import custom_objects, keras_files
     from sparktf.model.keras_internals import all_layers
 
     advice = "Export it as .keras or as a SavedModel."
@@ -114,7 +114,7 @@ def write_h5(model: Any, path: Path) -> None:
     objects = custom_objects.find(model)
     try:
         with custom_objects.named_lambdas(objects):
-            model.save(path)
-        keras.saving.load_model(path, custom_objects=objects, compile=False)
+            model.save(path, include_optimizer=compiled)
+        keras_files.load_h5(path, objects, compile=False)
     except Exception as error:
         raise SparkTFError(f"An .h5 file cannot hold this model. {advice} {error}") from error

@@ -41,12 +41,14 @@ class TrainedModel:
     def wrap(cls, model: Any, feature_cols: ColumnSpec) -> "TrainedModel":
         import keras
 
+        from sparktf.model import gpus
         from sparktf.model.copying.keras_files import open_model_file
         from sparktf.model.copying.source import ModelSource
         from sparktf.model.saved import writing
         from sparktf.model.signature import planning
         from sparktf.store.locating import locate
 
+        gpus.hide_from_driver()
         if isinstance(model, str | os.PathLike):
             model = open_model_file(locate(os.fspath(model)))
         if not isinstance(model, keras.Model):

@@ -10,6 +10,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from sparktf.model import gpus
 from sparktf.model.copying import (
     custom_objects,
     keras_files,
@@ -20,6 +21,7 @@ from sparktf.model.copying import (
 )
 from sparktf.model.copying.state import ModelState
 from sparktf.model.keras_internals import owners_of
+from sparktf.model.keras_versions import has_reliable_files
 from sparktf.model.saved import files
 from sparktf.model.signature import Signature, fixed_batch, tensors
 from sparktf.model.signature.tensors import Preprocess
@@ -44,9 +46,10 @@ def write_model(
     if signature.unservable:
         (directory / files.BUILT).write_text(json.dumps(late_layers.build_record(model)))
     else:
-        _export(serve, spec, [model], directory / files.SAVED_MODEL)
+        with gpus.without_cudnn(model):
+            _export(serve, spec, directory / files.SAVED_MODEL)
     if preprocess:
-        _export(prepare, spec, [], directory / files.PREPROCESS)
+        _export(prepare, spec, directory / files.PREPROCESS)
     _save_keras_model(model, directory)
 
 
@@ -70,24 +73,24 @@ def _save_keras_model(model: keras.Model, directory: Path) -> None:
 def _loses_settings(model: keras.Model, keras_file: Path) -> bool:
     copy = partial(keras_files.load, keras_file, custom_objects.find(model), optimizer_state=False)
     try:
-        if shared_layers.are_marked(keras_files.config_of(keras_file)):
+        if not has_reliable_files() or shared_layers.are_marked(keras_files.config_of(keras_file)):
             copy()
         return likeness.lost_setting(model, copy) is not None
     except Exception:  # a file from which the model cannot be made
         return True
 
 
-def _export(function: Callable[[Any], Any], spec: Any, held: list[Any], path: Path) -> None:
-    traced = tf.function(function, input_signature=[spec], autograph=False)
-    concrete = traced.get_concrete_function()
+def _export(function: Callable[[Any], Any], spec: Any, path: Path) -> None:
+    """Not through Keras's ExportArchive, which walks the layers and on Python 3.12 may fail."""
+    served = tf.train.Checkpoint()  # unlike a tf.Module, it may have its own `variables`
+    served.serve = tf.function(function, input_signature=[spec], autograph=False)
+    concrete = served.serve.get_concrete_function()
     of_variables = {id(each.handle) for each in concrete.variables}
     captured = [each for each in concrete.captured_inputs if id(each) not in of_variables]
     # A SavedModel must own every table that it uses, whatever the user's code reached it through.
     handles = [each for each in captured if each.dtype == tf.resource]
-    tables = owners_of(handles) if handles else []
-    archive = keras.export.ExportArchive()
-    for resource in [*held, *tables]:
-        if getattr(resource, "built", True):
-            archive.track(resource)
-    archive.add_endpoint("serve", traced)
-    archive.write_out(str(path), verbose=False)
+    served.tables = owners_of(handles) if handles else []
+    served.variables = list(concrete.variables)
+    served.trainable_variables = [each for each in concrete.variables if each.trainable]
+    served.non_trainable_variables = [each for each in concrete.variables if not each.trainable]
+    tf.saved_model.save(served, str(path), {"serve": concrete, "serving_default": concrete})

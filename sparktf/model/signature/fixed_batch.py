@@ -8,15 +8,16 @@ import tensorflow as tf
 
 from sparktf.errors import SparkTFError
 from sparktf.model.keras_internals import all_layers
+from sparktf.model.keras_versions import declared_input, stated_inputs
 
 
 def required_rows(model: keras.Model) -> int | None:
     """Many models state a batch size and yet take any."""
-    inputs = getattr(model, "inputs", None)
+    inputs = stated_inputs(model)
     rows = inputs[0].shape[0] if inputs else None
     if rows is None or _stateful_layers(model):
         return rows
-    declared = getattr(model, "input", inputs[0] if inputs else None)
+    declared = declared_input(model)
     spec = tf.nest.map_structure(lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), declared)
     try:
         traced = tf.function(model, autograph=False).get_concrete_function(spec, training=False)

@@ -15,9 +15,13 @@ _TRIED_LENGTHS = [(8, 13), (3, 5), (1, 2)]  # without padding and with it
 _TEXT = "a b c d e f g h"
 
 
+def may_mask(model: keras.Model) -> bool:
+    return any(map(_may_make_mask, all_layers(model)))
+
+
 def ignores_padding(model: keras.Model, specs: Any) -> bool:
     """Making a mask is not enough, since a convolution drops it. So the model is also tried."""
-    if not any(map(_may_make_mask, all_layers(model))):
+    if not may_mask(model):
         return False
     for length, padded_length in _TRIED_LENGTHS:
         with suppress(ValueError, tf.errors.OpError):  # it may have too few positions for these

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from sparktf.errors import SparkTFError
 from sparktf.model.copying.custom_objects import is_keras_own
+from sparktf.model.keras_versions import declared_output
 from sparktf.model.signature import Output, graphs
 
 # By Keras's name in lower case without underscores, which is the same for class and function.
@@ -28,7 +29,7 @@ _LOSS_KINDS = {
 def describe_outputs(model: keras.Model, result: Any) -> tuple[tuple[Output, ...], str]:
     """`result` is what the model returned in a graph. Also gives the outputs' form."""
     if isinstance(result, Mapping):
-        declared = getattr(model, "output", None)
+        declared = declared_output(model)
         names = list(declared if isinstance(declared, Mapping) else result)
         form, tensors = "dict", [result[name] for name in names]
     else:

@@ -11,8 +11,10 @@ import tensorflow as tf
 
 from sparktf.columns.feeds import LARGEST_EXACT_FLOAT32, Feed, joined_shape
 from sparktf.errors import SparkTFError
+from sparktf.model import gpus
 from sparktf.model.copying.source import ModelSource
 from sparktf.model.keras_internals import all_layers
+from sparktf.model.keras_versions import declared_input, stated_inputs
 from sparktf.model.signature import (
     ColumnSpec,
     Signature,
@@ -35,11 +37,9 @@ _TYPICAL_LENGTH = 128
 
 def declared_signature(model: keras.Model, feature_cols: ColumnSpec) -> Signature | None:
     """The inputs of a model that states them. A subclassed or unbuilt one does not."""
-    stated = getattr(model, "inputs", None)
-    if not stated:
+    declared = declared_input(model)
+    if declared is None:
         return None
-    # A Sequential has `inputs`, but no `input` until it is called on a symbolic tensor.
-    declared = getattr(model, "input", stated[0] if len(stated) == 1 else stated)
     if isinstance(declared, Mapping):
         form, inputs = "dict", dict(declared)
     else:
@@ -75,7 +75,8 @@ def plan_training(
     failures = []
     for candidate in candidates:
         try:
-            signature = _traced(model, candidate, preprocess)
+            with gpus.without_cudnn(model):
+                signature = _traced(model, candidate, preprocess)
             break
         except _CallError as error:
             failures.append(error)
@@ -99,7 +100,8 @@ def plan_trained(model: keras.Model, feature_cols: ColumnSpec) -> Signature:
             "This model does not state its inputs. Wrap it as keras.Model(inputs, model(inputs)), "
             "where `inputs` are keras.Input objects."
         )
-    return _traced(model, candidate, None)
+    with gpus.without_cudnn(model):
+        return _traced(model, candidate, None)
 
 
 def build_if_needed(
@@ -241,7 +243,7 @@ def _preprocessed_spec(model: keras.Model, preprocess: Preprocess, spec: Any) ->
             "be saved with the model. Use TensorFlow operations, or do that step in a Spark UDF."
         )
     # A model that takes one length fails on any other, so nothing is padded unseen.
-    varies = _may_vary(padded) and _may_vary(getattr(model, "inputs", None) or padded)
+    varies = _may_vary(padded) and _may_vary(stated_inputs(model) or padded)
     is_ragged = any(map(tensors.is_ragged, tf.nest.flatten(result)))
     return padded, is_ragged or (varies and graphs.pads_rows(traced))
 

@@ -14,7 +14,7 @@ import keras
 import tensorflow as tf
 
 from sparktf.collectives.operations import Collectives
-from sparktf.model import keras_internals
+from sparktf.model import keras_internals, keras_versions
 from sparktf.model.patches import steps as patches
 from sparktf.training.step.exchange import Exchange
 
@@ -28,7 +28,24 @@ def call_site() -> CallSite:
 
 
 def is_variable(source: object) -> bool:
-    return isinstance(source, keras.Variable | tf.Variable)
+    return isinstance(source, keras_versions.Variable | tf.Variable)
+
+
+def layers_that_sum_activity(model: keras.Model) -> list[keras.Layer]:
+    """Those whose activity penalty grows with the number of rows."""
+    layers = keras_internals.all_layers(model)
+    penalised = [layer for layer in layers if layer.activity_regularizer is not None]
+    return penalised if penalised and keras_versions.sums_activity_penalties() else []
+
+
+def _update_without_padding(
+    metric: Any, y_true: Any, y_pred: Any, sample_weight: Any = None
+) -> Any:
+    """Padding differs from share to share, and older Keras masks only a metric that has weights."""
+    mask = keras_internals.mask_of(y_pred)
+    if sample_weight is None and mask is not None and None in mask.shape[1:]:
+        sample_weight = tf.ones_like(mask, metric.dtype)
+    return patches.plain_function_metric_update(metric, y_true, y_pred, sample_weight)
 
 
 class GlobalBatch:
@@ -38,6 +55,7 @@ class GlobalBatch:
         """`sums` are the gradients with respect to inputs whose target is a sum over rows."""
         self.collectives = collectives
         self._model, self._sums = model, sums
+        self._summing_layers = layers_that_sum_activity(model)
         self._rows = tf.Variable([1.0, 1.0], dtype=tf.float64, trainable=False)
 
     def set_rows(self, own: tf.Tensor, total: tf.Tensor) -> None:
@@ -66,12 +84,19 @@ class GlobalBatch:
         def moments(layer: Any, inputs: tf.Tensor, mask: Any) -> Any:
             return self._moments(layer, inputs, mask)
 
+        def as_if_for_all_rows(output: tf.Tensor) -> tf.Tensor:
+            return tf.math.reciprocal_no_nan(self._fraction)
+
         with ExitStack() as stack:
+            stack.enter_context(patches.function_metric_update(_update_without_padding))
             stack.enter_context(patches.mean_update(update_mean))
             if self.collectives.size > 1:
                 stack.enter_context(patches.gradient(gradient))
                 stack.enter_context(patches.loss_reduction(self._reduce_loss))
                 stack.enter_context(patches.batch_moments(moments))
+                stack.enter_context(
+                    patches.scaled_activity_penalties(self._summing_layers, as_if_for_all_rows)
+                )
             yield
 
     def _gradient(
@@ -119,8 +144,8 @@ class GlobalBatch:
             part = tf.constant(1.0, tf.float64)
         else:
             divisor = mask
-            if reduction == "mean_with_sample_weight":
-                divisor = keras_internals.apply_mask(sample_weight, mask, "float64", reduction)
+            if reduction == "mean_with_sample_weight" and sample_weight is not None:
+                divisor = patches.plain_loss_reduction(sample_weight, None, mask, "none", dtype)
             if divisor is None:
                 return loss
             own = tf.reduce_sum(tf.cast(divisor, tf.float64)) * tf.cast(self.has_rows, tf.float64)

@@ -13,7 +13,12 @@ from sparktf.model import keras_internals
 from sparktf.model.copying.custom_objects import find, is_keras_own, reachable
 from sparktf.model.patches import steps as patches
 from sparktf.training.replica import restoring, values_of
-from sparktf.training.step.global_batch import CallSite, call_site, is_variable
+from sparktf.training.step.global_batch import (
+    CallSite,
+    call_site,
+    is_variable,
+    layers_that_sum_activity,
+)
 
 _COPIES = (1, 4, 16)
 _TRIALS = 5
@@ -98,7 +103,7 @@ def _dry_run(model: keras.Model) -> Iterator[_Trial]:
 
     def reduce(values: Any, sample_weight: Any = None, mask: Any = None, **named: Any) -> Any:
         # Keras's own sum is handled exactly, so it must not be found here.
-        named |= {"reduction": "mean"} if named.get("reduction") == "sum" else {}
+        named |= {"reduction": "sum_over_batch_size"} if named.get("reduction") == "sum" else {}
         return patches.plain_loss_reduction(values, sample_weight, mask, **named)
 
     def update(metric: keras.Metric, *more: Any, **named: Any) -> None:
@@ -120,6 +125,8 @@ def _dry_run(model: keras.Model) -> Iterator[_Trial]:
         tf.config.run_functions_eagerly(True)
         stack.enter_context(patches.gradient(gradient))
         stack.enter_context(patches.loss_reduction(reduce))
+        summing = layers_that_sum_activity(model)  # handled exactly too
+        stack.enter_context(patches.scaled_activity_penalties(summing, lambda rows: 1 / len(rows)))
         for kind in set(map(type, parts(keras.Optimizer))):
             stack.enter_context(patches.optimizer_apply(kind, apply))
         for kind in {type(each) for each in parts(keras.Metric) if not is_keras_own(type(each))}:
