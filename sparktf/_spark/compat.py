@@ -1,6 +1,7 @@
 """Every difference between Spark versions and between classic Spark and Spark Connect.
 
-Only this module and `broadcasts` reach into the JVM.
+Only this module and `broadcasts` reach into the JVM. pyspark-client has neither py4j nor
+SparkContext, so neither is imported before it is known to exist.
 """
 
 import json
@@ -13,30 +14,53 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
-from py4j.protocol import Py4JJavaError
-from pyspark import InheritableThread, SparkContext, SparkFiles
+import pyspark
+from pyspark import InheritableThread
 from pyspark.errors import PySparkException
 from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from sparktf._spark.broadcasts import broadcast
+from sparktf._spark import settings
+from sparktf.errors import SparkTFError
+
+if TYPE_CHECKING:
+    from pyspark import SparkContext
 
 ArrowFunction = Callable[[Iterator[pa.StructArray]], Iterator[pa.StructArray]]
 
-SPARK_ERRORS = (PySparkException, Py4JJavaError)
+HAS_JVM = hasattr(pyspark, "SparkContext")
+SPARK_ERRORS: tuple[type[Exception], ...] = (PySparkException,)
+if HAS_JVM:
+    from py4j.protocol import Py4JJavaError
+
+    SPARK_ERRORS += (Py4JJavaError,)
 _RECORDS_PER_BATCH = "spark.sql.execution.arrow.maxRecordsPerBatch"
 _EMBEDDED_BYTES = 1 << 20
 _batch_size_lock = threading.Lock()
 
 
-def context_of(spark: SparkSession) -> SparkContext | None:
+def context_of(spark: SparkSession) -> "SparkContext | None":
     """The SparkContext, which Spark Connect does not have."""
     return spark.sparkContext if hasattr(spark, "_sc") else None
+
+
+def check_connect_version(spark: SparkSession) -> None:
+    """Spark 3.5's Connect has no Spark ML, and a thread cannot share its session's tags."""
+    if not type(spark).__module__.startswith("pyspark.sql.connect"):
+        return
+    is_old_client = pyspark.__version__.startswith("3.")
+    if is_old_client or _version(spark) < (4, 0):
+        old = f"client is {pyspark.__version__}" if is_old_client else f"server is {spark.version}"
+        raise SparkTFError(
+            f"Through Spark Connect sparktf needs Spark 4 or later, and this {old}. Upgrade it, or "
+            "use a classic session: spark-submit, or on Databricks the dedicated access mode."
+        )
 
 
 def is_local(spark: SparkSession) -> bool:
@@ -101,7 +125,8 @@ def cancel_tagged(spark: SparkSession, tag: str) -> None:
 @contextmanager
 def bounded_arrow_batches(spark: SparkSession) -> Iterator[None]:
     """Before 4.1 Spark limits Arrow batches by rows alone, and 10,000 images exhaust the heap."""
-    if _version(spark) >= (4, 1):
+    # A Spark Connect server may refuse to set the conf.
+    if context_of(spark) is None or _version(spark) >= (4, 1):
         yield
         return
     with _batch_size_lock:
@@ -186,6 +211,8 @@ def share_bytes(spark: SparkSession, content: bytes) -> Callable[[], bytes]:
     """A small function for UDFs to hold, which gives `content` on any executor."""
     context = context_of(spark)
     if context is not None:
+        from sparktf._spark.broadcasts import broadcast
+
         return broadcast(context, content)
     # Spark Connect has no broadcast, and sends a UDF again with every request.
     if len(content) <= _EMBEDDED_BYTES:
@@ -194,7 +221,11 @@ def share_bytes(spark: SparkSession, content: bytes) -> Callable[[], bytes]:
     with tempfile.TemporaryDirectory(prefix="sparktf-") as directory:
         Path(directory, name).write_bytes(content)
         spark.addArtifacts(f"{directory}/{name}", file=True)
-    return lambda: Path(SparkFiles.get(name)).read_bytes()
+    return partial(_read_artifact, name)
+
+
+def _read_artifact(name: str) -> bytes:
+    return Path(pyspark.SparkFiles.get(name)).read_bytes()
 
 
 def ml_handle(spark: SparkSession) -> Any:
@@ -203,19 +234,23 @@ def ml_handle(spark: SparkSession) -> Any:
 
 
 def jvm_is_running() -> bool:
-    return SparkContext._gateway is not None
+    return HAS_JVM and pyspark.SparkContext._gateway is not None
+
+
+def context_is_running() -> bool:
+    return HAS_JVM and pyspark.SparkContext._active_spark_context is not None
 
 
 def jvm_variable(name: str) -> str | None:
     """An environment variable as it was when the running JVM started."""
-    jvm: Any = SparkContext._jvm
+    jvm: Any = pyspark.SparkContext._jvm
     return jvm.System.getenv(name)
 
 
 def clear_jvm_properties(names: list[str]) -> None:
     """Confs given when the JVM starts become system properties, which later sessions inherit."""
-    jvm: Any = SparkContext._jvm
-    for name in names if jvm is not None else ():
+    for name in names if jvm_is_running() else ():
+        jvm: Any = pyspark.SparkContext._jvm
         jvm.System.clearProperty(name)
 
 
@@ -247,11 +282,17 @@ def has_match(spark: SparkSession, pattern: str) -> bool:
         raise
 
 
+def all_confs(spark: SparkSession) -> dict[str, str]:
+    """As far as the session shows them."""
+    context = context_of(spark)
+    return dict(context.getConf().getAll()) if context else settings.all_visible(spark)
+
+
 def hadoop_settings(spark: SparkSession, prefixes: tuple[str, ...]) -> dict[str, str]:
     """The Hadoop settings whose names start with one of `prefixes`, without Hadoop's defaults."""
     if context_of(spark) is None:
         # A session's own setting, which has no prefix, comes last and wins.
-        confs = sorted(spark.conf.getAll.items(), key=lambda conf: conf[0].startswith(prefixes))
+        confs = sorted(all_confs(spark).items(), key=lambda conf: conf[0].startswith(prefixes))
         named = {name.removeprefix("spark.hadoop."): value for name, value in confs}
         return {name: value for name, value in named.items() if name.startswith(prefixes)}
     conf = spark._jsparkSession.sessionState().newHadoopConf()
@@ -292,4 +333,4 @@ def _hadoop(spark: SparkSession, path: str) -> tuple[Any, Any]:
 
 
 def _version(spark: SparkSession) -> tuple[int, ...]:
-    return tuple(int(part) for part in spark.version.split(".")[:2])
+    return tuple(map(int, re.findall(r"\d+", spark.version)[:2]))

@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Mapping
 
-from pyspark import SparkContext
 from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
 
@@ -18,8 +17,7 @@ def running() -> SparkSession | None:
     try:
         return SparkSession.active()
     except PySparkRuntimeError:
-        has_context = SparkContext._active_spark_context is not None
-        return SparkSession.builder.getOrCreate() if has_context else None
+        return SparkSession.builder.getOrCreate() if compat.context_is_running() else None
 
 
 def start(conf: Mapping[str, str], python: str | None = None) -> SparkSession:

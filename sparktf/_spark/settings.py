@@ -1,6 +1,8 @@
 """The Spark confs that sparktf reads."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from pyspark.sql import SparkSession
 
@@ -16,13 +18,33 @@ ALLOW_OPEN_PORT = "spark.sparktf.allowUnauthenticatedPort"
 
 
 def text(spark: SparkSession, key: str) -> str | None:
-    try:
+    """None if it is not set, and if it is hidden."""
+    with _unless_hidden():
         return spark.conf.get(key, None)
+    return None
+
+
+def is_hidden(spark: SparkSession, key: str) -> bool:
+    """Managed platforms hide the cluster's confs from Spark Connect clients."""
+    with _unless_hidden():
+        spark.conf.get(key, None)
+        return False
+    return True
+
+
+def all_visible(spark: SparkSession) -> dict[str, str]:
+    with _unless_hidden():
+        return spark.conf.getAll
+    return {}
+
+
+@contextmanager
+def _unless_hidden() -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
-        # Managed platforms hide the cluster's confs from Spark Connect clients.
-        if "CONFIG_NOT_AVAILABLE" in str(error):
-            return None
-        raise
+        if "CONFIG_NOT_AVAILABLE" not in str(error):
+            raise
 
 
 def flag(spark: SparkSession, key: str, default: bool = False) -> bool:
@@ -30,6 +52,10 @@ def flag(spark: SparkSession, key: str, default: bool = False) -> bool:
     if value not in ("true", "false"):
         raise SparkTFError(f"The Spark conf {key} must be true or false, not {value!r}.")
     return value == "true"
+
+
+def may_be_on(spark: SparkSession, key: str) -> bool:
+    return flag(spark, key) or is_hidden(spark, key)
 
 
 def mebibytes(size: str) -> float | None:

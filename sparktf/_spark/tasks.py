@@ -22,7 +22,7 @@ from sparktf.errors import SparkTFError
 Task = Callable[[Iterator[Any]], Iterator[Any]]
 
 # One library comes under several distribution names.
-_LIBRARIES = {
+LIBRARIES = {
     "TensorFlow": ("tensorflow", "tensorflow-cpu", "tensorflow-aarch64", "tf-nightly"),
     "Keras": ("keras", "keras-nightly"),
 }
@@ -39,7 +39,7 @@ def checked(task: Task, libraries: bool = True) -> Task:
     """
     payload = cloudpickle.dumps(task)
     own_version = sparktf.__version__
-    distributions = _LIBRARIES if libraries else {}
+    distributions = LIBRARIES if libraries else {}
 
     def version_of(names: tuple[str, ...]) -> str | None:
         for name in names:

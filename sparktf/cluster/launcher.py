@@ -34,6 +34,7 @@ _FIRST_CAUSE_SECONDS = 10
 # Beyond `timeout`: for the next post, and for a supervisor to report its frozen worker first.
 _SILENCE_MARGIN = protocol.POST + 3 * protocol.DRIVER_POLL
 _CANCELLED = re.compile(r"cancell?ed|OPERATION_CANCELED|SparkContext (was|has been) shut", re.I)
+_NO_BARRIERS = re.compile(r"(?=.*barrier).*(not (support|allow|available)|unsupported)", re.I)
 
 # Attempts of this process that hold slots. Waiting behind one, as a tuner's fits do, is no fault.
 _holding_slots: set[str] = set()
@@ -167,8 +168,7 @@ class _Watcher:
             _holding_slots.add(self._attempt.name)
             self._started[rank] = event
             if len(self._started) == self._size:
-                addresses = [self._started[each]["address"] for each in range(self._size)]
-                self._attempt.addresses.write(json.dumps(addresses).encode())
+                self._introduce([self._started[each] for each in range(self._size)])
         elif event["kind"] == "process":
             how = f"cold, because {event['why_cold']}" if event["why_cold"] else "warm"
             _LOG.info("%s started %s.", self._who(rank), how)
@@ -180,6 +180,13 @@ class _Watcher:
             self._failures.append(_Failure(event["cause"], f"{self._who(rank)} {event['text']}"))
         else:
             self._on_event({**event, "rank": rank})
+
+    def _introduce(self, workers: list[Event]) -> None:
+        if self._size == 1:
+            return
+        if self._attempt.resources.use_gpu:
+            self._on_event({"kind": "gpus", "by_rank": [each["gpu"] for each in workers]})
+        self._attempt.addresses.write(json.dumps([each["address"] for each in workers]).encode())
 
     def _reported_failure(self, job_ended: bool) -> _Failure | None:
         for cause in ("error", "port", "lost"):
@@ -238,6 +245,11 @@ class _Watcher:
             reason = " ".join(line for line in lines[:6] if not line.startswith(("at ", "An err")))
             if _CANCELLED.search(reason):
                 raise SparkTFError(f"The Spark job was cancelled: {reason}") from None
+            if self._size > 1 and not self._started and _NO_BARRIERS.search(reason):
+                raise SparkTFError(
+                    "Several workers start as a barrier stage, which this cluster refuses. Use "
+                    f"num_workers=1, or a cluster of fixed size for one user. {reason}"
+                ) from None
         # Spark names the task that failed as ResultTask(stage, partition).
         task = re.search(r"ResultTask\(\d+, (\d+)\)", reason)
         who = self._who(int(task[1]) if task else 0) if task or self._size == 1 else "A worker"

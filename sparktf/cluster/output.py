@@ -16,6 +16,8 @@ def tagged(event: Event) -> str:
 
 def show_output(event: Event, verbose: bool) -> None:
     """Logs a "log" event. If logging would drop it, a verbose job prints it above the bar."""
+    if event["kind"] != "log":
+        return
     level = event["level"]
     if _LOG.hasHandlers() and _LOG.isEnabledFor(level):
         _LOG.log(level, "%s", tagged(event), extra={"rank": event["rank"]})

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Sequence
 
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
@@ -13,6 +14,7 @@ from sparktf.errors import SparkTFError
 
 _LOG = logging.getLogger("sparktf")
 _DYNAMIC_ALLOCATION = "spark.dynamicAllocation.enabled"
+_TASK_GPUS = "spark.task.resource.gpu.amount"
 _TRIAL_SECONDS = 15
 _SECURITY_CONFS = (
     "spark.authenticate",
@@ -25,6 +27,7 @@ _SECURITY_CONFS = (
 
 
 def check_cluster(spark: SparkSession, resources: Resources) -> None:
+    compat.check_connect_version(spark)
     if resources.use_gpu and not compat.is_local(spark):
         _check_gpus_are_scheduled(spark)
     if resources.num_workers == 1:
@@ -42,11 +45,21 @@ def check_cluster(spark: SparkSession, resources: Resources) -> None:
 def check_port_may_open(spark: SparkSession) -> None:
     if secured := _needs_opt_in(spark):
         raise SparkTFError(
-            f"This cluster has {secured} switched on, but workers exchange gradients through "
+            f"This cluster {secured}, but workers exchange gradients through "
             "TensorFlow's port, which has no authentication or encryption. If only trusted hosts "
             f"can reach the executors, set {settings.ALLOW_OPEN_PORT}=true. An estimator with one "
             "worker opens no port."
         )
+
+
+def check_gpus_are_distinct(by_rank: Sequence[str]) -> None:
+    """NCCL refuses two ranks on one GPU, but only at the first step."""
+    for rank, gpu in enumerate(by_rank):
+        if by_rank.index(gpu) != rank:
+            raise SparkTFError(
+                f"Spark gave ranks {by_rank.index(gpu)} and {rank} the same GPU, {gpu}, and each "
+                f"needs its own. Start the application with {_TASK_GPUS}=1, or use num_workers=1."
+            )
 
 
 def usable_workers(spark: SparkSession, wanted: int) -> int:
@@ -95,18 +108,25 @@ def wait_for_slots(spark: SparkSession, resources: Resources) -> None:
 
 
 def allocates_dynamically(spark: SparkSession) -> bool:
-    # Spark ignores the setting in local mode.
+    # Spark ignores the setting in local mode. Where it is hidden, the launch finds out.
     return settings.flag(spark, _DYNAMIC_ALLOCATION) and not compat.has_fixed_size(spark)
 
 
 def _needs_opt_in(spark: SparkSession) -> str | None:
+    """Why the cluster counts as secured, if it does and the user has not allowed the port."""
     if settings.flag(spark, settings.ALLOW_OPEN_PORT):
         return None
-    return next((key for key in _SECURITY_CONFS if settings.flag(spark, key)), None)
+    for key in _SECURITY_CONFS:
+        if settings.flag(spark, key):
+            return f"has {key} switched on"
+    for key in _SECURITY_CONFS:
+        if settings.is_hidden(spark, key):
+            return f"hides {key}, and so may be secured"
+    return None
 
 
 def _check_gpus_are_scheduled(spark: SparkSession) -> None:
-    if compat.context_of(spark) and not settings.text(spark, "spark.task.resource.gpu.amount"):
+    if compat.context_of(spark) and not settings.text(spark, _TASK_GPUS):
         raise SparkTFError(
             "use_gpu=True, but Spark gives its tasks no GPU. Start the application with "
             "spark.executor.resource.gpu.amount and spark.task.resource.gpu.amount=1."

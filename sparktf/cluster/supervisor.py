@@ -25,6 +25,7 @@ from sparktf.cluster.warm.plan import WarmPlan
 from sparktf.store.failures import FullError, StoreError
 from sparktf.store.location import Location
 
+_LOOPBACK = "127.0.0.1"
 _TICK_SECONDS = 0.02
 _LEASE_SECONDS = 15
 _LEAST_DRIVER_SILENCE = 60
@@ -61,27 +62,21 @@ def supervise(attempt: Attempt, warm: WarmPlan | None, batches: Iterator[object]
         Path(scratch, "attempt").write_bytes(pickle.dumps(attempt))
         process = WorkerProcess(Path(scratch), rank, environment, warm.process() if warm else None)
         with closing(process):
-            unposted = _Supervisor(attempt, rank, process, sender).run()
+            unposted = _Supervisor(attempt, rank, process, sender, gpu).run()
         carried = Path(scratch, protocol.CARRIED_FILE)
         return Farewell(unposted, carried.read_bytes() if carried.exists() else None)
 
 
-def _host(attempt: Attempt, rank: int) -> str:
-    if attempt.resources.num_workers == 1 or attempt.driver_path:
-        return "127.0.0.1"
-    return own_host(BarrierTaskContext.get().getTaskInfos()[rank].address, os.environ)
-
-
 class _Supervisor:
-    def __init__(self, attempt: Attempt, rank: int, process: WorkerProcess, sender: Sender) -> None:
+    def __init__(
+        self, attempt: Attempt, rank: int, process: WorkerProcess, sender: Sender, gpu: str | None
+    ) -> None:
         self._attempt, self._rank, self._process, self._sender = attempt, rank, process, sender
         self._timeout = attempt.resources.timeout
         self._closing = ExitStack()
-        host = _host(attempt, rank)
-        self._reservation = self._closing.enter_context(reserve_port(host))
-        address = f"{host}:{self._reservation.getsockname()[1]}"
-        name = socket.gethostname() if host == "127.0.0.1" else host
-        self._outgoing: list[Event] = [{"kind": "started", "address": address, "host": name}]
+        self._is_alone = attempt.resources.num_workers == 1
+        place = {} if self._is_alone else self._take_place(gpu)
+        self._outgoing: list[Event] = [{"kind": "started", "host": socket.gethostname(), **place}]
         self._addresses: list[str] = []
         self._neighbour: NeighbourWatch | None = None
         self._outcome: str | None = None  # "done" or "failed"
@@ -106,6 +101,18 @@ class _Supervisor:
                 self._fail(failure("error", f"stopped: {error}"))
         return self._outgoing
 
+    def _take_place(self, gpu: str | None) -> dict[str, str]:
+        """Reserves the port on which the other workers will find this one."""
+        executor = BarrierTaskContext.get().getTaskInfos()[self._rank].address
+        host = _LOOPBACK if self._attempt.driver_path else own_host(executor, os.environ)
+        self._reservation = self._closing.enter_context(reserve_port(host))
+        place = {"address": f"{host}:{self._reservation.getsockname()[1]}"}
+        if host != _LOOPBACK:
+            place["host"] = host
+        if gpu is not None:  # a number means the same GPU only within one executor
+            place["gpu"] = f"{gpu} of the executor {executor}" if gpu.isdigit() else gpu
+        return place
+
     def _follow_worker(self) -> None:
         while True:
             self._take(self._process.read(_TICK_SECONDS))
@@ -123,11 +130,10 @@ class _Supervisor:
                     self._hand_over_addresses()
 
     def _stay_for_peers(self) -> None:
-        size = self._attempt.resources.num_workers
-        if size == 1:
+        if self._is_alone:
             return
         self._attempt.done(self._rank).write(b"")
-        everyone = set(map(self._attempt.done, range(size)))
+        everyone = set(map(self._attempt.done, range(self._attempt.resources.num_workers)))
         self._waiting_since, self._looked = time.monotonic(), 0
         while True:
             self._take(self._process.read(_TICK_SECONDS))
@@ -141,7 +147,11 @@ class _Supervisor:
     def _take(self, events: list[Event]) -> None:
         for event in events:
             self._worker_seen = time.monotonic()
-            if event["kind"] == "joining":
+            if event["kind"] == "joining" and self._is_alone:  # only a user's own strategy does
+                with reserve_port(_LOOPBACK) as free:
+                    self._addresses = [f"{_LOOPBACK}:{free.getsockname()[1]}"]
+                self._process.send(self._addresses)
+            elif event["kind"] == "joining":
                 self._waiting_since, self._looked = time.monotonic(), 0
             elif event["kind"] == "connected":
                 self._watch_neighbour()

@@ -2,7 +2,10 @@
 
 import tensorflow as tf
 
+from sparktf.cluster.environment import default_in_this_process
+from sparktf.cluster.protocol import host_and_port
 from sparktf.cluster.worker import Worker
+from sparktf.collectives import nccl
 from sparktf.collectives.transport import Transport, padded
 from sparktf.model.patches.strategies import leave_failure_detection_to_sparktf
 
@@ -26,7 +29,9 @@ class StrategyTransport(Transport):
     @classmethod
     def start(cls, worker: Worker) -> "StrategyTransport":
         """Must come before any TensorFlow operation."""
-        worker.join()
+        own_host, _ = host_and_port(worker.join()[worker.rank])
+        if worker.use_gpu:
+            default_in_this_process(**nccl.default_variables(own_host))
         leave_failure_detection_to_sparktf()
         # It starts the server and sets up the collectives. Models stay outside its scope.
         tf.distribute.MultiWorkerMirroredStrategy()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from pyspark.errors import AnalysisException
 from pyspark.ml.linalg import VectorUDT
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -16,6 +16,7 @@ from sparktf._spark import settings
 from sparktf.columns.arrays import ColumnType
 from sparktf.errors import SparkTFError
 
+_CASE_SENSITIVE = "spark.sql.caseSensitive"
 _DTYPES: dict[type, str] = {
     T.BooleanType: "bool",
     T.ByteType: "int8",
@@ -58,7 +59,7 @@ class FrameColumns:
 
     def __init__(self, frame: DataFrame) -> None:
         self._frame = frame
-        self._case_matters = settings.flag(frame.sparkSession, "spark.sql.caseSensitive")
+        self._case_matters = _case_matters(frame.sparkSession)
         self._fields: defaultdict[str, list[T.StructField]] = defaultdict(list)
         for field in frame.schema:
             self._fields[self.key(field.name)].append(field)
@@ -102,7 +103,9 @@ class InSql:
 
     @classmethod
     def of(cls, frame: DataFrame, columns: Iterable[Resolved]) -> "InSql":
-        as_patterns = settings.flag(frame.sparkSession, "spark.sql.parser.quotedRegexColumnNames")
+        as_patterns = settings.may_be_on(
+            frame.sparkSession, "spark.sql.parser.quotedRegexColumnNames"
+        )
         names, prefix = [], f"sparktf_{uuid.uuid4().hex}_"
         helpers: dict[str, Column] = {}
         for each in columns:
@@ -114,6 +117,12 @@ class InSql:
                 names.append(each.reference)
         added = [column.alias(name) for name, column in helpers.items()]
         return cls(frame.select("*", *added) if added else frame, names, list(helpers))
+
+
+def _case_matters(spark: SparkSession) -> bool:
+    if settings.is_hidden(spark, _CASE_SENSITIVE):
+        return _type_of(spark.range(0), "ID") is None
+    return settings.flag(spark, _CASE_SENSITIVE)
 
 
 def _type_of(frame: DataFrame, name: str) -> T.DataType | None:

@@ -12,8 +12,10 @@ from sparktf.cluster.output import show_output
 from sparktf.cluster.warm.plan import WarmPlan
 from sparktf.engine.request import Request
 from sparktf.engine.rows import Rows
+from sparktf.model import gpus
 from sparktf.model.copying import user_code
 from sparktf.model.copying.source import ModelSource
+from sparktf.model.patches.checks import check_keras_and_tensorflow
 from sparktf.model.saved import files
 from sparktf.model.saved.trained_model import TrainedModel
 from sparktf.model.signature import Signature
@@ -24,6 +26,7 @@ from sparktf.training.startup import PRELOAD, QuickStart
 
 
 def evaluate(trained: TrainedModel, rows: Rows, request: Request) -> dict[str, Any]:
+    gpus.hide_from_driver()
     signature = trained.signature.bound_to(request.feature_cols)
     preprocess = trained.packed(files.PREPROCESS) if trained.has_preprocess else None
     return evaluate_source(trained.compiled_source(), signature, preprocess, rows, request)
@@ -41,6 +44,7 @@ def evaluate_source(
     types = rows.types(request.selection)
     for feed in signature.features:
         feed.check_types(types)
+    check_keras_and_tensorflow()
     workers = preflight.usable_workers(spark, request.resources.num_workers)
     resources = replace(request.resources, num_workers=workers)
     preflight.check_cluster(spark, resources)

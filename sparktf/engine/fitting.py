@@ -26,9 +26,11 @@ from sparktf.engine.request import FitRequest
 from sparktf.engine.rows import Rows
 from sparktf.engine.runs import Run, open_run
 from sparktf.errors import SparkTFError
+from sparktf.model import gpus
 from sparktf.model.copying import user_code
 from sparktf.model.copying.source import ModelSource, loses_compilation
 from sparktf.model.copying.state import ModelState
+from sparktf.model.patches.checks import check_keras_and_tensorflow
 from sparktf.model.saved import files
 from sparktf.model.saved.trained_model import TrainedModel
 from sparktf.model.signature import Signature, fixed_batch, planning
@@ -64,6 +66,8 @@ class Fit:
         if request.reader == "petastorm":
             petastorm_tables.check_installed()
         types = rows.types(request.selection)
+        gpus.hide_from_driver()
+        check_keras_and_tensorflow()
         self._source = ModelSource.of(request.model, request.config)
         self._model = self._source.load(optimizer_state=False)
         _check_compiled(request.model, self._model)
@@ -181,6 +185,8 @@ class Fit:
                 if event["kind"] == "log":
                     show_output(event, bool(request.verbose))
                     output.append(tagged(event))
+                elif event["kind"] == "gpus":
+                    preflight.check_gpus_are_distinct(event["by_rank"])
                 elif event["kind"] == "files":
                     outbox.deliver(run.outbox, self._files)
                 elif event["kind"] == "transport":

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from pyspark.sql import DataFrame, SparkSession
 
-from sparktf._spark import settings
+from sparktf._spark import compat, settings
 from sparktf.batches.reader import ReadingPlan
 from sparktf.cluster.warm.plan import WarmPlan
 from sparktf.columns.arrays import ColumnType
@@ -43,6 +43,7 @@ class Rows:
 
     def __init__(self, spark: SparkSession, source: DataFrame | list[str] | RowSource) -> None:
         """A list has the paths of Parquet files."""
+        compat.check_connect_version(spark)
         self.spark, self._source = spark, source
         paths = source if isinstance(source, list) else []
         self._parquet = cache(partial(ParquetSource, spark, paths))

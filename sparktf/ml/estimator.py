@@ -119,7 +119,13 @@ class KerasEstimator(Estimator[KerasModel], TrainingParams, MLReadable[Any], MLW
     def _restore(cls, reader: persistence.Reader) -> "KerasEstimator":
         from sparktf.model.copying.user_code import UserCode
 
-        code = UserCode(reader.read(_CODE))
+        try:
+            code = UserCode(reader.read_pickles(_CODE))
+        except (AttributeError, ImportError) as error:
+            raise SparkTFError(
+                "The estimator's functions need a module, or a version of one, that is not here. "
+                f"Install what it was saved with, or make the estimator again. {error}"
+            ) from error
         model = code.source.load() if code.source.archive else None
         found = (code.source.build or model, code.preprocess, code.load_callbacks(model) or None)
         pairs = zip(_CODE_PARAMS, found, strict=True)

@@ -1,5 +1,6 @@
 """Saving and loading, in Spark ML's layout: <path>/metadata, and beside it what is not JSON."""
 
+import sys
 import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -13,6 +14,8 @@ from sparktf.errors import SparkTFError, check_format_version
 from sparktf.ml import remote_files
 
 FORMAT_VERSION = 1
+_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+_CODE_OBJECT = b"\x8c\x08CodeType"  # as cloudpickle names the type
 
 
 class Writer(MLWriter):
@@ -23,6 +26,7 @@ class Writer(MLWriter):
 
     def save(self, path: Any) -> None:
         check_no_credentials(str(path))
+        compat.check_connect_version(self.sparkSession)
         for part in self._parts.values():
             if isinstance(part, Path) and not part.exists():
                 raise SparkTFError(
@@ -40,8 +44,8 @@ class Writer(MLWriter):
         instance, spark = self._instance, self.sparkSession
         names = [each.name for each in instance.params if instance.isSet(each)]
         values = {name: instance.getOrDefault(name) for name in names if name not in self._left_out}
-        handle, extra = compat.ml_handle(spark), {"formatVersion": FORMAT_VERSION}
-        DefaultParamsWriter.saveMetadata(instance, path, handle, extra, values)
+        extra = {"formatVersion": FORMAT_VERSION, "pythonVersion": _PYTHON}
+        DefaultParamsWriter.saveMetadata(instance, path, compat.ml_handle(spark), extra, values)
         if compat.context_of(spark) is None:
             remote_files.upload(spark, self._parts, remote_files.stage_directory(spark, path))
             return
@@ -62,11 +66,13 @@ class Reader(MLReader[Any]):
     def load(self, path: Any) -> Any:
         self._path = str(path)
         check_no_credentials(self._path)
+        compat.check_connect_version(self.sparkSession)
         metadata = DefaultParamsReader.loadMetadata(self._path, compat.ml_handle(self.sparkSession))
         found = metadata["class"].rpartition(".")[2]
         if found not in [each.__name__ for each in self._kind.__mro__]:
             raise SparkTFError(f"{path} holds a {found}. Open it with {found}.load().")
         check_format_version(f"The {found} at {path}", metadata["formatVersion"], FORMAT_VERSION)
+        self._python = metadata.get("pythonVersion", _PYTHON)
         instance = self._kind._restore(self)
         instance._resetUid(metadata["uid"])
         instance._setDefault(**metadata["defaultParamMap"])
@@ -88,3 +94,14 @@ class Reader(MLReader[Any]):
         with tempfile.TemporaryDirectory(prefix="sparktf-") as directory:
             self.download(name, Path(directory, name))
             return Path(directory, name).read_bytes()
+
+    def read_pickles(self, name: str) -> bytes:
+        """Another Python's bytecode would crash this one."""
+        pickles = self.read(name)
+        if self._python != _PYTHON and _CODE_OBJECT in pickles:
+            raise SparkTFError(
+                f"{self._path} holds functions or classes that Python {self._python} saved, which "
+                f"Python {_PYTHON} cannot run. Load it with that Python, or make the estimator "
+                "again. Fitted models load with any."
+            )
+        return pickles

@@ -171,11 +171,13 @@ def test_a_taken_port_is_retried_and_a_proxy_is_left_alone(run, tmp_path, caplog
             join, squatter = worker.join, socket.socket()
 
             def join_and_lose_the_port():
-                port = int(join()[worker.rank].rpartition(":")[2])
+                addresses = join()
+                port = int(addresses[worker.rank].rpartition(":")[2])
                 if worker.rank == 1 and not (tmp_path / "taken").exists():
                     (tmp_path / "taken").touch()
                     squatter.bind(("127.0.0.1", port))
                     squatter.listen()
+                return addresses
 
             worker.join = join_and_lose_the_port
             with connect(worker, share_memory=False) as collectives:

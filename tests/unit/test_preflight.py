@@ -44,3 +44,33 @@ def test_orca_takes_one_worker_under_dynamic_allocation(caplog):
     found = context.resources(session(conf | {"spark.dynamicAllocation.enabled": "true"}), 2)
     assert (found.num_workers, found.threads) == (1, 4)
     assert "spark.dynamicAllocation.enabled=false" in caplog.text
+
+
+class Hiding(dict):
+    """The confs of a managed Spark Connect server."""
+
+    def get(self, key, default):
+        if key not in self:
+            raise RuntimeError(f"[CONFIG_NOT_AVAILABLE] Configuration {key} is not available.")
+        return self[key]
+
+
+def test_a_hidden_conf_is_not_taken_for_off():
+    with pytest.raises(SparkTFError, match=r"hides spark\.authenticate.*allowUnauthenticatedPort"):
+        preflight.check_cluster(session(Hiding()), Resources(2))
+    preflight.check_cluster(session(Hiding()), Resources(1))
+    assert preflight.usable_workers(session(Hiding()), 2) == 1
+    allowed = Hiding({"spark.sparktf.allowUnauthenticatedPort": "true"})
+    preflight.check_cluster(session(allowed), Resources(2))
+
+
+def test_a_connect_server_of_spark_3_is_refused():
+    remote = type("Session", (), {"__module__": "pyspark.sql.connect.session", "version": "3.5.2"})
+    with pytest.raises(SparkTFError, match=r"needs Spark 4 or later, and this \w+ is 3\.5"):
+        preflight.check_cluster(remote(), Resources(1))
+
+
+def test_only_ranks_that_share_a_gpu_are_refused():
+    preflight.check_gpus_are_distinct(["0 of the executor a:1", "0 of the executor a:2", "GPU-a"])
+    with pytest.raises(SparkTFError, match="ranks 0 and 2 the same GPU, GPU-a"):
+        preflight.check_gpus_are_distinct(["GPU-a", "GPU-b", "GPU-a"])
