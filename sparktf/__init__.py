@@ -10,6 +10,7 @@ from sparktf import _former_names
 from sparktf.errors import SparkTFError
 
 if TYPE_CHECKING:
+    from sparktf.check.cluster import check_cluster
     from sparktf.ml.estimator import KerasEstimator
     from sparktf.ml.model import KerasModel
     from sparktf.scripts.api import run, run_tensorflow_script
@@ -17,12 +18,13 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = ["KerasEstimator", "KerasModel", "SparkTFError"]
-__all__ += ["gen_tensorflow_dataset", "run", "run_tensorflow_script"]
+__all__ += ["check_cluster", "gen_tensorflow_dataset", "run", "run_tensorflow_script"]
 
 # Imported on first use, because the training process imports this package and must not load Spark.
 _HOMES = {"KerasEstimator": "sparktf.ml.estimator", "KerasModel": "sparktf.ml.model"}
 _HOMES |= dict.fromkeys(["run", "run_tensorflow_script"], "sparktf.scripts.api")
 _HOMES["gen_tensorflow_dataset"] = "sparktf.scripts.datasets"
+_HOMES["check_cluster"] = "sparktf.check.cluster"
 
 _former_names.install()
 

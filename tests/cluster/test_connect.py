@@ -3,11 +3,16 @@
 import os
 import re
 import socket
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
 from unittest import mock
 
 import keras
 import numpy as np
 import pyarrow as pa
+import pyspark
 import pytest
 from pyspark import SparkContext
 from pyspark.ml import Pipeline, PipelineModel
@@ -17,7 +22,7 @@ from pyspark.ml.tuning import ParamGridBuilder, TrainValidationSplit, TrainValid
 from pyspark.sql import SparkSession
 
 from sparktf import KerasEstimator, KerasModel, SparkTFError
-from tests.support.downloads import ROOT, spark_submit
+from tests.support.downloads import PROGRAMS, ROOT, spark_submit
 from tests.support.models import (
     assert_same_weights,
     classifier,
@@ -37,15 +42,20 @@ def home(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def spark(sessions, home):
+def port():
+    return free_port()
+
+
+@pytest.fixture(scope="module")
+def spark(sessions, home, port):
     sessions.stop()
-    port = free_port()
     conf = BASE_CONF | {"spark.connect.grpc.binding.address": "127.0.0.1"}
     conf |= {"spark.connect.grpc.binding.port": port}
     conf |= {"spark.local.dir": home}
     main = "--class=org.apache.spark.sql.connect.service.SparkConnectServer"
     command = spark_submit(conf, "--master=local[2]", main, "spark-internal")
-    variables = {**os.environ, "PYTHONPATH": str(ROOT)}
+    variables = {**os.environ, "PYTHONPATH": f"{ROOT}:{PROGRAMS}/no_sockets"}
+    variables["NO_SOCKETS_FILE"] = str(home / "no sockets")
     server = running(command, home / "server.log", cwd=home, env=variables)
     # The client marks the whole process as one that uses Spark Connect, through its environment.
     with server, mock.patch.dict(os.environ):
@@ -132,3 +142,41 @@ def test_a_model_larger_than_a_message_fits_round_trips_and_scores(spark, tmp_pa
 
     network.fit(rows["features"], rows["label"], shuffle=False, verbose=0)
     np.testing.assert_allclose(predicted, network(rows["features"])[:, 0], atol=1e-5)
+
+
+def install_beside_the_client(environment):
+    """With --no-deps. The libraries other than Spark's are links to this environment's."""
+    uv, python = Path(sys.executable).with_name("uv"), environment / "bin/python"
+    subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, environment], check=True)
+    (libraries,) = environment.glob("lib/*/site-packages")
+    for each in Path(sysconfig.get_path("purelib")).iterdir():
+        if not re.search("spark|py4j|^__pycache__", each.name):
+            (libraries / each.name).symlink_to(each)
+    packages = [f"pyspark-client=={pyspark.__version__}", ROOT]
+    subprocess.run(
+        [uv, "pip", "install", "-q", "--no-deps", "--python", python, *packages], check=True
+    )
+    return python
+
+
+def test_a_thin_client_works_without_confs_barriers_or_sockets(spark, home, port, tmp_path):
+    python = install_beside_the_client(tmp_path / "client")
+    (tmp_path / "tests").symlink_to(ROOT / "tests")
+    variables = {name: value for name, value in os.environ.items() if name != "SPARK_HOME"}
+    command = [
+        python,
+        "-m",
+        "tests.cluster.programs.managed_client",
+        f"sc://127.0.0.1:{port}",
+        tmp_path,
+    ]
+    (home / "no sockets").touch()
+    try:
+        done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+    finally:
+        (home / "no sockets").unlink()
+
+    assert done.returncode == 0, done.stderr[-5000:]
+    assert "spark.authenticate=(hidden)" in done.stdout
+    assert "one worker gave the model of Keras" in done.stdout, done.stdout
+    assert "only num_workers=1 works" in done.stdout

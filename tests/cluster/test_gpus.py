@@ -1,6 +1,7 @@
 """Spark's own resource scheduling, with a discovery script that reports GPUs which do not exist."""
 
 import os
+import re
 
 import pytest
 
@@ -45,3 +46,13 @@ def test_nothing_falls_back_to_the_cpu(spark):
         quiet(dense(), use_gpu=True).fit(frame)
     with pytest.raises(Exception, match=message):
         KerasModel(model=dense(), use_gpu=True).transform(frame).collect()
+
+
+def test_two_ranks_on_one_gpu_are_refused_before_they_connect(sessions, spark):
+    """It replaces the module's session, so it comes last."""
+    conf = dict(spark.sparkContext.getConf().getAll())
+    conf = {name: value for name, value in conf.items() if re.search("gpu|test|Env", name)}
+    conf |= {"spark.executor.resource.gpu.amount": "1", "spark.task.resource.gpu.amount": "0.5"}
+    shared = sessions.get("local-cluster[1,2,1024]", conf)
+    with pytest.raises(SparkTFError, match=r"ranks 0 and 1 the same GPU, 6[23] of the executor"):
+        quiet(dense(), num_workers=2, use_gpu=True).fit(frame_of(shared, table()))

@@ -13,7 +13,7 @@ PACKAGE = Path(__file__).parents[2] / "sparktf"
 ORDER = ["_spark", "store", "columns", "staging", "batches"]
 ORDER += ["model", "model.patches", "model.copying", "model.signature", "model.saved"]
 ORDER += ["cluster", "collectives", "training", "inference", "engine"]
-ORDER += ["ml", "scripts", "orca", "cloud"]
+ORDER += ["ml", "scripts", "orca", "cloud", "check"]
 
 
 def imported(source):
@@ -60,6 +60,12 @@ def test_keras_and_tensorflow_are_patched_in_one_place():
         assert not [name for name in imported(source) if name.startswith("unittest")], module
         if not module.startswith("sparktf.model.patches."):
             assert not re.findall(r"^ *(?:tf|keras)\.[\w.]+ =", source, re.M), module
+
+
+def test_private_names_are_reached_through_the_guard():
+    for module, source in modules():
+        private = ("keras.src", "tensorflow.python")
+        assert not [name for name in imported(source) if name.startswith(private)], module
 
 
 @pytest.mark.parametrize(

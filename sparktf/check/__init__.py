@@ -1,0 +1,1 @@
+"""`python -m sparktf.check` and `sparktf.check_cluster`. The modules in here are private."""

@@ -1,0 +1,28 @@
+"""The versions that matter to sparktf, found without importing the libraries."""
+
+import platform
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib import metadata
+
+import pyspark
+
+import sparktf
+from sparktf._spark.tasks import LIBRARIES
+
+_OTHERS = ("numpy", "pandas", "pyarrow", "cloudpickle")
+
+
+def installed_versions() -> dict[str, str]:
+    versions = {"sparktf": sparktf.__version__, "Python": platform.python_version()}
+    versions["pyspark"] = pyspark.__version__
+    for library, names in (LIBRARIES | {name: (name,) for name in _OTHERS}).items():
+        versions[library] = "missing"
+        for name in names:
+            with suppress(metadata.PackageNotFoundError):
+                versions[library] = metadata.version(name)
+    return versions
+
+
+def listed(versions: Mapping[str, str]) -> str:
+    return ", ".join(f"{library} {version}" for library, version in versions.items())
