@@ -4,21 +4,19 @@ export SPARK_LOCAL_IP ?= 127.0.0.1
 # $(call run,ENV) runs Python from an environment, on the driver and in Spark's workers.
 run = PYSPARK_PYTHON="$(CURDIR)/$(1)/bin/python" scripts/with-java $(1)/bin/python
 
-# $(call install,ENV,ARGUMENTS). Without bytecode, every worker takes twice as long to start.
-define install
-	@scripts/with-java true
-	$(PYTHON) -m venv $(1)
-	$(1)/bin/python -m pip install --quiet uv
-	$(1)/bin/uv pip install --quiet --compile-bytecode --python $(1)/bin/python $(2)
-	@touch $(1)/ready
-endef
+# Without bytecode, every worker takes twice as long to start.
+INSTALL = .venv/bin/uv pip install --quiet --compile-bytecode --python .venv/bin/python
 
 # Most tests keep one core busy, so two files run at a time, each in its own Spark.
 IN_PAIRS = -m pytest --numprocesses=2 --dist=loadfile
-CORE_TESTS = columns parquet saving transform
+CORE_TESTS = tests/faults/test_resuming.py $(patsubst %,tests/integration/test_%.py,\
+	exactness transform columns saving parquet) \
+	tests/unit/test_cloud_packaging.py::test_which_files_go_along
+OLDEST = databricks-15.4
+STACKS = $(basename $(notdir $(wildcard tests/stacks/*.txt)))
 
-.PHONY: demo test test-faults test-fronts test-spark35 test-release bench lint
-.PHONY: test-cloud test-cluster test-packing downloads
+.PHONY: demo test test-faults test-fronts test-oldest test-stacks test-release test-more bench lint
+.PHONY: test-cloud test-cluster test-packing test-gpu downloads
 
 demo: .venv/ready
 	$(call run,.venv) examples/digits.py
@@ -26,18 +24,32 @@ demo: .venv/ready
 test: .venv/ready
 	$(call run,.venv) $(IN_PAIRS) tests/unit tests/integration
 
-test-faults test-fronts: .venv/ready
+test-faults test-fronts test-release: .venv/ready
 	$(call run,.venv) $(IN_PAIRS) tests/$(@:test-%=%)
 
-# The oldest supported stack, and the only one on which Petastorm runs.
-test-spark35: .venv-spark35/ready
-	$(call run,.venv-spark35) $(IN_PAIRS) tests/spark35 $(CORE_TESTS:%=tests/integration/test_%.py)
+# Those three in one run, the longest file first, so that no core waits for the end of a lane.
+test-more: .venv/ready
+	$(call run,.venv) $(IN_PAIRS) --no-loadscope-reorder tests/release tests/faults tests/fronts
 
-test-release: .venv/ready
-	$(call run,.venv) $(IN_PAIRS) tests/release
+test-oldest: test-stack-$(OLDEST)
+
+test-stacks: $(patsubst %,test-stack-%,$(filter-out $(OLDEST),$(STACKS)))
+
+# The core tests on the versions in tests/stacks/NAME.txt. Petastorm runs on the oldest alone.
+test-stack-%: .venv-%/ready
+	$(call run,.venv-$*) $(IN_PAIRS) $(CORE_TESTS) tests/stacks \
+		$(if $(filter $(OLDEST),$*),,--ignore=tests/stacks/test_petastorm.py)
+
+# Needs an NVIDIA GPU and its driver. With two GPUs it also covers NCCL.
+test-gpu: .venv/gpu-ready
+	$(call run,.venv) -m pytest tests/gpu -m gpu
+
+.venv/gpu-ready: .venv/ready
+	$(INSTALL) 'tensorflow[and-cuda]'
+	@touch $@
 
 # SUITES=peers needs benchmarks/install-peers first.
-bench: .venv/ready .venv-spark35/ready
+bench: .venv/ready .venv-$(OLDEST)/ready
 	$(call run,.venv) benchmarks/run.py $(SUITES)
 
 lint: .venv/ready
@@ -46,11 +58,14 @@ lint: .venv/ready
 	.venv/bin/mypy
 
 .venv/ready: setup.py tests/constraints.txt
-	$(call install,.venv,--editable '.[test]' --constraint tests/constraints.txt)
+	@scripts/with-java true
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet uv
+	$(INSTALL) --editable '.[test]' --constraint tests/constraints.txt
+	@touch $@
 
-.venv-spark35/ready: setup.py tests/spark35/constraints.txt
-	$(call install,.venv-spark35,--editable '.[petastorm]' --constraint tests/spark35/constraints.txt \
-		hypothesis pillow psutil pytest pytest-timeout pytest-xdist tensorboard)
+$(STACKS:%=.venv-%/ready): .venv-%/ready: setup.py tests/stacks/%.txt | .venv/ready
+	scripts/make-stack $*
 
 # Needs root, micromamba, and from Debian: buildah docker-registry containerd runc busybox-static
 # iproute2.
@@ -62,21 +77,21 @@ test-cloud: .venv/gcp-ready .cache/kubernetes/bin/kubelet
 		-c conda-forge kubernetes-server=1.34 etcd
 
 .venv/gcp-ready: .venv/ready
-	.venv/bin/uv pip install --quiet --compile-bytecode --python .venv/bin/python -e '.[test,gcp]'
+	$(INSTALL) -e '.[test,gcp]'
 	@touch $@
 
-# What test-spark35 and test-cluster would otherwise fetch when they first need it.
-downloads: .venv/ready .venv-spark35/ready
+# What test-oldest and test-cluster would otherwise fetch when they first need it.
+downloads: .venv/ready .venv-$(OLDEST)/ready
 	$(call run,.venv) -m tests.support.downloads
 
 # Needs root, Maven, npm, iproute2, and micromamba or conda to install SeaweedFS.
 test-cluster: .venv/cluster-ready
-	$(call run,.venv) -m pytest tests/cluster
+	$(call run,.venv) $(IN_PAIRS) tests/cluster
 
 # YARN's tests with the whole environment in the archive, where test-cluster packs a thin one.
 test-packing: .venv/cluster-ready
 	$(call run,.venv) -m pytest tests/cluster -m full
 
 .venv/cluster-ready: .venv/ready
-	.venv/bin/uv pip install --quiet --compile-bytecode --python .venv/bin/python -e '.[connect,test,test-cluster,yarn]'
+	$(INSTALL) -e '.[connect,test,test-cluster,yarn]'
 	@touch $@

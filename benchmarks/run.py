@@ -15,7 +15,7 @@ import psutil
 HERE = Path(__file__).parent
 PEERS = Path(os.environ.get("SPARKTF_PEERS", HERE.parent / ".cache/peers"))
 PYTHONS = {name: PEERS / name / "bin/python" for name in ("horovod", "elephas")}
-PYTHONS["reading"] = HERE.parent / ".venv-spark35/bin/python"
+PYTHONS["reading"] = HERE.parent / ".venv-databricks-15.4/bin/python"
 # Name: the workload, then each contender's rows and epochs. Those that only give a time for each
 # step run fewer of them.
 SUITES = {

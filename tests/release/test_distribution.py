@@ -89,7 +89,7 @@ def check_the_wheel_and_its_hints(repository, tmp_path):
 
 
 def check_a_git_url_with_the_extras(repository, tmp_path):
-    """Petastorm's extra needs older versions, and `make test-spark35` installs it."""
+    """Petastorm's extra needs older versions, which `make test-oldest` has."""
     requirement = f"sparktf[connect,gcp,plot,tensorboard,yarn] @ git+file://{repository}"
     modules = "pyspark.sql.connect.session, sparktf.cloud.vertex.clients, matplotlib, tensorboard"
     code = f"{snippet('README.md')}import {modules}, conda_pack, hdfs_native, venv_pack"

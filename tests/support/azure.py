@@ -20,6 +20,8 @@ def start_azurite(home):
     port = free_port()
     command = [azurite(), "--blobHost", "127.0.0.1", "--blobPort", str(port), "--silent"]
     command += ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck"]
+    # Azure's client at times waits for more of an answer until the connection closes.
+    command += ["--blobKeepAliveTimeout", "1"]
     environment = os.environ | {"AZURITE_ACCOUNTS": f"{ACCOUNT}:{KEY}"}
     endpoint, log = f"127.0.0.1:{port}", home / "azurite.log"
     places = {f"{api}_storage_authority": endpoint for api in ("blob", "dfs")}
