@@ -36,6 +36,12 @@ def test_troubleshooting_quotes_real_messages():
     assert [quote for quote in quotes if quote not in code] == []
 
 
+def test_the_install_without_pyspark_names_every_other_requirement():
+    required = (ROOT / "setup.py").read_text().partition("install_requires=[")[2].partition("]")[0]
+    others = [name for name in re.findall(r'"(\w+)>=', required) if name != "pyspark"]
+    assert f"pip install {' '.join(others)}\n" in (ROOT / "docs/platforms.md").read_text()
+
+
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
