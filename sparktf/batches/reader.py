@@ -181,8 +181,10 @@ class Reader:
 
 def _one_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
     """Loads the next item in the background, so a slow store overlaps with training."""
-    with ThreadPoolExecutor(1) as pool:
+    # Its thread ends when it is dropped. To wait for that could deadlock, since the garbage
+    # collector may close this generator in any thread, even one that holds threading's own lock.
+    pool = ThreadPoolExecutor(1)
+    upcoming = pool.submit(next, items, None)
+    while (item := upcoming.result()) is not None:
         upcoming = pool.submit(next, items, None)
-        while (item := upcoming.result()) is not None:
-            upcoming = pool.submit(next, items, None)
-            yield item
+        yield item

@@ -1,6 +1,7 @@
 """From staged files to batches, without Spark."""
 
 import tempfile
+import threading
 
 import numpy as np
 import pyarrow as pa
@@ -81,3 +82,19 @@ def test_a_batch_that_cannot_be_a_tensor_is_refused(tmp_path):
     layout = Layout(tuple(FEEDS), (True, False), 1e9, 1e9, False)
     with pytest.raises(SparkTFError, match="limit is 2 GiB"):
         ReadingPlan.of(data, layout, 1, batch_size=8, workers=2, shuffle=True, seed=0)
+
+
+@pytest.mark.timeout(20)
+def test_a_dropped_reader_does_not_wait_for_its_thread_which_still_ends():
+    released, loaders = threading.Event(), []
+
+    def windows():
+        loaders.append(threading.current_thread())
+        yield 1
+        released.wait()
+
+    ahead = reader_module._one_ahead(windows())
+    assert next(ahead) == 1
+    ahead.close()
+    released.set()
+    loaders[0].join()
