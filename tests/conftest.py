@@ -12,6 +12,7 @@ os.environ.update(
     SPARK_LOCAL_IP="127.0.0.1",
     PYSPARK_PYTHON=sys.executable,
     SPARK_SUBMIT_OPTS=QUICK_JVM,
+    PYTHONFAULTHANDLER="1",  # or a program that crashes leaves no word of where
     TF_CPP_MIN_LOG_LEVEL="2",
     AWS_EC2_METADATA_DISABLED="true",
     NO_GCE_CHECK="true",

@@ -46,5 +46,6 @@ def running(command, log, **options):
 def run_to_end(command, log, **options):
     """Gives what the program printed, and fails with that if the program does."""
     with running(command, log, **options) as process:
-        assert process.wait() == 0, log.read_text()[-8000:]
+        status = process.wait()
+        assert status == 0, f"Exit status {status}.\n{log.read_text()[-8000:]}"
     return log.read_text()
