@@ -1,21 +1,19 @@
 """Which rows go to which worker at which step. Pure arithmetic on row numbers.
 
-A pass is cut into global batches of `batch_size`, and each batch into near-equal shares. Rows
-reach the shares in one of two ways:
+A pass is cut into batches of `batch_size`, which never depend on the number of workers, and each
+worker takes its slice of every batch. The batches are made in one of two ways:
 
-- Sliced: all workers follow one order, and each takes its slice of every batch. The batches do not
-  depend on the number of workers, but each worker has to read everything.
-- Dealt: blocks of consecutive rows are shuffled and dealt out, and a worker shuffles the rows of
-  as many blocks as it can hold. Each worker reads only its own part.
+- From one order of all rows. Each worker has to read everything.
+- From lanes. A window of steps draws on some blocks of consecutive rows. Each block feeds one lane,
+  which is the same few places in every batch, so a worker reads only the blocks of its own places.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
-
-_Piece = range | np.ndarray
 
 
 @dataclass(frozen=True)
@@ -23,12 +21,8 @@ class Position:
     """How far training has come."""
 
     passes: int = 0
-    # (workers, steps) for each stretch of the current pass; several after a change of workers.
-    legs: tuple[tuple[int, int], ...] = ()
-
-    @property
-    def steps(self) -> int:
-        return sum(steps for _, steps in self.legs)
+    steps: int = 0  # of the current pass
+    legs: tuple[tuple[int, int], ...] = ()  # only in a pass that `dealt_order` has to finish
 
 
 @dataclass(frozen=True)
@@ -47,7 +41,7 @@ class Schedule:
     seed: int
     shuffle: bool
     window_rows: int  # about how many rows a worker may hold
-    block_rows: int | None = None  # set to deal blocks
+    block_rows: int | None = None  # set to use lanes
 
     @property
     def steps(self) -> int:
@@ -57,116 +51,97 @@ class Schedule:
         """`steps` must not go beyond the end of the pass."""
         if position.steps + steps == self.steps:
             return Position(position.passes + 1)
-        earlier, done = _current_leg(position, workers)
-        return Position(position.passes, (*earlier, (workers, done + steps)))
+        return replace(position, steps=position.steps + steps)
 
     def windows(self, position: Position, rank: int, workers: int) -> Iterator[Window]:
         """The rest of the pass."""
         if self.block_rows is None:
             return self._sliced(position, rank, workers)
-        earlier, done = _current_leg(position, workers)
-        starts = np.arange(0, self.rows, self.block_rows)
-        if self.shuffle:
-            self._random(position.passes).shuffle(starts)
-        size = self.block_rows
-        pieces: list[_Piece] = [range(at, min(at + size, self.rows)) for at in starts.tolist()]
-        for leg, (count, steps) in enumerate(earlier):
-            deal = _Deal(self, pieces, count, (position.passes, leg))
-            pieces = [piece for each in range(count) for piece in deal.unused(each, steps)]
-        return _Deal(self, pieces, workers, (position.passes, len(earlier))).windows(rank, done)
+        return _Lanes(self, self.block_rows, position.passes, workers).windows(position.steps, rank)
 
-    def _sliced(self, position: Position, rank: int, workers: int) -> Iterator[Window]:
-        order = self._random(position.passes).permutation(self.rows) if self.shuffle else None
-        for first, end in _cuts(position.steps, self.steps, self._window_steps(workers)):
-            totals = _totals(self.rows, self.batch_size, first, end)
-            low, high = _boundary(totals, rank, workers), _boundary(totals, rank + 1, workers)
-            sizes = high - low
-            starts = np.arange(first, end) * self.batch_size + low
-            rows = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
-            yield Window(rows if order is None else order[rows], sizes, totals)
-
-    def _window_steps(self, workers: int) -> int:
+    def window_steps(self, workers: int) -> int:
         return max(1, self.window_rows // -(-self.batch_size // workers))
 
-    def _random(self, *keys: int) -> np.random.Generator:
+    def random(self, *keys: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, len(keys), *keys])
 
+    def _sliced(self, position: Position, rank: int, workers: int) -> Iterator[Window]:
+        order = self.random(position.passes).permutation(self.rows) if self.shuffle else None
+        for first, end in cuts(position.steps, self.steps, self.window_steps(workers)):
+            totals = batch_sizes(self.rows, self.batch_size, first, end)
+            low, high = boundary(totals, rank, workers), boundary(totals, rank + 1, workers)
+            rows = _runs(np.arange(first, end) * self.batch_size + low, high - low)
+            yield Window(rows if order is None else order[rows], high - low, totals)
 
-class _Deal:
-    """Gives each worker a consecutive stretch of `pieces`, as long as its shares add up to."""
 
-    def __init__(
-        self, schedule: Schedule, pieces: list[_Piece], workers: int, keys: tuple[int, int]
-    ) -> None:
-        self._schedule, self._pieces, self._workers, self._keys = schedule, pieces, workers, keys
-        self._ends = np.cumsum([len(piece) for piece in pieces])
-        self._rows = int(self._ends[-1])
-        self._steps = -(-self._rows // schedule.batch_size)
-        self._cuts = _cuts(0, self._steps, schedule._window_steps(workers))
+class _Lanes:
+    """One pass. Its blocks are numbered by lane, by window, and among those that are mixed."""
 
-    def windows(self, rank: int, done: int) -> Iterator[Window]:
-        for first, end in self._cuts:
+    def __init__(self, schedule: Schedule, block_rows: int, passes: int, workers: int) -> None:
+        self._schedule, self._passes, self._workers = schedule, passes, workers
+        size = schedule.batch_size
+        blocks = max(1, max(schedule.window_rows, size) // block_rows)
+        self._count = min(blocks, size)
+        # Rows are shuffled within a window, and otherwise its length has no effect on them.
+        longest = schedule.window_steps(1 if schedule.shuffle else workers)
+        self._cuts = cuts(0, schedule.steps, longest)
+        whole, rest = np.divmod(np.minimum(np.array(self._cuts) * size, schedule.rows), size)
+        lanes = np.arange(self._count + 1)[:, None, None]
+        below = whole * boundary(size, lanes, self._count) + boundary(rest, lanes, self._count)
+        lane_rows = np.diff(np.diff(below, axis=0), axis=2)
+        mixed = blocks // self._count
+        self._lengths = np.diff(boundary(lane_rows, np.arange(mixed + 1), mixed), axis=2)
+        order = np.arange(self._lengths.size)
+        if schedule.shuffle:
+            schedule.random(passes).shuffle(order)
+        self._starts = np.empty_like(self._lengths)
+        self._starts.flat[order] = _before(self._lengths.ravel()[order])
+
+    def windows(self, done: int, rank: int) -> Iterator[Window]:
+        schedule = self._schedule
+        for index, (first, end) in enumerate(self._cuts):
             if end <= done:
                 continue
-            start = self._offset(rank, first)
-            found = self._between(start, self._offset(rank, end))
-            rows = np.concatenate([np.empty(0, np.int64), *map(_numbers, found)])
-            if self._schedule.shuffle:
-                self._schedule._random(*self._keys, rank, first).shuffle(rows)
-            first = max(first, done)
-            totals = _totals(self._rows, self._schedule.batch_size, first, end)
-            low, high = (_boundary(totals, each, self._workers) for each in (rank, rank + 1))
-            yield Window(rows[self._offset(rank, first) - start :], high - low, totals)
+            totals = batch_sizes(schedule.rows, schedule.batch_size, first, end)
+            low, high = (boundary(totals, each, self._workers) for each in (rank, rank + 1))
+            rows = np.empty((high - low).sum(), np.int64)
+            for lane in range(self._count):
+                begins, ends = (boundary(totals, each, self._count) for each in (lane, lane + 1))
+                start = np.maximum(begins, low)  # of the places that lane and share have in common
+                lengths = np.maximum(np.minimum(ends, high) - start, 0)
+                if lengths.any():
+                    in_lane = _runs(_before(ends - begins) + start - begins, lengths)
+                    in_share = _runs(_before(high - low) + start - low, lengths)
+                    rows[in_share] = self._rows(lane, index)[in_lane]
+            sizes, skipped = high - low, max(done - first, 0)
+            yield Window(rows[sizes[:skipped].sum() :], sizes[skipped:], totals[skipped:])
 
-    def unused(self, rank: int, done: int) -> list[_Piece]:
-        """The rows that `rank` has left after `done` steps."""
-        window = next(self.windows(rank, done))
-        after = self._offset(rank, done + len(window.sizes))
-        return [np.sort(window.rows), *self._between(after, self._offset(rank, self._steps))]
-
-    def _offset(self, rank: int, step: int) -> int:
-        """Where the rows for this step begin: after lower ranks' rows and this rank's so far."""
-        lower = self._below(rank, self._steps)
-        return lower + self._below(rank + 1, step) - self._below(rank, step)
-
-    def _below(self, rank: int, steps: int) -> int:
-        """How many rows the ranks below `rank` use in the first `steps` steps."""
-        size = self._schedule.batch_size
-        full, rest = divmod(min(steps * size, self._rows), size)
-        whole, partial = _boundary(np.array([size, rest]), rank, self._workers)
-        return int(full * whole + partial)
-
-    def _between(self, start: int, stop: int) -> list[_Piece]:
-        found = []
-        for index in range(int(np.searchsorted(self._ends, start, "right")), len(self._pieces)):
-            begins = int(self._ends[index]) - len(self._pieces[index])
-            if begins >= stop:
-                break
-            found.append(self._pieces[index][max(start - begins, 0) : stop - begins])
-        return found
+    def _rows(self, lane: int, window: int) -> np.ndarray:
+        rows = _runs(self._starts[lane, window], self._lengths[lane, window])
+        if self._schedule.shuffle:
+            self._schedule.random(self._passes, lane, window).shuffle(rows)
+        return rows
 
 
-def _current_leg(position: Position, workers: int) -> tuple[tuple[tuple[int, int], ...], int]:
-    """The finished legs, and the steps done in the one that these workers continue."""
-    if position.legs and position.legs[-1][0] == workers:
-        return position.legs[:-1], position.legs[-1][1]
-    return position.legs, 0
-
-
-def _cuts(first: int, end: int, longest: int) -> list[tuple[int, int]]:
+def cuts(first: int, end: int, longest: int) -> list[tuple[int, int]]:
     """Equal parts, since a short last window would be poorly mixed."""
     count = -(-(end - first) // longest)
     return list(pairwise(first + (end - first) * index // count for index in range(count + 1)))
 
 
-def _totals(rows: int, batch_size: int, first: int, end: int) -> np.ndarray:
+def batch_sizes(rows: int, batch_size: int, first: int, end: int) -> np.ndarray:
     return np.minimum(batch_size, rows - np.arange(first, end) * batch_size)
 
 
-def _boundary(totals: np.ndarray, rank: int, workers: int) -> np.ndarray:
-    """Where the share of `rank` begins in each batch. Rank 0 always has a row."""
-    return -(-totals * rank // workers)
+def boundary(total: Any, part: Any, parts: Any) -> Any:
+    """Where one of near-equal parts begins, for numbers, arrays or tensors. Part 0 has a row."""
+    return -(-total * part // parts)
 
 
-def _numbers(piece: _Piece) -> np.ndarray:
-    return np.arange(piece.start, piece.stop) if isinstance(piece, range) else piece
+def _runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Consecutive numbers from each start, joined."""
+    return np.repeat(starts - _before(lengths), lengths) + np.arange(lengths.sum())
+
+
+def _before(lengths: np.ndarray) -> np.ndarray:
+    return np.cumsum(lengths) - lengths

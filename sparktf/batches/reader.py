@@ -1,6 +1,6 @@
 """A worker's stream of batches, within a memory budget."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +15,7 @@ from sparktf.errors import SparkTFError
 from sparktf.staging.tables import Prepared, Table
 
 _GROUP_BYTES = 8 << 20
+_SAMPLE_ROWS = 5
 _BLOCKS_PER_WINDOW = 64
 # Training and validation each hold one window and load the next.
 _WINDOWS_PER_CACHE = 4
@@ -58,7 +59,7 @@ class ReadingPlan:
         cache_rows = int(cache_bytes / layout.held_row_bytes)
         cached = data.rows <= cache_rows
         window = max(1, cache_rows // _WINDOWS_PER_CACHE)
-        block = None if cached else max(window // _BLOCKS_PER_WINDOW, data.block_rows)
+        block = None if cached else _block_rows(data, max(window, batch_size))
         training = Schedule(
             data.rows - held_out, batch_size, seed, shuffle, window, block if shuffle else None
         )
@@ -69,7 +70,8 @@ class ReadingPlan:
 
     def for_evaluation(self) -> "ReadingPlan":
         """For one pass in which order does not matter, so no worker needs to read everything."""
-        block = None if self.cached else self.training.rows
+        rows = max(self.training.window_rows, self.training.batch_size)
+        block = None if self.cached else _block_rows(self.data, rows)
         return replace(self, training=replace(self.training, block_rows=block))
 
     def open(self, rank: int, workers: int) -> tuple["Reader", "Reader | None"]:
@@ -83,6 +85,10 @@ class ReadingPlan:
             source = _Source(self.data.validation, self.layout, self.cached)
         numbering = self.split.validation_rows if self.split else None
         return training, Reader(source, self.validation, numbering, rank, workers)
+
+
+def _block_rows(data: Prepared, window_rows: int) -> int:
+    return max(window_rows // _BLOCKS_PER_WINDOW, data.block_rows)
 
 
 @dataclass(frozen=True)
@@ -135,13 +141,21 @@ class Reader:
         self._current: _Loaded | None = None
         self._step = self._row = 0
 
-    def copies_of_row(self, count: int) -> Tensors:
-        """Of the table's first row, which is the same on every worker."""
-        return self._first_row.take(np.zeros(count, np.int64))
+    def sample(self, numbers: Iterable[int]) -> Tensors:
+        """Of the table's first rows, which are the same on every worker. Numbers wrap around."""
+        loaded, count = self._first_rows
+        return loaded.take(np.fromiter(numbers, np.int64) % count)
 
     @cached_property
-    def _first_row(self) -> LoadedRows:
-        return LoadedRows(self._source.table, self._source.layout, np.arange(1))
+    def _first_rows(self) -> tuple[LoadedRows, int]:
+        table = self._source.table
+        count = min(table.rows, _SAMPLE_ROWS, 2 * self.share_rows)
+        return LoadedRows(table, self._source.layout, np.arange(count)), count
+
+    @property
+    def share_rows(self) -> int:
+        """The most that a worker has at one step."""
+        return -(-min(self.schedule.batch_size, self.schedule.rows) // self._workers)
 
     def read(self, steps: int) -> Iterator[BatchGroup]:
         """Exactly `steps` steps, going on into the next pass if need be."""

@@ -9,8 +9,8 @@ from sparktf.collectives import nccl
 from sparktf.collectives.transport import Transport, padded
 from sparktf.model.patches.strategies import leave_failure_detection_to_sparktf
 
-# TensorFlow ties an instance key to one shape. So a gather pads to a power of two, and has a key
-# for each.
+# TensorFlow ties an instance key to one shape. So what varies in size is padded to a power of two,
+# and has a key for each.
 _KEYS_PER_SITE = 40
 
 
@@ -41,6 +41,14 @@ class StrategyTransport(Transport):
         return cls(worker.rank, worker.size, group, worker.use_gpu)
 
     def sum(self, tensor: tf.Tensor, bulk: bool) -> tf.Tensor:
+        if tensor.shape.is_fully_defined():
+            return self._sum(tensor, bulk, power=0)
+        size = tf.size(tensor, tf.int64)
+        power, length = _next_power(size)
+        total = self._sum(padded(tf.reshape(tensor, [-1]), length), bulk, power)
+        return tf.ensure_shape(tf.reshape(total[:size], tf.shape(tensor)), tensor.shape)
+
+    def _sum(self, tensor: tf.Tensor, bulk: bool, power: tf.Tensor | int) -> tf.Tensor:
         order = self._gpu_order if bulk else None
         on_gpu = order is not None
         with tf.device("/GPU:0" if on_gpu else "/CPU:0"):
@@ -48,7 +56,7 @@ class StrategyTransport(Transport):
                 input=tensor,
                 group_size=self.size,
                 group_key=self._group + on_gpu,
-                instance_key=self._key("sum", on_gpu, tensor.dtype, tuple(tensor.shape)),
+                instance_key=self._key("sum", on_gpu, tensor.dtype, tuple(tensor.shape)) + power,
                 ordering_token=[] if order is None else [order.handle],
                 merge_op="Add",
                 final_op="Id",
@@ -56,9 +64,8 @@ class StrategyTransport(Transport):
             )
 
     def gather(self, vector: tf.Tensor, longest: tf.Tensor | int) -> tf.Tensor:
-        powers = tf.constant([2**power for power in range(_KEYS_PER_SITE)], tf.int64)
-        power = tf.searchsorted(powers, [tf.cast(longest, tf.int64)])[0]
-        own = padded(vector, powers[power])
+        power, length = _next_power(longest)
+        own = padded(vector, length)
         with tf.device("/CPU:0"):
             gathered = tf.raw_ops.CollectiveGatherV2(
                 input=own,
@@ -77,3 +84,10 @@ class StrategyTransport(Transport):
         if tf.executing_eagerly():
             self._eager_keys[kind] = self._sites * _KEYS_PER_SITE
         return self._sites * _KEYS_PER_SITE
+
+
+def _next_power(size: tf.Tensor | int) -> tuple[tf.Tensor, tf.Tensor]:
+    """The exponent, and the power of two."""
+    powers = tf.constant([2**power for power in range(_KEYS_PER_SITE)], tf.int64)
+    power = tf.searchsorted(powers, [tf.cast(size, tf.int64)])[0]
+    return power, powers[power]

@@ -162,9 +162,8 @@ class Fit:
         auto_xla = self._auto_xla and reading.training.steps >= _STEPS_WORTH_XLA
         state = workspace.directory / "state" if request.wants_state else None
         read = self._rows.reading(reading)
-        return FitJob(
-            code, signature, targets, read, loop, seed, auto_xla, self._share_memory, result, state
-        )
+        options = seed, request.exact, auto_xla, self._share_memory
+        return FitJob(code, signature, targets, read, loop, *options, result, state)
 
     def _identity(self, data: Prepared, signature: Signature) -> Mapping[str, Any]:
         """What a fit must share with the run that it resumes."""

@@ -42,6 +42,7 @@ class FitRequest(Request):
     steps_per_epoch: int | None = None
     shuffle: bool = True
     seed: int | None = None
+    exact: bool = True
     callbacks: Sequence[Any] = ()
     run_id: str | None = None
     resumable: bool = False  # whether the user could give a second try a `run_id`

@@ -165,6 +165,13 @@ class TrainingParams(SharedParams):
         "Fixes shuffling, the validation split, dropout, and the weights that are made on workers. "
         "By default it is drawn anew, in a way that keras.utils.set_random_seed fixes.",
     )
+    exact = _param(
+        "exact",
+        True,
+        to.flag,
+        "False saves some exchanges between workers: BatchNormalization, all_gather, and losses "
+        "and metrics that couple rows then see one worker's share of a batch.",
+    )
     callbacks = _param(
         "callbacks",
         [],

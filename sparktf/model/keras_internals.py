@@ -5,6 +5,7 @@ patches/checks.py tries those of layers, losses and optimizers before a fit. Onl
 """
 
 import gc
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -36,6 +37,22 @@ def drops_mask(layer: keras.Layer) -> bool:
 
 def mask_of(tensor: Any) -> Any:
     return getattr(tensor, "_keras_mask", None)
+
+
+def masked(tensor: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    """A copy of a model's output that has another mask."""
+    copy = with_attachments(tf.identity, tensor)
+    copy._keras_mask = mask
+    return copy
+
+
+def with_attachments(function: Callable[[Any], Any], tensor: Any, *more: str) -> Any:
+    """Applies a function to a tensor and to what losses look for on it: its mask and its logits."""
+    result = function(tensor)
+    for name in ("_keras_mask", "_keras_logits", *more):
+        if (attached := getattr(tensor, name, None)) is not None:
+            setattr(result, name, function(attached))
+    return result
 
 
 def output_loss_trackers(model: keras.Model) -> list[keras.Metric]:
@@ -72,9 +89,10 @@ def owners_of(handles: list[tf.Tensor]) -> list[Any]:
     return [each for each in alive if id(vars(each).get("_resource_handle_value")) in wanted]
 
 
-def global_seed_state() -> keras.Variable:
-    """What `keras.random` draws from when it is given no seed."""
-    return _global_seed_generator().state
+def seed_states(model: keras.Model) -> list[keras.Variable]:
+    """The model's, and the one that `keras.random` draws from when it is given no seed."""
+    states = [*filter(is_seed_state, model.variables), _global_seed_generator().state]
+    return list({id(each): each for each in states}.values())
 
 
 def is_seed_state(variable: keras.Variable) -> bool:

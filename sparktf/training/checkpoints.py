@@ -19,7 +19,7 @@ from sparktf.model import array_groups
 from sparktf.store.failures import FullError, StoreError
 from sparktf.store.location import Location
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 has another order of streamed rows, and random seeds that differ by worker
 _NAME = re.compile(r"checkpoint-(\d{9})\.zip")
 _LOG = logging.getLogger("sparktf")
 

@@ -44,6 +44,7 @@ class FitJob:
     reading: Reading
     loop: LoopPlan
     seed: int
+    exact: bool
     auto_xla: bool
     share_memory: bool
     result: Location  # for the packed model
@@ -81,7 +82,7 @@ class FitJob:
         del code  # it may hold a second copy of the weights
         tf.random.set_seed(self.seed + worker.rank)
         in_graph = preprocess and tensors.in_graph(preprocess)
-        assembly = Assembly(model, self.signature, self.targets, in_graph, collectives)
+        assembly = Assembly(model, self.signature, self.targets, in_graph, collectives, self.exact)
         parts = assembly.for_training(*open_readers(self.reading, collectives), self.auto_xla)
         try:
             return model, preprocess, Loop(worker, self.loop, collectives, *parts, callbacks).run()

@@ -27,6 +27,11 @@ def global_logs(
         return plain(_results_or(replica, averaged | known))
 
 
+def weighted(logs: Logs, fraction: float) -> list[np.ndarray]:
+    """One worker's terms of the mean. Those of a filler may be NaN."""
+    return [np.where(fraction, value, 0) * fraction for value in logs.values()]
+
+
 def plain(logs: Mapping[str, Any]) -> dict[str, Any]:
     """Floats, or arrays for metrics with several values, as Keras gives them to callbacks."""
     values = {name: np.asarray(logs[name]) for name in sorted(logs)}

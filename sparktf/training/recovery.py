@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from sparktf.batches.dealt_order import DealtSchedule
 from sparktf.batches.order import Position, Schedule
 from sparktf.batches.reader import Reader
 from sparktf.collectives.operations import Collectives
@@ -73,6 +74,7 @@ class Recovery:
         arrays = {
             "weights": values_of(replica.model.weights),
             "optimizers": values_of(replica.optimizer_state),
+            "rank-0/seeds": values_of(replica.seeds),
         }
         for rank, (variables, _) in enumerate(ranks):
             arrays |= {f"rank-{rank}/{kind}": values for kind, values in variables.items()}
@@ -105,25 +107,20 @@ class Recovery:
         state, replica = checkpoint.state, self._replica
         _assign(replica.model.weights, checkpoint.arrays["weights"])
         _assign(replica.optimizer_state, checkpoint.arrays["optimizers"])
-        same_workers = len(state["rows_seen"]) == self._collectives.size
+        ranks = range(len(state["rows_seen"]))
+        same_workers = len(ranks) == self._collectives.size
         for kind, variables in self._own_variables().items():
-            ranks = [
-                checkpoint.arrays[f"rank-{at}/{kind}"] for at in range(len(state["rows_seen"]))
-            ]
+            saved = [checkpoint.arrays[f"rank-{rank}/{kind}"] for rank in ranks]
             own = (
-                ranks[self._collectives.rank]
+                saved[self._collectives.rank]
                 if same_workers
-                else self._redivide(kind, ranks, state)
+                else self._redivide(kind, saved, state)
             )
             _assign(variables, own)
+        _assign(replica.seeds, checkpoint.arrays["rank-0/seeds"])
         if same_workers:
             replica.rows_seen = state["rows_seen"][self._collectives.rank]
-        else:
-            replica.part_random_streams()
-        legs = tuple((workers, steps) for workers, steps in state["position"]["legs"])
-        self._reader.seek(
-            Schedule(**state["schedule"]), Position(state["position"]["passes"], legs)
-        )
+        self._reader.seek(*_place_in_rows(state["schedule"], state["position"]))
         self._callbacks.restore(checkpoint.extras, state["history"])
         python_state, numpy_state = pickle.loads(checkpoint.extras["random"])
         random.setstate(python_state)
@@ -131,11 +128,7 @@ class Recovery:
 
     def _own_variables(self) -> dict[str, list[Any]]:
         replica = self._replica
-        return {
-            "metrics": replica.metric_state,
-            "statistics": replica.statistics,
-            "seeds": replica.seeds,
-        }
+        return {"metrics": replica.metric_state, "statistics": replica.statistics}
 
     def _redivide(self, kind: str, ranks: list[list[np.ndarray]], state: Any) -> list[np.ndarray]:
         """This worker's variables, from those of another number of workers."""
@@ -145,6 +138,14 @@ class Recovery:
         if kind == "statistics" and any(state["rows_seen"]):
             return [np.average(each, axis=0, weights=state["rows_seen"]) for each in by_variable]
         return ranks[0]
+
+
+def _place_in_rows(schedule: Any, position: Any) -> tuple[Schedule, Position]:
+    legs = tuple((workers, steps) for workers, steps in position["legs"])
+    if not legs:
+        return Schedule(**schedule), Position(position["passes"], position.get("steps", 0))
+    done = sum(steps for _, steps in legs)
+    return DealtSchedule(**schedule), Position(position["passes"], done, legs)
 
 
 def _assign(variables: list[Any], values: list[np.ndarray]) -> None:

@@ -38,40 +38,36 @@ def restoring(variables: Sequence[keras.Variable]) -> Iterator[None]:
 class Replica:
     """Make it once the steps are traced, when all variables exist."""
 
-    def __init__(self, model: keras.Model, collectives: Collectives) -> None:
+    def __init__(self, model: keras.Model, collectives: Collectives, exact: bool) -> None:
         self.model, self._collectives = model, collectives
         found = list(reachable(model))
         self.metrics = [each for each in found if isinstance(each, keras.Metric)]
         self.metric_state = _unique(each for metric in self.metrics for each in metric.variables)
         optimizers = [each for each in found if isinstance(each, keras.Optimizer)]
         self.optimizer_state = _unique(each for one in optimizers for each in one.variables)
-        seeds = filter(keras_internals.is_seed_state, model.variables)
-        self.seeds = _unique([*seeds, keras_internals.global_seed_state()])
+        self.seeds = keras_internals.seed_states(model)
         self.statistics = _unique(
             variable
             for layer in keras_internals.all_layers(model)
             if isinstance(layer, keras.layers.BatchNormalization) and not layer.synchronized
             for variable in layer.non_trainable_weights
         )
+        # What a step changes from this worker's rows alone.
+        self.own_state = self.metric_state + ([] if exact else self.statistics)
         own = set(map(id, self.statistics))
         self._shared = [weight for weight in model.weights if id(weight) not in own]
         self.rows_seen = 0  # since the statistics were last merged
         self._as_traced = self._compilation()
         self._trained = set(map(id, model.trainable_weights))
 
-    def align(self) -> None:
-        """Starts from rank 0's weights, with random streams of its own."""
-        if self._collectives.size > 1:
-            for variable in self._differing(self.model.weights + self.optimizer_state):
-                variable.assign(self._collectives.broadcast(np.asarray(variable.numpy())))
-        self.part_random_streams()
+    @property
+    def variables(self) -> list[keras.Variable]:
+        return self.model.weights + self.optimizer_state + self.seeds
 
-    def part_random_streams(self) -> None:
-        rank = self._collectives.rank
-        for variable in self.seeds if rank else ():
-            state = np.array(variable.numpy())
-            state[0] = np.random.default_rng([rank, int(state[0]) % 2**32]).integers(2**31)
-            variable.assign(state)
+    def align(self) -> None:
+        """Starts from rank 0's weights and seeds."""
+        for variable in self._differing(self.variables) if self._collectives.size > 1 else ():
+            variable.assign(self._collectives.broadcast(np.asarray(variable.numpy())))
 
     def merge_statistics(self) -> None:
         """BatchNormalization's moving statistics become the mean over all workers' rows."""

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from sparktf.batches.reader import BatchGroup, Reader
 from sparktf.collectives.operations import Collectives
 from sparktf.training import metrics
@@ -56,7 +54,7 @@ class StepRunner:
             wanted = count * _STRETCH_SECONDS / (time.perf_counter() - started)
             stretch = min(int(wanted) + 1, 16 * self._stretch, 1 << 16)
             decisions = [stretch, is_due()] if self._collectives.rank == 0 else [0, 0]
-            weighted = [np.where(fraction, value, 0) * fraction for value in self._own.values()]
+            weighted = metrics.weighted(self._own, fraction)
             (stretch, due), *averaged = self._collectives.sum_arrays([decisions, *weighted])
             self._stretch, self._averaged = (
                 int(stretch),
@@ -81,8 +79,8 @@ class StepRunner:
         for group in self.reader.read(count):
             if group.tensors is None:
                 # Its peers wait for it in every collective, so it steps on a row that has no say.
-                with restoring(replica.metric_state + replica.statistics):
-                    filler = self.reader.copies_of_row(1)
+                with restoring(replica.own_state):
+                    filler = self.reader.sample([0])
                     self._own = self._steps.run(filler, group.sizes, group.totals)
             else:
                 self._own = self._steps.run(group.tensors, group.sizes, group.totals)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import tensorflow as tf
 
-from sparktf.batches.order import Position, Schedule
+from sparktf.batches.order import Position, Schedule, boundary
 from sparktf.batches.reader import BatchGroup, Reader, ReadingPlan
 from sparktf.collectives.operations import Collectives
 from sparktf.columns import in_memory
@@ -77,7 +77,7 @@ class StreamReader(Reader):
             self._received.extend(self._share_next_batches())
         batch = self._received.popleft()
         total = in_memory.row_count(batch)
-        start, end = (-(-total * rank // self._workers) for rank in (self._rank, self._rank + 1))
+        start, end = (boundary(total, rank, self._workers) for rank in (self._rank, self._rank + 1))
         columns = in_memory.to_columns(batch, start, end) if end > start else None
         tensors = [feed.convert(columns) for feed in self._source.layout.feeds] if columns else None
         return BatchGroup(tensors, np.array([end - start]), np.array([total]))

@@ -35,7 +35,7 @@ def test_seed_states_and_output_trackers_are_found():
     model.compile(loss="mse")
     model.test_step((np.ones((2, 1)), [np.ones((2, 1))] * 2))
     assert sum(map(internals.is_seed_state, model.variables)) == 2
-    assert internals.is_seed_state(internals.global_seed_state())
+    assert internals.is_seed_state(internals.seed_states(keras.Sequential())[0])
     assert [each.name for each in internals.output_loss_trackers(model)] == ["a_loss", "b_loss"]
     assert len(internals.all_layers(model)) == 4
 

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sparktf import SparkTFError
+from sparktf.batches.dealt_order import DealtSchedule
 from sparktf.batches.order import Position, Schedule
 from sparktf.batches.split import Split
 
@@ -45,11 +46,28 @@ def test_a_pass_has_every_row_once_in_full_batches_of_even_shares(schedule, coun
     assert all(step[0] and np.ptp([len(share) for share in step]) <= 1 for step in steps)
 
 
-@given(schedules.filter(lambda schedule: schedule.block_rows is None), workers)
-def test_sliced_batches_do_not_depend_on_the_workers(schedule, count):
+@given(schedules, workers)
+def test_batches_do_not_depend_on_the_workers(schedule, count):
     order = flat(batches(schedule, count))
     assert order == flat(batches(schedule, 1))
-    assert schedule.shuffle or order == list(range(schedule.rows))
+    assert schedule.shuffle or schedule.block_rows or order == list(range(schedule.rows))
+
+
+@given(schedules, workers)
+def test_a_window_holds_no_more_than_its_budget_or_one_share(schedule, count):
+    most = max(schedule.window_rows, -(-schedule.batch_size // count))
+    assert max(len(each.rows) for each in schedule.windows(Position(), 0, count)) <= most
+
+
+@pytest.mark.parametrize("count", [2, 3, 7, 16])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_streaming_worker_reads_about_its_share(count, shuffle):
+    """In row groups of 20, of which a block has ten."""
+    schedule = Schedule(200_000, 256, 0, shuffle, 12_800, 200)
+    for rank in range(count):
+        windows = schedule.windows(Position(), rank, count)
+        read = sum(20 * len(np.unique(each.rows // 20)) for each in windows)
+        assert read < 1.35 * schedule.rows / count
 
 
 @given(schedules, workers, st.data())
@@ -59,24 +77,39 @@ def test_resuming_repeats_the_rest_of_the_pass(schedule, count, data):
     assert batches(schedule, count, position) == batches(schedule, count)[done:]
 
 
-@given(schedules, st.data())
-def test_changing_workers_within_a_pass_keeps_every_row_once(schedule, data):
-    position, seen = Position(), []
+def with_changing_workers(schedule, position, data):
+    seen = []
     while not position.passes:
         count = data.draw(workers)
         steps = data.draw(st.integers(1, schedule.steps - position.steps))
         seen += flat(batches(schedule, count, position)[:steps])
         position = schedule.advance(position, steps, count)
-    assert sorted(seen) == list(range(schedule.rows))
+    return seen
 
 
-@pytest.mark.parametrize("block_rows", [None, 16])
-def test_sorted_rows_are_mixed_anew_in_each_pass(block_rows):
-    schedule = Schedule(20_000, 100, 0, True, 1024, block_rows)
+@given(schedules, st.data())
+def test_changing_workers_within_a_pass_changes_no_batch(schedule, data):
+    assert with_changing_workers(schedule, Position(), data) == flat(batches(schedule, 1))
+
+
+@given(st.data())
+def test_a_streamed_pass_of_format_1_ends_with_every_row_once(data):
+    schedule = DealtSchedule(30, 4, 0, True, 8, 3)
+    begun = [29, 9, 3, 28, 27, 4, 13, 19, 1, 2, 20, 0]  # what three steps of two workers took there
+    rest = with_changing_workers(schedule, Position(0, 3, ((2, 3),)), data)
+    assert sorted(begun + rest) == list(range(30))
+    assert batches(schedule, 2, Position(1)) == batches(Schedule(**vars(schedule)), 2, Position(1))
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "block_rows", "spread"), [(100, None, 0.08), (100, 16, 0.08), (4, 16, 0.1)]
+)
+def test_sorted_rows_are_mixed_anew_in_each_pass(batch_size, block_rows, spread):
+    schedule = Schedule(20_000, batch_size, 0, True, 1024, block_rows)
     first, second = (np.array(flat(batches(schedule, 2, Position(n)))) for n in (0, 1))
     assert (first != second).mean() > 0.99
     upper_half = (first.reshape(-1, 100) >= 10_000).mean(axis=1)
-    assert upper_half.std() < 0.08  # 0.05 for a perfect shuffle, 0.5 for none
+    assert upper_half.std() < spread  # 0.05 for a perfect shuffle, 0.5 for none
 
 
 @given(st.integers(2, 500), st.integers(0, 5), st.data())

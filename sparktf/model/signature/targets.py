@@ -19,6 +19,7 @@ class Targets:
     form: str
     weight: Feed | None = None
     class_weight: Mapping[int, float] | None = None
+    padded: tuple[Feed, ...] = ()  # the labels whose rows differ in length
 
     @property
     def feeds(self) -> list[Feed]:
@@ -55,7 +56,10 @@ def plan_targets(
         check_feed(weight, data)
     kept = outputs if labels else ()
     found = tuple(labels.get(output.name) for output in kept)
-    return Targets(found, tuple(output.name for output in kept), form, weight, class_weight)
+    padded = tuple(
+        feed for feed in labels.values() if feed.ragged and None in _own_shape(feed.columns, data)
+    )
+    return Targets(found, tuple(each.name for each in kept), form, weight, class_weight, padded)
 
 
 def check_feed(feed: Feed, data: Prepared) -> None:

@@ -83,6 +83,18 @@ def training_batch(
     return (x,) if isinstance(x, list | tuple) else x
 
 
+def label_masks(signature: Signature, targets: Targets, tensors: Sequence[Any]) -> Any:
+    """Arranged as the labels are: True where one is real, and None for one without padding."""
+    given = dict(zip(targets.feeds, tensors[len(signature.features) :], strict=True))
+
+    def mask(label: tf.RaggedTensor) -> tf.Tensor:
+        real = tf.ones(tf.shape(label.flat_values)[:1], tf.bool)
+        return label.with_flat_values(real).to_tensor()
+
+    masks = [mask(given[feed]) if feed in targets.padded else None for feed in targets.labels]
+    return arrange(targets.form, targets.names, masks)
+
+
 def flat_outputs(signature: Signature, result: Any) -> list[Any]:
     if signature.output_form == "dict":
         return [result[output.name] for output in signature.outputs]

@@ -11,7 +11,7 @@ from sparktf.model.copying import custom_objects
 from sparktf.model.keras_internals import all_layers
 from sparktf.model.patches import steps as patches
 from sparktf.training.step.exchange import Exchange
-from sparktf.training.step.global_batch import GlobalBatch
+from sparktf.training.step.global_batch import GlobalBatch, Needs
 
 Step = Callable[[Any], Any]
 
@@ -29,9 +29,9 @@ def gains_from_xla(model: keras.Model) -> bool:
     return kinds <= _FASTER_WITH_XLA and not custom_objects.find(model)
 
 
-def plain_step(step: Step, batch: GlobalBatch) -> Step:
+def plain_step(step: Step, batch: GlobalBatch, needs: Needs, for_xla: bool = False) -> Step:
     def run(data: Any) -> Any:
-        with batch.in_force():
+        with batch.in_force(needs, for_xla):
             return step(data)
 
     return run
@@ -53,40 +53,48 @@ def without_table_copies(step: Step, model: keras.Model) -> Step:
     return run
 
 
-def compiled_step(model: keras.Model, training: bool, batch: GlobalBatch) -> Step:
+def compiled_step(
+    model: keras.Model, training: bool, batch: GlobalBatch, needs: Needs, pads_labels: bool
+) -> Step:
     """XLA cannot send. So it compiles the parts before and after the gradients' exchange."""
-    plain = plain_step(model.train_step if training else model.test_step, batch)
-    splits = training and batch.collectives.size > 1 and bool(model.trainable_weights)
+    step, share = model.train_step if training else model.test_step, batch.share
+    plain = plain_step(step, batch, needs, for_xla=True)
+    splits = training and not share.is_whole and bool(model.trainable_weights)
+    if pads_labels:
+        return _instead(plain, model, "A step on labels of varying length")
     if splits and type(model).train_step is not keras.Model.train_step:
-        return _instead(plain, model, "a custom train_step")
+        return _instead(plain, model, "With several workers, a custom train_step")
     exchanges: list[Exchange] = []
 
     def compute(data: Any) -> Any:
         applied = []
         held_back = patches.optimizer_apply(model.optimizer, lambda *given: applied.append(given))
-        with batch.in_force(exchange=False), held_back:
+        with batch.in_force(needs, for_xla=True, exchange=False), held_back:
             logs = model.train_step(data)
         gradients, variables = applied[-1]
-        exchanges.append(Exchange(batch.collectives, gradients, variables))
-        return logs, exchanges[-1].pack(gradients, batch.has_rows)
+        exchanges.append(Exchange(share.collectives, gradients, variables))
+        return logs, exchanges[-1].pack(gradients, share.has_rows)
 
     def update(packed: Any) -> None:
         model.optimizer.apply(exchanges[-1].unpack(packed), model.trainable_weights)
 
     first, second = _with_xla(compute if splits else plain), _with_xla(update)
-    needs_peers = False
+    obstacle = None
 
     def run(data: Any) -> Any:
-        nonlocal needs_peers
-        calls = batch.collectives.calls
+        nonlocal obstacle
+        calls, draws = share.collectives.calls, batch.draws.whole_draws
         first.get_concrete_function(data)
-        needs_peers = needs_peers or batch.collectives.calls != calls
-        if needs_peers:
-            return _instead(plain, model, "a masked loss or synchronised BatchNormalization")(data)
+        if share.collectives.calls != calls:
+            obstacle = "With several workers, BatchNormalization or a masked or coupled loss"
+        if batch.draws.whole_draws != draws:
+            obstacle = "A step with random numbers other than uniform or normal ones for each row"
+        if obstacle:
+            return _instead(plain, model, obstacle)(data)
         if not splits:
             return first(data)
         logs, packed = first(data)
-        second(exchanges[-1].send(packed, batch.has_rows))
+        second(batch.gradients.send(exchanges[-1], packed))
         return logs
 
     return run
@@ -98,5 +106,5 @@ def _with_xla(function: Step) -> Any:
 
 def _instead(plain: Step, model: keras.Model, reason: str) -> Step:
     if model.jit_compile:
-        warnings.warn(f"With several workers, {reason} runs without jit_compile.", stacklevel=1)
+        warnings.warn(f"{reason} runs without jit_compile.", stacklevel=1)
     return plain

@@ -5,9 +5,11 @@ where `fraction` is the worker's part of the batch's rows. A mean over rows, and
 weights, obey it as they are. Keras's other reductions are rescaled here until they do.
 """
 
-import inspect
-from collections.abc import Collection, Iterator
+import logging
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import keras
@@ -15,20 +17,27 @@ import tensorflow as tf
 
 from sparktf.collectives.operations import Collectives
 from sparktf.model import keras_internals, keras_versions
+from sparktf.model.copying.custom_objects import is_keras_own, reachable
 from sparktf.model.patches import steps as patches
-from sparktf.training.step.exchange import Exchange
+from sparktf.model.patches.scoring import Scoring, scoring
+from sparktf.training.step import padding
+from sparktf.training.step.draws import Draws
+from sparktf.training.step.gathering import gathering_with
+from sparktf.training.step.gradients import Gradients
+from sparktf.training.step.share import Share
 
-CallSite = tuple[str, int]
+_LOG = logging.getLogger("sparktf")
 
 
-def call_site() -> CallSite:
-    """Where the function that asks was called from."""
-    frame: Any = inspect.currentframe()
-    return frame.f_back.f_back.f_code.co_filename, frame.f_back.f_back.f_lineno
+@dataclass
+class Needs:
+    """What the probe has found out about a step. Losses and metrics go by `Scoring.kind`."""
 
-
-def is_variable(source: object) -> bool:
-    return isinstance(source, keras_versions.Variable | tf.Variable)
+    coupled: set[Any] = field(default_factory=set)  # these get the whole batch
+    flattened: set[Any] = field(default_factory=set)  # these get padded rows joined into one
+    gathers_for_loss: bool = False  # whether the model's own `compute_loss` gets the whole batch
+    gathers_features: bool = False  # and its `x` too
+    sums: list[bool] = field(default_factory=list)  # see `Gradients.expect`
 
 
 def layers_that_sum_activity(model: keras.Model) -> list[keras.Layer]:
@@ -38,96 +47,100 @@ def layers_that_sum_activity(model: keras.Model) -> list[keras.Layer]:
     return penalised if penalised and keras_versions.sums_activity_penalties() else []
 
 
-def _update_without_padding(
-    metric: Any, y_true: Any, y_pred: Any, sample_weight: Any = None
-) -> Any:
-    """Padding differs from share to share, and older Keras masks only a metric that has weights."""
-    mask = keras_internals.mask_of(y_pred)
-    if sample_weight is None and mask is not None and None in mask.shape[1:]:
-        sample_weight = tf.ones_like(mask, metric.dtype)
-    return patches.plain_function_metric_update(metric, y_true, y_pred, sample_weight)
+def own_metric_classes(model: keras.Model) -> set[type]:
+    return {type(each) for each in _metrics(model) if not is_keras_own(type(each))}
 
 
 class GlobalBatch:
     def __init__(
-        self, model: keras.Model, collectives: Collectives, sums: Collection[CallSite] = ()
+        self, model: keras.Model, collectives: Collectives, exact: bool, takes_text: bool
     ) -> None:
-        """`sums` are the gradients with respect to inputs whose target is a sum over rows."""
-        self.collectives = collectives
-        self._model, self._sums = model, sums
+        self.share = Share(collectives)
+        self.gradients = Gradients(self.share)
+        self.draws = Draws(self.share, lengths_differ=takes_text)
+        self._model, self._exact = model, exact
         self._summing_layers = layers_that_sum_activity(model)
-        self._rows = tf.Variable([1.0, 1.0], dtype=tf.float64, trainable=False)
-
-    def set_rows(self, own: tf.Tensor, total: tf.Tensor) -> None:
-        """With `own` at 0 the step runs on a filler row, which counts for nothing."""
-        self._rows.assign(tf.cast(tf.stack([own, total]), tf.float64))
-
-    @property
-    def has_rows(self) -> tf.Tensor:
-        return self._rows[0] > 0
-
-    @property
-    def _fraction(self) -> tf.Tensor:
-        return self._rows[0] / self._rows[1]
+        self._metric_classes = own_metric_classes(model)
+        self._may_warn = collectives.rank == 0
 
     @contextmanager
-    def in_force(self, exchange: bool = True) -> Iterator[None]:
-        """Without `exchange`, gradients are weighted but the caller has to sum them."""
-
-        def gradient(tape: Any, target: Any, sources: Any, *more: Any, **named: Any) -> Any:
-            return self._gradient(call_site(), exchange, tape, target, sources, *more, **named)
+    def in_force(self, needs: Needs, for_xla: bool, exchange: bool = True) -> Iterator[None]:
+        """`for_xla` is for a step that some number of workers may run through XLA."""
+        share = self.share
 
         def update_mean(metric: Any, values: Any, sample_weight: Any = None) -> Any:
             weight = self._mean_weight(metric, values, sample_weight)
             return patches.plain_mean_update(metric, values, weight)
 
-        def moments(layer: Any, inputs: tf.Tensor, mask: Any) -> Any:
-            return self._moments(layer, inputs, mask)
-
         def as_if_for_all_rows(output: tf.Tensor) -> tf.Tensor:
-            return tf.math.reciprocal_no_nan(self._fraction)
+            return tf.math.reciprocal_no_nan(share.fraction)
 
+        always = [
+            patches.mean_update(update_mean),
+            scoring(self._metric_classes, partial(self._score, needs)),
+        ]
+        divided = [
+            patches.gradient(partial(self.gradients.take, exchange)),
+            patches.loss_reduction(self._reduce_loss),
+            patches.batch_moments(self._moments),
+            patches.scaled_activity_penalties(self._summing_layers, as_if_for_all_rows),
+            patches.replica_gather(self._gather_from_one_replica),
+        ]
+        if needs.gathers_for_loss:
+            compute = partial(self._compute_loss, type(self._model).compute_loss, needs)
+            divided.append(patches.loss_computation(self._model, compute))
+        if self._exact:
+            divided.append(gathering_with(self._gather_for_user))
         with ExitStack() as stack:
-            stack.enter_context(patches.function_metric_update(_update_without_padding))
-            stack.enter_context(patches.mean_update(update_mean))
-            if self.collectives.size > 1:
-                stack.enter_context(patches.gradient(gradient))
-                stack.enter_context(patches.loss_reduction(self._reduce_loss))
-                stack.enter_context(patches.batch_moments(moments))
-                stack.enter_context(
-                    patches.scaled_activity_penalties(self._summing_layers, as_if_for_all_rows)
-                )
+            for patch in always if share.is_whole else always + divided:
+                stack.enter_context(patch)
+            if for_xla or not share.is_whole:
+                stack.enter_context(self.draws.in_force())
+            self.gradients.expect(needs.sums)
             yield
 
-    def _gradient(
-        self,
-        site: CallSite,
-        exchange: bool,
-        tape: tf.GradientTape,
-        target: Any,
-        sources: Any,
-        output_gradients: Any = None,
-        unconnected_gradients: Any = tf.UnconnectedGradients.NONE,
+    def _gather_for_user(self, tensor: tf.Tensor) -> tf.Tensor:
+        self.share.has_gathered = True
+        return padding.map_rows(self.share.gather, tensor)
+
+    def _gather_from_one_replica(self, context: Any, *arguments: Any, **named: Any) -> Any:
+        if self._may_warn:
+            self._may_warn = False
+            _LOG.warning(
+                "The replica context's all_gather gives only one worker's rows, since sparktf runs "
+                "the step outside strategy.run. Call sparktf.all_gather(tensor) instead."
+            )
+        return patches.plain_replica_gather(context, *arguments, **named)
+
+    def _score(self, needs: Needs, call: Scoring) -> Any:
+        flattens = call.kind in needs.flattened
+        if call.kind not in needs.coupled or self.share.is_whole:
+            return padding.score_without_padding(call, flattens)
+        gathered = call.on(*padding.map_rows(self.share.gather, call.tensors))
+        with self._on_whole_batch([call.part] if isinstance(call.part, keras.Metric) else []):
+            return padding.score_without_padding(gathered, flattens)
+
+    def _compute_loss(
+        self, plain: Any, needs: Needs, model: keras.Model, /, *arguments: Any, **named: Any
     ) -> Any:
-        """Summing here puts it ahead of all that a train_step or an optimizer does with them."""
-        flat, targets = tf.nest.flatten(sources), tf.nest.flatten(target)
-        shared = [at for at, source in enumerate(flat) if is_variable(source)]
-        given = tf.nest.flatten(output_gradients) if output_gradients is not None else []
-        weights = []
-        for index, each in enumerate(targets):
-            # TensorFlow sums a target that has an entry for each row.
-            is_mean = each.shape.num_elements() == 1 and site not in self._sums
-            weight = tf.cast(self._fraction if is_mean else self.has_rows, each.dtype)
-            own = given[index] if given else None
-            weights.append(weight * (tf.ones_like(each) if own is None else own))
-        gradients = patches.plain_gradient(tape, targets, flat, weights, unconnected_gradients)
-        if shared and exchange:
-            own = [gradients[at] for at in shared]
-            plan = Exchange(self.collectives, own, [flat[at] for at in shared])
-            summed = plan.unpack(plan.send(plan.pack(own, self.has_rows), self.has_rows))
-            for at, each in zip(shared, summed, strict=True):
-                gradients[at] = each
-        return tf.nest.pack_sequence_as(sources, gradients)
+        if model is not self._model:
+            return plain(model, *arguments, **named)
+        if not needs.gathers_features:
+            named["x"] = None
+        arguments, named = padding.map_rows(self.share.gather, (arguments, named))
+        with self._on_whole_batch(_metrics(model)):
+            return plain(model, *arguments, **named)
+
+    @contextmanager
+    def _on_whole_batch(self, metrics: list[keras.Metric]) -> Iterator[None]:
+        """Every worker sees all rows here, so each keeps a part of what the metrics gain."""
+        variables = {id(each): each for metric in metrics for each in metric.variables}.values()
+        before = [each.value.read_value() for each in variables]
+        with self.share.whole():
+            yield
+        for variable, old in zip(variables, before, strict=True):
+            part = self.share.fraction if old.dtype.is_floating else self.share.offset == 0
+            variable.assign(old + (variable.value - old) * tf.cast(part, old.dtype))
 
     def _reduce_loss(
         self,
@@ -137,47 +150,56 @@ class GlobalBatch:
         reduction: str | None = "sum_over_batch_size",
         dtype: Any = None,
     ) -> Any:
+        share = self.share
         loss = patches.plain_loss_reduction(values, sample_weight, mask, reduction, dtype)
-        if reduction in (None, "none") or not keras.ops.ndim(values):
+        if reduction in (None, "none") or not keras.ops.ndim(values) or share.is_whole:
             return loss
         if reduction == "sum":
-            part = tf.constant(1.0, tf.float64)
+            part = tf.where(share.is_gathered(tf.shape(values)[0]), share.fraction, 1)
         else:
             divisor = mask
             if reduction == "mean_with_sample_weight" and sample_weight is not None:
                 divisor = patches.plain_loss_reduction(sample_weight, None, mask, "none", dtype)
             if divisor is None:
                 return loss
-            own = tf.reduce_sum(tf.cast(divisor, tf.float64)) * tf.cast(self.has_rows, tf.float64)
-            part = tf.math.divide_no_nan(own, self.collectives.sum(tf.stop_gradient(own)))
-        scale = tf.stop_gradient(tf.math.divide_no_nan(part, self._fraction))
+            own = tf.stop_gradient(tf.reduce_sum(tf.cast(divisor, tf.float64)))
+            part = tf.math.divide_no_nan(own, share.sum(own))
+        scale = tf.stop_gradient(tf.math.divide_no_nan(part, share.fraction))
         return loss * tf.cast(scale, loss.dtype)
 
     def _moments(self, layer: keras.layers.BatchNormalization, inputs: Any, mask: Any) -> Any:
         own = patches.plain_batch_moments(layer, inputs, mask)
-        if not layer.synchronized:
+        if self.share.is_whole or not (self._exact or layer.synchronized):
             return own
         channels = inputs.shape[layer.axis]
         mean, variance = (tf.reshape(tf.cast(each, tf.float64), [channels]) for each in own)
         count = tf.size(inputs, tf.int64) // channels
         if mask is not None:
             count = tf.math.count_nonzero(mask)
-        weight = tf.cast(count, tf.float64) * tf.cast(self.has_rows, tf.float64)
-        sums = self.collectives.sum(
-            weight * tf.stack([tf.ones_like(mean), mean, variance + mean**2])
-        )
+        moments = tf.stack([tf.ones_like(mean), mean, variance + mean**2])
+        sums = self.share.sum(tf.cast(count, tf.float64) * moments)
         mean, square = tf.unstack(tf.math.divide_no_nan(sums[1:], sums[0]))
         return tf.cast(mean, own[0].dtype), tf.cast(tf.maximum(square - mean**2, 0), own[1].dtype)
 
     def _mean_weight(self, metric: keras.metrics.Mean, values: Any, weight: Any) -> Any:
+        share = self.share
         if any(metric is each for each in keras_internals.output_loss_trackers(self._model)):
-            return tf.cast(self._rows[0], metric.dtype)
-        # One number for the whole batch counts once, not once for each worker.
+            return tf.cast(share.own, metric.dtype)
+        # What is one number for the batch, or has all its rows, counts once and not on each worker.
         if weight is None:
-            is_scalar = tf.convert_to_tensor(values).shape.rank == 0
-            return tf.cast(self._fraction, metric.dtype) if is_scalar else None
-        # Keras averages a mask over the padded length, which differs from share to share.
+            values = tf.convert_to_tensor(values)
+            if values.shape.rank == 0:
+                return tf.cast(share.fraction, metric.dtype)
+            if share.has_gathered:
+                part = tf.where(share.is_gathered(tf.shape(values)[0]), share.fraction, 1)
+                return tf.fill(tf.shape(values)[:1], tf.cast(part, metric.dtype))
+            return None
+        # Keras averages a mask over the padded length, which differs from batch to batch.
         weight = tf.cast(weight, metric.dtype)
         if None in weight.shape[1:]:
             return weight * tf.cast(tf.reduce_prod(tf.shape(weight)[1:]), metric.dtype)
         return weight
+
+
+def _metrics(model: keras.Model) -> list[keras.Metric]:
+    return [each for each in reachable(model) if isinstance(each, keras.Metric)]

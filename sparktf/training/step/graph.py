@@ -10,7 +10,7 @@ from sparktf.batches.loading import Tensors
 from sparktf.columns.feeds import Feed
 from sparktf.model.signature.tensors import from_parts, part_specs
 from sparktf.training.step.compilation import Step
-from sparktf.training.step.global_batch import GlobalBatch
+from sparktf.training.step.share import Share
 
 Logs = dict[str, np.ndarray]
 
@@ -19,7 +19,7 @@ class StepGraph:
     def __init__(
         self,
         step: Step,
-        batch: GlobalBatch,
+        share: Share,
         feeds: Sequence[Feed],
         arrange: Callable[[list[Any]], Any],
         eager: bool,
@@ -28,16 +28,18 @@ class StepGraph:
 
         `arrange` turns one tensor for each feed into what `step` takes.
         """
-        self._step, self._batch, self._feeds, self._arrange = step, batch, feeds, arrange
+        self._step, self._share, self._feeds, self._arrange = step, share, feeds, arrange
         self._run = self._eagerly
+        self.variables: Sequence[tf.Variable] = ()  # all that the graph uses
         if not eager:
             parts = [part_specs(feed) for feed in feeds]
             number, numbers = tf.TensorSpec([], tf.int64), tf.TensorSpec([None], tf.int64)
             self._traced = _trace(self._one, parts, number, number, number)
             self._run = _trace(self._in_graph, parts, numbers, numbers)
+            self.variables = self._traced.variables
 
     def run(self, tensors: Tensors, sizes: np.ndarray, totals: np.ndarray) -> Logs:
-        """The last step's logs. A size of 0 takes one row of `tensors` as a filler.
+        """The last step's logs. A size of 0 takes all of `tensors` as a filler.
 
         Every worker must pass the same number of steps: TensorFlow matches the collectives in a
         loop by their iteration.
@@ -46,10 +48,10 @@ class StepGraph:
         return {name: np.asarray(value) for name, value in self._run(*arguments).items()}
 
     def _one(self, parts: Any, start: tf.Tensor, size: tf.Tensor, total: tf.Tensor) -> Any:
-        self._batch.set_rows(size, total)
-        end = start + tf.maximum(size, 1)
-        pairs = zip(self._feeds, parts, strict=True)
-        tensors = [from_parts(feed, each)[start:end] for feed, each in pairs]
+        tensors = [from_parts(feed, each) for feed, each in zip(self._feeds, parts, strict=True)]
+        held = tf.where(size > 0, size, _row_count(parts[0]))
+        self._share.set_rows(size, held, total)
+        tensors = [each[start : start + held] for each in tensors]
         return flat_logs(self._step(self._arrange(tensors)))
 
     def _eagerly(self, parts: Any, sizes: tf.Tensor, totals: tf.Tensor) -> Any:
@@ -88,6 +90,11 @@ def flat_logs(logs: Any) -> dict[str, Any]:
             flat_logs(value) if isinstance(value, Mapping) else {name: tf.convert_to_tensor(value)}
         )
     return flat
+
+
+def _row_count(parts: Sequence[tf.Tensor]) -> tf.Tensor:
+    values, *splits = parts
+    return tf.size(splits[0], tf.int64) - 1 if splits else tf.shape(values, tf.int64)[0]
 
 
 def _trace(function: Callable[..., Any], *specs: Any) -> Any:

@@ -1,83 +1,197 @@
-"""Tries the user's own code on copies of one row, to find what several workers would get wrong."""
+"""Tries a step on a few rows, to find what it needs on several workers and what it cannot have."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+import logging
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from sparktf.collectives.operations import Collectives
 from sparktf.errors import SparkTFError
-from sparktf.model import keras_internals
-from sparktf.model.copying.custom_objects import find, is_keras_own, reachable
+from sparktf.model.copying.custom_objects import find
 from sparktf.model.patches import steps as patches
-from sparktf.training.replica import restoring, values_of
-from sparktf.training.step.global_batch import (
-    CallSite,
-    call_site,
-    is_variable,
-    layers_that_sum_activity,
-)
+from sparktf.model.patches.scoring import Scoring, scoring
+from sparktf.training.replica import values_of
+from sparktf.training.step import coupling, padding
+from sparktf.training.step.dry_run import DryRun, dry_run
+from sparktf.training.step.gathering import gathering_with
+from sparktf.training.step.global_batch import Needs, own_metric_classes
 
+_LOG = logging.getLogger("sparktf")
 _COPIES = (1, 4, 16)
 _TRIALS = 5
 
 
-def check_divisible(model: keras.Model, copies_of_row: Callable[[int], Any]) -> set[CallSite]:
-    """Refuses a model whose batches cannot be divided among workers. Leaves the model as it was.
+@dataclass
+class Probe:
+    """Leaves the model as it was."""
 
-    Returns the places where the step differentiates a sum over rows with respect to its inputs.
-    """
-    if not find(model):
-        return set()
-    with _dry_run(model) as trial:
-        sums = trial.sums(copies_of_row)
-    for metric, (more, named) in trial.updates.values():
-        _check_additive(metric, more, named)
-    if sums & trial.of_variables:
-        raise SparkTFError(
-            "The loss grows with the number of rows in a batch, through a sum that sparktf cannot "
-            "see into, so workers would train another model than one machine. In a custom loss, "
-            "add_loss or train_step, take the mean over the batch. To sum, use a keras.Loss that "
-            'returns one value for each row and has reduction="sum". Or use num_workers=1.'
-        )
-    return sums
+    model: keras.Model
+    training: bool
+    sample: Callable[[Iterable[int]], Any]  # what the step gets for the rows with these numbers
+    collectives: Collectives
+    exact: bool
+    _scorings: list[Scoring] = field(default_factory=list)
+    _computations: list[tuple[Any, Any]] = field(default_factory=list)
+
+    def needs(self, row_counts: Iterable[int], pads_labels: bool) -> Needs:
+        """On the first number of rows that the step takes. All workers get the same answer."""
+        with dry_run(self.model, self.training) as run:
+            rows = next((count for count in row_counts if self._watched(run, count)), None)
+            if rows is None:
+                return Needs()
+            has_gradients = bool(run.targets)
+            flat = self._flattened() if pads_labels else set()
+            if self.collectives.size == 1:
+                return Needs(flattened=flat)
+            needs = self._gathering(rows, flat) if self.exact else Needs(flattened=flat)
+            if find(self.model):
+                self._check_metrics_add_up(run, rows)
+                needs.sums = self._sums(run, needs) if has_gradients else []
+        return needs
+
+    def takes(self, rows: int) -> bool:
+        with dry_run(self.model, self.training) as run:
+            return run.step(self.sample(range(rows)))
+
+    def _watched(self, run: DryRun, rows: int) -> bool:
+        self._scorings, self._computations = [], []
+        plain = type(self.model).compute_loss
+
+        def score(call: Scoring) -> Any:
+            self._scorings.append(call)
+            return call()
+
+        def compute_loss(model: keras.Model, *arguments: Any, **named: Any) -> Any:
+            if model is self.model and plain is not keras.Model.compute_loss:
+                self._computations.append((arguments, named))
+            return plain(model, *arguments, **named)
+
+        # Twice the rows, by which what the user has gathered is known from a share.
+        with (
+            gathering_with(lambda each: tf.concat([each, each], 0)),
+            scoring(own_metric_classes(self.model), score),
+            patches.loss_computation(self.model, compute_loss),
+        ):
+            return run.step(self.sample(range(rows)))
+
+    def _gathering(self, rows: int, flat: set[Any]) -> Needs:
+        calls = [each for each in self._scorings if _is_share(each.tensors, rows)]
+        computations = [each for each in self._computations if _is_share(each, rows)]
+        compute = self.model.compute_loss
+        found = [each.kind in flat or coupling.couples_rows(each) for each in calls]
+        gathers = any(coupling.computation_couples(compute, *each) for each in computations)
+        with_x = gathers and any(coupling.needs_features(compute, *each) for each in computations)
+        *found, gathers, with_x = self.collectives.gather_objects([*found, gathers, with_x])[0]
+        coupled = {call.kind for call, is_coupled in zip(calls, found, strict=True) if is_coupled}
+        return Needs(coupled, flat, gathers, with_x)
+
+    def _flattened(self) -> set[Any]:
+        """The kinds that get the real positions as one row. Warns of those that get padding."""
+        padded = [
+            each for each in self._scorings if padding.real_positions(each.y_true) is not None
+        ]
+        if not any(isinstance(each.part, keras.Loss) for each in padded):
+            self._warn_of_padding("The loss", "Pass the labels unchanged to a keras.Loss")
+        flat = set()
+        for each in padded:
+            if each.is_function and not each.values().shape.rank and coupling.feels_padding(each):
+                if coupling.feels_row_ends(each):
+                    advice = "Return one value for each position or row"
+                    self._warn_of_padding(repr(each.part.name), advice)
+                else:
+                    flat.add(each.kind)
+        return flat
+
+    def _warn_of_padding(self, part: str, advice: str) -> None:
+        if self.collectives.rank == 0:
+            _LOG.warning(
+                "%s gets labels that are padded with zeros to the longest of their batch, and "
+                "counts the padding unless it leaves it out itself. %s, and sparktf leaves it out.",
+                part,
+                advice,
+            )
+
+    def _check_metrics_add_up(self, run: DryRun, rows: int) -> None:
+        updates: dict[int, Callable[[], None]] = {}
+
+        def put_off(metric: keras.Metric, *more: Any, **named: Any) -> None:
+            updates[id(metric)] = partial(_check_additive, metric, more, named)
+
+        with ExitStack() as stack:
+            for kind in own_metric_classes(self.model):
+                stack.enter_context(patches.metric_update(kind, put_off))
+            if own_metric_classes(self.model):
+                run.step(self.sample(range(rows)))
+        for check in updates.values():
+            check()
+
+    def _sums(self, run: DryRun, needs: Needs) -> list[bool]:
+        """For each gradient with respect to inputs, whether its target is a sum over rows."""
+        plain = type(self.model).compute_loss
+
+        # What gets the whole batch is right however it grows.
+        def score(call: Scoring) -> Any:
+            is_hidden = call.kind in needs.coupled and isinstance(call.part, keras.Loss)
+            return 0 * call() if is_hidden else call()
+
+        def compute_loss(model: keras.Model, *arguments: Any, **named: Any) -> Any:
+            loss = plain(model, *arguments, **named)
+            return 0 * loss if needs.gathers_for_loss and model is self.model else loss
+
+        def all_copies(tensor: tf.Tensor) -> tf.Tensor:
+            return tf.repeat(tensor[:1], _COPIES[-1], 0) if self.exact else tensor
+
+        with (
+            gathering_with(all_copies),
+            scoring((), score),
+            patches.loss_computation(self.model, compute_loss),
+        ):
+            growing = self._growing(run)
+        kinds = [(of_weights, at in growing) for at, (of_weights, _) in enumerate(run.targets)]
+        if (True, True) in kinds:
+            raise SparkTFError(
+                "The loss grows with the number of rows in a batch, through a sum that sparktf "
+                "cannot see into, so workers would train another model than one machine. In "
+                "add_loss or train_step, take the mean over the batch. To sum, use a keras.Loss "
+                'that returns one value for each row and has reduction="sum". Or use num_workers=1.'
+            )
+        return [is_sum for of_weights, is_sum in kinds if not of_weights]
+
+    def _growing(self, run: DryRun) -> set[int]:
+        """The targets that grow in proportion to the rows, beyond what random layers explain."""
+
+        def targets(copies: int) -> list[float]:
+            run.step(self.sample([0] * copies))
+            return [value for _, value in run.targets]
+
+        growth: dict[int, list[np.ndarray]] = {}
+        for _ in range(_TRIALS):
+            for at, values in enumerate(zip(*map(targets, _COPIES), strict=False)):
+                steps = np.diff(values)
+                visible = abs(steps[1]) > 1e-3 * abs(values[0])
+                growth.setdefault(at, []).append(steps * visible)
+            totals = [np.abs(np.sum(each, axis=0)) for each in growth.values()]
+            if not any(second > 1.5 * first for first, second in totals):
+                return set()
+        return {at for at, steps in growth.items() if _is_proportional(np.array(steps))}
 
 
 def make_variables(model: keras.Model, training: bool, data: Any) -> None:
     """For run_eagerly, where no trace makes the metrics' and the optimizers' variables."""
-    with _dry_run(model):
+    with dry_run(model, training):
         (model.train_step if training else model.test_step)(data)
 
 
-class _Trial:
-    def __init__(self, model: keras.Model) -> None:
-        self._model = model
-        self.targets: dict[CallSite, float] = {}
-        self.of_variables: set[CallSite] = set()
-        self.updates: dict[int, tuple[keras.Metric, Any]] = {}
-
-    def sums(self, copies_of_row: Callable[[int], Any]) -> set[CallSite]:
-        """The targets that grow in proportion to the rows, beyond what random layers explain."""
-        growth: dict[CallSite, list[np.ndarray]] = {}
-        for _ in range(_TRIALS):
-            seen = [self._run(copies_of_row(count)) for count in _COPIES]
-            for site in set.intersection(*map(set, seen)):
-                values = np.array([each[site] for each in seen])
-                steps = np.diff(values)
-                visible = abs(steps[1]) > 1e-3 * abs(values[0])
-                growth.setdefault(site, []).append(steps * visible)
-            totals = [np.abs(np.sum(each, axis=0)) for each in growth.values()]
-            if not any(second > 1.5 * first for first, second in totals):
-                return set()
-        return {site for site, steps in growth.items() if _is_proportional(np.array(steps))}
-
-    def _run(self, data: Any) -> dict[CallSite, float]:
-        self.targets = {}
-        with suppress(Exception):  # the real step will raise it, with a traceback that makes sense
-            self._model.train_step(data)
-        return self.targets
+def _is_share(structure: Any, rows: int) -> bool:
+    tensors = [each for each in tf.nest.flatten(structure) if tf.is_tensor(each)]
+    are_dense = all(isinstance(each, tf.Tensor) for each in tensors)
+    return are_dense and {each.shape[0] for each in tensors if each.shape.rank} == {rows}
 
 
 def _is_proportional(steps: np.ndarray) -> bool:
@@ -85,53 +199,6 @@ def _is_proportional(steps: np.ndarray) -> bool:
     return bool(
         abs(second) > 3 * steps[:, 1].std() and 2.5 * first**2 < first * second < 7 * first**2
     )
-
-
-@contextmanager
-def _dry_run(model: keras.Model) -> Iterator[_Trial]:
-    """Steps taken in here leave no trace, but for new variables."""
-    trial = _Trial(model)
-
-    def gradient(tape: Any, target: Any, sources: Any, *more: Any, **named: Any) -> Any:
-        site = call_site()
-        scalars = [each for each in tf.nest.flatten(target) if each.shape.rank == 0]
-        trial.targets[site] = sum(map(float, scalars))
-        if not any(map(is_variable, tf.nest.flatten(sources))):
-            return patches.plain_gradient(tape, target, sources, *more, **named)
-        trial.of_variables.add(site)
-        return tf.nest.map_structure(tf.zeros_like, sources)
-
-    def reduce(values: Any, sample_weight: Any = None, mask: Any = None, **named: Any) -> Any:
-        # Keras's own sum is handled exactly, so it must not be found here.
-        named |= {"reduction": "sum_over_batch_size"} if named.get("reduction") == "sum" else {}
-        return patches.plain_loss_reduction(values, sample_weight, mask, **named)
-
-    def update(metric: keras.Metric, *more: Any, **named: Any) -> None:
-        trial.updates[id(metric)] = metric, (more, named)
-
-    def apply(optimizer: keras.Optimizer, grads: Any, trainable_variables: Any = None) -> None:
-        if not optimizer.built:
-            optimizer.build(list(trainable_variables))
-
-    def parts(kind: type) -> list[Any]:
-        return [each for each in reachable(model) if isinstance(each, kind)]
-
-    with ExitStack() as stack:
-        stack.callback(
-            lambda: [each.reset_state() for each in parts(keras.Metric) if each.variables]
-        )
-        stack.enter_context(restoring([*model.variables, keras_internals.global_seed_state()]))
-        stack.callback(tf.config.run_functions_eagerly, tf.config.functions_run_eagerly())
-        tf.config.run_functions_eagerly(True)
-        stack.enter_context(patches.gradient(gradient))
-        stack.enter_context(patches.loss_reduction(reduce))
-        summing = layers_that_sum_activity(model)  # handled exactly too
-        stack.enter_context(patches.scaled_activity_penalties(summing, lambda rows: 1 / len(rows)))
-        for kind in set(map(type, parts(keras.Optimizer))):
-            stack.enter_context(patches.optimizer_apply(kind, apply))
-        for kind in {type(each) for each in parts(keras.Metric) if not is_keras_own(type(each))}:
-            stack.enter_context(patches.metric_update(kind, update))
-        yield trial
 
 
 def _check_additive(metric: keras.Metric, more: Any, named: Any) -> None:

@@ -1,0 +1,115 @@
+"""Takes one step divided between two workers and once more undivided, and warns if they differ.
+
+It runs the very graph that trains, so it also finds what sparktf knows nothing about.
+"""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from sparktf.batches.order import boundary
+from sparktf.batches.reader import Reader
+from sparktf.model.copying import custom_objects
+from sparktf.model.keras_internals import all_layers
+from sparktf.training import metrics
+from sparktf.training.replica import Replica, restoring
+from sparktf.training.snapshots import snapshot
+from sparktf.training.step.global_batch import GlobalBatch
+from sparktf.training.step.graph import StepGraph
+from sparktf.training.step.sketches import Sketch
+
+_LOG = logging.getLogger("sparktf")
+_NAMES_SHOWN = 6
+# Rounding, relative to a gradient's size. Statistics of a few rows magnify it.
+_ROUNDING, _COARSE_ROUNDING = 1e-4, 3e-2
+
+
+@dataclass(frozen=True)
+class _Result:
+    gradients: list[Sketch]
+    logs: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class SafetyNet:
+    steps: StepGraph
+    batch: GlobalBatch
+    reader: Reader
+    replica: Replica
+
+    def check(self, rows: int, activity: str) -> None:
+        """Leaves every variable as it was."""
+        known = [each.value for each in self.replica.variables + self.replica.metric_state]
+        variables = {id(each): each for each in [*known, *self.steps.variables]}
+        with snapshot(list(variables.values())) as restore:
+            whole = self._step(rows, holders=1)
+            restore()
+            divided = self._step(rows, holders=2)
+        model = self.replica.model
+        found = _differences(whole, divided, _rounding(model))
+        if found and self.batch.share.collectives.rank == 0:
+            own = ", ".join(custom_objects.find(model))
+            _LOG.warning(
+                "%s depends on num_workers. Dividing a step among workers changes %s. Something "
+                "in the model compares or mixes the rows of a batch, or draws from tf.random%s. "
+                "Give it the whole batch with sparktf.all_gather, draw from keras.random, or use "
+                "num_workers=1.",
+                activity,
+                " and ".join(found),
+                f" (its own parts are {own})" if own else "",
+            )
+
+    def _step(self, rows: int, holders: int) -> _Result:
+        share, replica = self.batch.share, self.replica
+        collectives = share.collectives
+        ends = (boundary(rows, collectives.rank + each, holders) for each in (0, 1))
+        own = range(*(min(each, rows) for each in ends))
+        tensors = self.reader.sample(own or range(rows // 2))
+        share.holders.assign(holders)
+        with (
+            self.batch.gradients.sketches.collected() as gradients,
+            restoring([] if own else replica.own_state),
+        ):
+            logs = self.steps.run(tensors, np.array([len(own)]), np.array([rows]))
+        share.holders.assign(collectives.size)
+        averaged = collectives.sum_arrays(metrics.weighted(logs, len(own) / rows))
+        merged = metrics.global_logs(
+            replica, collectives, logs, dict(zip(logs, averaged, strict=True))
+        )
+        return _Result(gradients, merged)
+
+
+def _differences(whole: _Result, divided: _Result, rounding: float) -> list[str]:
+    # A gradient that is zero in theory, such as a bias's before normalization, is all rounding.
+    largest = max((np.linalg.norm(each) for _, each in whole.gradients), default=0)
+    pairs = zip(whole.gradients, divided.gradients, strict=False)
+    weights = [
+        name
+        for (name, one), (_, other) in pairs
+        if np.linalg.norm(one - other) > rounding * (np.linalg.norm(one) + 1e-2 * largest)
+    ]
+    logs = [
+        name
+        for name, value in whole.logs.items()
+        if not np.allclose(value, divided.logs[name], rounding, 1e-6, equal_nan=True)
+    ]
+    found = [("the gradients of", weights), ("the value of", logs)]
+    return [f"{what} {_listed(names)}" for what, names in found if names]
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def _rounding(model: keras.Model) -> float:
+    is_coarse = any(
+        isinstance(each, keras.layers.BatchNormalization) or each.compute_dtype.endswith("16")
+        for each in all_layers(model)
+    )
+    on_gpu = bool(tf.config.get_visible_devices("GPU"))  # which multiplies in TensorFloat-32
+    return _COARSE_ROUNDING if is_coarse or on_gpu else _ROUNDING

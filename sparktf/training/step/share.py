@@ -1,0 +1,133 @@
+"""Which rows of a batch one worker has, and how it gets at the others'."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import tensorflow as tf
+
+from sparktf.batches.order import boundary
+from sparktf.collectives.operations import Collectives
+
+_SENT_AS_THEY_ARE = (tf.float32, tf.float64, tf.int64)
+
+
+class Share:
+    """Its numbers are variables, so a `tf.function` that was traced once follows them."""
+
+    def __init__(self, collectives: Collectives) -> None:
+        self.collectives = collectives
+        self.is_whole = collectives.size == 1
+        self.has_gathered = False  # whether the user's code may hold the rows of all workers
+        # The batch is divided among the first so many workers.
+        self.holders = tf.Variable(collectives.size, dtype=tf.int64, trainable=False)
+        self._rows = tf.Variable([1, 1, 1], dtype=tf.int64, trainable=False)
+
+    def set_rows(self, own: tf.Tensor, held: tf.Tensor, total: tf.Tensor) -> None:
+        """With `own` at 0, the rows that the step holds are a filler, and count for nothing."""
+        self._rows.assign(tf.stack([own, held, total]))
+
+    @property
+    def own(self) -> tf.Tensor:
+        return self.total if self.is_whole else self._rows[0]
+
+    @property
+    def held(self) -> tf.Tensor:
+        return self.total if self.is_whole else self._rows[1]
+
+    @property
+    def total(self) -> tf.Tensor:
+        return self._rows[2]
+
+    @property
+    def offset(self) -> tf.Tensor:
+        """How many rows of the batch come before these."""
+        return boundary(self.total, 0 if self.is_whole else self.collectives.rank, self.holders)
+
+    @property
+    def has_rows(self) -> tf.Tensor:
+        return self.own > 0
+
+    @property
+    def fraction(self) -> tf.Tensor:
+        return self.own / self.total
+
+    @contextmanager
+    def whole(self) -> Iterator[None]:
+        """For code that gets the whole batch on every worker, and so runs as in one process."""
+        before, self.is_whole = self.is_whole, True
+        try:
+            yield
+        finally:
+            self.is_whole = before
+
+    def is_gathered(self, rows: Any) -> tf.Tensor:
+        """Whether a tensor of this length comes from the user's `all_gather`."""
+        return tf.cast(rows, tf.int64) == self.total if self.has_gathered else tf.constant(False)
+
+    def sum(self, tensor: tf.Tensor) -> tf.Tensor:
+        """Over the workers that have rows. Differentiable."""
+        if self.is_whole:
+            return tensor
+        return self.collectives.sum(tf.where(self.has_rows, tensor, tf.zeros_like(tensor)))
+
+    def longest(self, sizes: tf.Tensor) -> tf.Tensor:
+        """Each entry's maximum over the workers. A filler keeps at least its own."""
+        if self.is_whole:
+            return sizes
+        return tf.maximum(sizes, tf.reduce_max(self._of_each_worker(sizes), 0))
+
+    def pad_alike(self, data: Any) -> Any:
+        """Pads tensors as one process would: to the longest row of the batch, not of the share."""
+        flat = tf.nest.flatten(data)
+        varying = [at for at, each in enumerate(flat) if _varies_in_length(each)]
+        if self.is_whole or not varying:
+            return data
+        shapes = [tf.shape(flat[at], tf.int64)[1:] for at in varying]
+        longest = self.longest(tf.concat(shapes, 0))
+        by_tensor = tf.split(longest, [each.shape[0] for each in shapes])
+        for at, lengths in zip(varying, by_tensor, strict=True):
+            flat[at] = _placed(flat[at], 0, tf.shape(flat[at], tf.int64)[0], lengths)
+        return tf.nest.pack_sequence_as(data, flat)
+
+    def gather(self, tensor: tf.Tensor) -> tf.Tensor:
+        """The rows of all workers, in order, padded to the longest. Differentiable."""
+        if self.is_whole:
+            return tensor
+        if tensor.dtype == tf.string:
+            return self._gather_strings(tensor)
+        if tensor.dtype not in _SENT_AS_THEY_ARE:
+            wide = tf.float32 if tensor.dtype.is_floating else tf.int64
+            return tf.cast(self.gather(tf.cast(tensor, wide)), tensor.dtype)
+        shapes = self._of_each_worker(tf.shape(tensor, tf.int64))
+        rank, counts, lengths = self.collectives.rank, shapes[:, 0], tf.reduce_max(shapes, 0)[1:]
+        own = tf.slice(tensor, tf.zeros_like(shapes[rank]), shapes[rank])
+        # A sum of rows and zeros, whose gradient brings each worker's rows what is due to them.
+        placed = _placed(own, tf.reduce_sum(counts[:rank]), tf.reduce_sum(counts), lengths)
+        return tf.ensure_shape(self.collectives.sum(placed), [None, *tensor.shape[1:]])
+
+    def _gather_strings(self, tensor: tf.Tensor) -> tf.Tensor:
+        letters = tf.strings.unicode_decode(tf.io.encode_base64(tensor[..., None]), "UTF-8")
+        codes = self.gather(letters.to_tensor())
+        text = tf.strings.unicode_encode(tf.cast(codes, tf.int32), "UTF-8")[..., 0]
+        found = tf.io.decode_base64(tf.strings.regex_replace(text, r"\x00", ""))
+        return tf.ensure_shape(found, [None, *tensor.shape[1:]])
+
+    def _of_each_worker(self, numbers: tf.Tensor) -> tf.Tensor:
+        place = tf.one_hot(self.collectives.rank, self.collectives.size, dtype=tf.int64)
+        return self.sum(place[:, None] * numbers)
+
+
+def _varies_in_length(tensor: object) -> bool:
+    if not isinstance(tensor, tf.Tensor) or not tensor.shape.rank:
+        return False
+    return None in tensor.shape[1:]
+
+
+def _placed(tensor: tf.Tensor, start: Any, rows: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
+    """Among zeros or empty strings of the shape (rows, *lengths)."""
+    before = tf.one_hot(0, tensor.shape.rank, dtype=tf.int64) * start
+    after = tf.concat([[rows], lengths], 0) - tf.shape(tensor, tf.int64) - before
+    zero = tf.zeros([], tensor.dtype)
+    padded = tf.pad(tensor, tf.stack([before, after], 1), constant_values=zero)
+    return padded if tf.executing_eagerly() else tf.ensure_shape(padded, [None, *tensor.shape[1:]])
