@@ -27,7 +27,7 @@ from sparktf.engine.rows import Rows
 from sparktf.engine.runs import Run, open_run
 from sparktf.errors import SparkTFError
 from sparktf.model import gpus
-from sparktf.model.copying import user_code
+from sparktf.model.copying import seeds, user_code
 from sparktf.model.copying.source import ModelSource, loses_compilation
 from sparktf.model.copying.state import ModelState
 from sparktf.model.patches.checks import check_keras_and_tensorflow
@@ -162,7 +162,7 @@ class Fit:
         auto_xla = self._auto_xla and reading.training.steps >= _STEPS_WORTH_XLA
         state = workspace.directory / "state" if request.wants_state else None
         read = self._rows.reading(reading)
-        options = seed, request.exact, auto_xla, self._share_memory
+        options = seed, _layer_seeds(request), request.exact, auto_xla, self._share_memory
         return FitJob(code, signature, targets, read, loop, *options, result, state)
 
     def _identity(self, data: Prepared, signature: Signature) -> Mapping[str, Any]:
@@ -207,6 +207,18 @@ class Fit:
                 run.keep_log(output)
         outbox.deliver(run.outbox, self._files)
         return outcome
+
+
+def _layer_seeds(request: FitRequest) -> list[Any]:
+    """A model's random layers go on from their state, as in Keras, or else follow the fit's seed.
+
+    In a program without a seed of its own that state is arbitrary, and would undo a given `seed`.
+    A front that fits one model again and again would repeat it.
+    """
+    is_arbitrary = request.seed is not None and not seeds.is_program_seeded()
+    if is_arbitrary or request.wants_state or not isinstance(request.model, keras.Model):
+        return []
+    return seeds.states_of(request.model)
 
 
 def _log_times(seconds: Mapping[str, float]) -> None:

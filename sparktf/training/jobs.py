@@ -14,6 +14,7 @@ from sparktf.cluster.protocol import LARGEST_CARRIED_BYTES
 from sparktf.cluster.worker import Worker
 from sparktf.collectives.connecting import connect
 from sparktf.collectives.operations import Collectives
+from sparktf.model.copying import seeds
 from sparktf.model.copying.state import ModelState
 from sparktf.model.copying.user_code import SentParcel
 from sparktf.model.saved import files, loading, writing
@@ -44,6 +45,7 @@ class FitJob:
     reading: Reading
     loop: LoopPlan
     seed: int
+    layer_seeds: list[Any]
     exact: bool
     auto_xla: bool
     share_memory: bool
@@ -78,6 +80,7 @@ class FitJob:
         code = self.code.open()
         code.source.adopt()
         model = code.source.load()
+        seeds.restore(model, self.layer_seeds)
         callbacks, preprocess = code.load_callbacks(model), code.preprocess
         del code  # it may hold a second copy of the weights
         tf.random.set_seed(self.seed + worker.rank)

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from sparktf.model import philox
 from sparktf.model.patches import draws as patches
-from sparktf.training.step.share import Share
+from sparktf.training.step.share import Share, varies_in_length
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ class Draws:
         share, shape = self._share, _as_tensor(given)
         static = tf.TensorShape(shape) if tf.executing_eagerly() else tf.zeros(shape).shape
         whole = shape
-        if self._lengths_differ and static.rank and None in static[1:]:
+        if self._lengths_differ and varies_in_length(static):
             whole = share.longest(shape)
         axis = self._axis_of_rows(static)
         if axis is None:

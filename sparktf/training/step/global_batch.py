@@ -5,7 +5,6 @@ where `fraction` is the worker's part of the batch's rows. A mean over rows, and
 weights, obey it as they are. Keras's other reductions are rescaled here until they do.
 """
 
-import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -25,8 +24,6 @@ from sparktf.training.step.draws import Draws
 from sparktf.training.step.gathering import gathering_with
 from sparktf.training.step.gradients import Gradients
 from sparktf.training.step.share import Share
-
-_LOG = logging.getLogger("sparktf")
 
 
 @dataclass
@@ -61,7 +58,6 @@ class GlobalBatch:
         self._model, self._exact = model, exact
         self._summing_layers = layers_that_sum_activity(model)
         self._metric_classes = own_metric_classes(model)
-        self._may_warn = collectives.rank == 0
 
     @contextmanager
     def in_force(self, needs: Needs, for_xla: bool, exchange: bool = True) -> Iterator[None]:
@@ -84,7 +80,6 @@ class GlobalBatch:
             patches.loss_reduction(self._reduce_loss),
             patches.batch_moments(self._moments),
             patches.scaled_activity_penalties(self._summing_layers, as_if_for_all_rows),
-            patches.replica_gather(self._gather_from_one_replica),
         ]
         if needs.gathers_for_loss:
             compute = partial(self._compute_loss, type(self._model).compute_loss, needs)
@@ -102,15 +97,6 @@ class GlobalBatch:
     def _gather_for_user(self, tensor: tf.Tensor) -> tf.Tensor:
         self.share.has_gathered = True
         return padding.map_rows(self.share.gather, tensor)
-
-    def _gather_from_one_replica(self, context: Any, *arguments: Any, **named: Any) -> Any:
-        if self._may_warn:
-            self._may_warn = False
-            _LOG.warning(
-                "The replica context's all_gather gives only one worker's rows, since sparktf runs "
-                "the step outside strategy.run. Call sparktf.all_gather(tensor) instead."
-            )
-        return patches.plain_replica_gather(context, *arguments, **named)
 
     def _score(self, needs: Needs, call: Scoring) -> Any:
         flattens = call.kind in needs.flattened

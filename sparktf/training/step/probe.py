@@ -38,6 +38,7 @@ class Probe:
     exact: bool
     _scorings: list[Scoring] = field(default_factory=list)
     _computations: list[tuple[Any, Any]] = field(default_factory=list)
+    _gathers_from_replicas: bool = False
 
     def needs(self, row_counts: Iterable[int], pads_labels: bool) -> Needs:
         """On the first number of rows that the step takes. All workers get the same answer."""
@@ -49,6 +50,11 @@ class Probe:
             flat = self._flattened() if pads_labels else set()
             if self.collectives.size == 1:
                 return Needs(flattened=flat)
+            if self._gathers_from_replicas:
+                self._warn(
+                    "The replica context's all_gather gives only one worker's rows, since sparktf "
+                    "runs the step outside strategy.run. Call sparktf.all_gather(tensor) instead."
+                )
             needs = self._gathering(rows, flat) if self.exact else Needs(flattened=flat)
             if find(self.model):
                 self._check_metrics_add_up(run, rows)
@@ -72,9 +78,14 @@ class Probe:
                 self._computations.append((arguments, named))
             return plain(model, *arguments, **named)
 
+        def replica_gather(*arguments: Any, **named: Any) -> Any:
+            self._gathers_from_replicas = True
+            return patches.plain_replica_gather(*arguments, **named)
+
         # Twice the rows, by which what the user has gathered is known from a share.
         with (
             gathering_with(lambda each: tf.concat([each, each], 0)),
+            patches.replica_gather(replica_gather),
             scoring(own_metric_classes(self.model), score),
             patches.loss_computation(self.model, compute_loss),
         ):
@@ -109,13 +120,14 @@ class Probe:
         return flat
 
     def _warn_of_padding(self, part: str, advice: str) -> None:
+        self._warn(
+            f"{part} gets labels that are padded with zeros to the longest of their batch, and "
+            f"counts the padding unless it leaves it out itself. {advice}, and sparktf does that."
+        )
+
+    def _warn(self, text: str) -> None:
         if self.collectives.rank == 0:
-            _LOG.warning(
-                "%s gets labels that are padded with zeros to the longest of their batch, and "
-                "counts the padding unless it leaves it out itself. %s, and sparktf leaves it out.",
-                part,
-                advice,
-            )
+            _LOG.warning("%s", text)
 
     def _check_metrics_add_up(self, run: DryRun, rows: int) -> None:
         updates: dict[int, Callable[[], None]] = {}

@@ -80,14 +80,16 @@ class Share:
     def pad_alike(self, data: Any) -> Any:
         """Pads tensors as one process would: to the longest row of the batch, not of the share."""
         flat = tf.nest.flatten(data)
-        varying = [at for at, each in enumerate(flat) if _varies_in_length(each)]
+        dense = [at for at, each in enumerate(flat) if isinstance(each, tf.Tensor)]
+        varying = [at for at in dense if varies_in_length(flat[at].shape)]
         if self.is_whole or not varying:
             return data
         shapes = [tf.shape(flat[at], tf.int64)[1:] for at in varying]
         longest = self.longest(tf.concat(shapes, 0))
         by_tensor = tf.split(longest, [each.shape[0] for each in shapes])
         for at, lengths in zip(varying, by_tensor, strict=True):
-            flat[at] = _placed(flat[at], 0, tf.shape(flat[at], tf.int64)[0], lengths)
+            padded = _placed(flat[at], 0, tf.shape(flat[at], tf.int64)[0], lengths)
+            flat[at] = _with_row_shape(padded, flat[at])
         return tf.nest.pack_sequence_as(data, flat)
 
     def gather(self, tensor: tf.Tensor) -> tf.Tensor:
@@ -101,27 +103,28 @@ class Share:
             return tf.cast(self.gather(tf.cast(tensor, wide)), tensor.dtype)
         shapes = self._of_each_worker(tf.shape(tensor, tf.int64))
         rank, counts, lengths = self.collectives.rank, shapes[:, 0], tf.reduce_max(shapes, 0)[1:]
-        own = tf.slice(tensor, tf.zeros_like(shapes[rank]), shapes[rank])
+        own = tensor[tuple(map(slice, tf.unstack(shapes[rank])))]  # nothing of a filler
         # A sum of rows and zeros, whose gradient brings each worker's rows what is due to them.
         placed = _placed(own, tf.reduce_sum(counts[:rank]), tf.reduce_sum(counts), lengths)
-        return tf.ensure_shape(self.collectives.sum(placed), [None, *tensor.shape[1:]])
+        return self.collectives.sum(_with_row_shape(placed, tensor))
 
     def _gather_strings(self, tensor: tf.Tensor) -> tf.Tensor:
-        letters = tf.strings.unicode_decode(tf.io.encode_base64(tensor[..., None]), "UTF-8")
-        codes = self.gather(letters.to_tensor())
-        text = tf.strings.unicode_encode(tf.cast(codes, tf.int32), "UTF-8")[..., 0]
-        found = tf.io.decode_base64(tf.strings.regex_replace(text, r"\x00", ""))
-        return tf.ensure_shape(found, [None, *tensor.shape[1:]])
+        """As the letters of Base64, among which no zero can be mistaken for padding."""
+        tensor = self.pad_alike(tensor)
+        letters = tf.strings.unicode_decode(tf.io.encode_base64(tf.reshape(tensor, [-1])), "UTF-8")
+        codes = tf.RaggedTensor.from_tensor(self.gather(letters.to_tensor()), padding=0)
+        found = tf.io.decode_base64(tf.strings.unicode_encode(codes, "UTF-8"))
+        found = tf.reshape(found, tf.concat([[-1], tf.shape(tensor)[1:]], 0))
+        return _with_row_shape(found, tensor)
 
     def _of_each_worker(self, numbers: tf.Tensor) -> tf.Tensor:
         place = tf.one_hot(self.collectives.rank, self.collectives.size, dtype=tf.int64)
         return self.sum(place[:, None] * numbers)
 
 
-def _varies_in_length(tensor: object) -> bool:
-    if not isinstance(tensor, tf.Tensor) or not tensor.shape.rank:
-        return False
-    return None in tensor.shape[1:]
+def varies_in_length(shape: tf.TensorShape) -> bool:
+    """Whether its rows may have another shape on another worker."""
+    return (shape.rank or 0) > 1 and (tf.executing_eagerly() or None in shape[1:])
 
 
 def _placed(tensor: tf.Tensor, start: Any, rows: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
@@ -129,5 +132,8 @@ def _placed(tensor: tf.Tensor, start: Any, rows: tf.Tensor, lengths: tf.Tensor) 
     before = tf.one_hot(0, tensor.shape.rank, dtype=tf.int64) * start
     after = tf.concat([[rows], lengths], 0) - tf.shape(tensor, tf.int64) - before
     zero = tf.zeros([], tensor.dtype)
-    padded = tf.pad(tensor, tf.stack([before, after], 1), constant_values=zero)
-    return padded if tf.executing_eagerly() else tf.ensure_shape(padded, [None, *tensor.shape[1:]])
+    return tf.pad(tensor, tf.stack([before, after], 1), constant_values=zero)
+
+
+def _with_row_shape(tensor: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    return tensor if tf.executing_eagerly() else tf.ensure_shape(tensor, [None, *like.shape[1:]])

@@ -1,0 +1,28 @@
+"""Generated models on one to four real workers, against Keras in one process."""
+
+from functools import cache
+
+import pytest
+
+from tests.support.generated_models import generated
+from tests.support.references import assert_trained_as, fit_cases
+
+pytestmark = pytest.mark.timeout(900)
+
+_AT_ONCE = 25
+MANY = [pytest.param(seed, marks=pytest.mark.full) for seed in range(200)]
+FEW = range(200, 204)
+
+
+@cache
+def outcomes(sessions, seeds, workers):
+    spark = sessions.get(f"local[{max(workers, 3)}]")
+    return fit_cases(spark, workers, {str(seed): generated(seed) for seed in seeds})
+
+
+@pytest.mark.parametrize("seed", [*FEW, *MANY])
+def test_a_generated_model_trains_as_in_keras(sessions, seed):
+    group, place = divmod(seed, _AT_ONCE)
+    seeds, workers = range(seed - place, seed - place + _AT_ONCE), 4 - group % 4
+    outcome = outcomes(sessions, FEW if seed in FEW else seeds, workers)[str(seed), workers]
+    assert_trained_as(outcome, *generated(seed).in_keras())
