@@ -1,7 +1,7 @@
 """Every private Keras and TensorFlow name that sparktf reads, and why. See also patches/.
 
 patches/checks.py tries those of layers, losses and optimizers before a fit. Only the tests cover
-`_keras_mask`, a table's handle, and the names that cost no more than speed or a hint.
+a table's handle, and the names that cost no more than speed or a hint.
 """
 
 import gc

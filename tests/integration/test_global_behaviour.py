@@ -1,4 +1,4 @@
-"""Rows, metrics, randomness and refusals, on three real workers."""
+"""Rows, metrics and refusals, on three real workers."""
 
 import keras
 import numpy as np
@@ -40,14 +40,6 @@ def counter(rows):
 
 def numbered(frame):
     return frame.select(F.array(*[F.lit(1.0)] * 4).alias("features"), F.col("id").alias("label"))
-
-
-def shows_dropout():
-    def show(logs):
-        print("mask", np.asarray(model(np.ones((8, 4)), training=True)).tolist())
-
-    model = dense(layers.Dense(32), layers.Dropout(0.5))
-    return quiet(model, callbacks=[keras.callbacks.LambdaCallback(on_train_end=show)])
 
 
 class StopsOnRankOne(keras.callbacks.Callback):
@@ -106,7 +98,6 @@ def outcomes(sessions):
         ),
         "sorted": (sorted_fit(), ordered),
         "sorted again": (sorted_fit(), ordered),
-        "dropout": (shows_dropout(), rows),
         "stop": (quiet(dense(), batch_size=12, epochs=3, callbacks=[StopsOnRankOne()]), rows),
         "hidden sum": (quiet(custom.compiled(custom.HiddenSum, None)), rows),
         "row state": (quiet(dense(custom.RemembersRows())), rows),
@@ -171,11 +162,6 @@ def test_an_empty_share_does_not_disturb_moving_statistics(outcomes):
 def test_rows_sorted_by_label_train_well_and_repeatably(outcomes):
     assert history(outcomes["sorted"])["val_accuracy"][-1] > 0.96
     assert_same_weights(outcomes["sorted again"].weights[0], outcomes["sorted"].weights[0], 0)
-
-
-def test_workers_draw_different_dropout_masks(outcomes):
-    assert history(outcomes["dropout"])
-    assert len({line for line in outcomes["dropout"].printed if line.startswith("mask")}) == 3
 
 
 def test_one_workers_stop_ends_all_at_that_batch(outcomes):

@@ -56,6 +56,11 @@ def test_encoded_images(accuracy_of):
     assert accuracy_of("encoded_images.py") > 0.9
 
 
+def test_two_towers(accuracy_of, caplog):
+    assert accuracy_of("two_towers.py") > 0.5
+    assert "depends on num_workers" not in caplog.text
+
+
 def test_mixed_table(accuracy_of, tmp_path):
     wine = datasets.load_wine(as_frame=True).frame
     wine["hue"] = pd.qcut(wine["hue"], 3, ["pale", "rosé", "deep"])

@@ -10,7 +10,7 @@ from keras.src.losses import loss
 
 from sparktf import SparkTFError
 from sparktf.model import private_names
-from sparktf.model.patches import checks, steps
+from sparktf.model.patches import checks, draws, steps
 
 
 @pytest.fixture(autouse=True)
@@ -60,6 +60,25 @@ def renames_exclusions(patch):
     patch.setattr(keras.optimizers.SGD, "exclude_from_weight_decay", lambda self, *given: None)
 
 
+def draws_by_itself(patch):
+    patch.setattr(keras.random, "dropout", lambda x, rate, seed: x)
+
+
+def draws_other_numbers(patch):
+    patch.setattr(draws, "plain_uniform", lambda shape, *given, **named: tf.zeros(shape))
+
+
+def renames_the_function(patch):
+    def update_state(self, y_true, y_pred):
+        keras.metrics.Mean.update_state(self, tf.abs(y_true - y_pred))
+
+    patch.setattr(keras.metrics.MeanMetricWrapper, "update_state", update_state)
+
+
+def renames_the_mask(patch):
+    patch.setattr(checks.internals, "masked", lambda tensor, mask: tensor)
+
+
 def renames_layers(patch):
     patch.setattr(checks.internals, "all_layers", lambda model: model._every_layer())
 
@@ -73,6 +92,10 @@ def renames_layers(patch):
         (normalises_by_itself, "BatchNormalization._moments"),
         (bypasses_apply, "Optimizer.apply"),
         (renames_exclusions, "_exclude_from_weight_decay"),
+        (draws_by_itself, "keras.random"),
+        (draws_other_numbers, "stateless_uniform"),
+        (renames_the_function, "MeanMetricWrapper._fn"),
+        (renames_the_mask, "_keras_mask"),
         (renames_layers, "_flatten_layers"),
     ],
 )

@@ -1,7 +1,7 @@
 """Tries the private names and the patches that training relies on.
 
-A name can stay and yet do something else, so each check watches it at work. They use no random
-numbers and no automatic layer names, and what they patch still does its job for other threads.
+A name can stay and yet do something else, so each check watches it at work. They use no global
+seed and no automatic layer names, and what they patch still does its job for other threads.
 """
 
 import functools
@@ -16,9 +16,11 @@ import tensorflow as tf
 
 from sparktf.errors import SparkTFError
 from sparktf.model import keras_internals as internals
+from sparktf.model import philox
 from sparktf.model.keras_versions import Variable
-from sparktf.model.patches import steps
+from sparktf.model.patches import draws, steps
 from sparktf.model.patches.replacing import Patch, Replacement
+from sparktf.model.patches.scoring import Scoring, scoring
 from sparktf.model.private_names import unsupported
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
@@ -126,6 +128,41 @@ def _seeds_are_found(trial: _Trial) -> bool:
     return sum(map(internals.is_seed_state, trial.model.variables)) == 1
 
 
+def _draws_pass_the_stateless_functions(trial: _Trial) -> bool:
+    seen = []
+
+    def uniform(*arguments: Any, **named: Any) -> Any:
+        seen.append(arguments)
+        return draws.plain_uniform(*arguments, **named)
+
+    with draws.stateless_draws(uniform=uniform):
+        keras.random.uniform((2,), seed=1)
+        keras.random.dropout(tf.ones(2), 0.5, seed=1)
+    return len(seen) >= 2
+
+
+def _a_stretch_of_a_draw_is_known(trial: _Trial) -> bool:
+    stretch = philox.uniform([1, 2], 5, tf.constant([3], tf.int64), tf.float32)
+    return bool(tf.reduce_all(stretch == draws.plain_uniform([8], [1, 2])[5:]))
+
+
+def _values_of_a_metric_can_be_replaced(trial: _Trial) -> bool:
+    metric, rows = keras.metrics.MeanAbsoluteError("trial", "float32"), tf.constant([[1.0]])
+
+    def doubled(call: Scoring) -> Any:
+        return call.with_values(2 * call.values()) if call.part is metric else call()
+
+    with scoring((), doubled):
+        metric.update_state(rows, 4 * rows)
+    return float(metric.result()) == 6
+
+
+def _masks_reach_losses(trial: _Trial) -> bool:
+    masked = internals.masked(tf.constant([[1.0], [3.0]]), tf.constant([True, False]))
+    loss = keras.losses.MeanAbsoluteError("sum", "trial")
+    return float(loss(tf.zeros((2, 1)), masked)) == 1
+
+
 def _optimized_variables_are_known(trial: _Trial) -> bool:
     found = internals.optimized_variables(trial.model.optimizer)
     return list(map(id, found)) == list(map(id, trial.model.trainable_weights))
@@ -147,6 +184,10 @@ _CHECKS: dict[str, Callable[[_Trial], bool]] = {
     "keras.Model._compile_loss": _output_losses_are_known,
     "keras.Model._compile_config": lambda trial: bool(internals.last_compilation(trial.model)),
     "keras.random.SeedGenerator.state": _seeds_are_found,
+    "keras.random": _draws_pass_the_stateless_functions,
+    "tf.random.stateless_uniform": _a_stretch_of_a_draw_is_known,
+    "keras.metrics.MeanMetricWrapper._fn": _values_of_a_metric_can_be_replaced,
+    "keras.KerasTensor._keras_mask": _masks_reach_losses,
     "keras.Optimizer._trainable_variables": _optimized_variables_are_known,
     "keras.Optimizer._exclude_from_weight_decay": _exclusions_are_known,
 }

@@ -50,9 +50,13 @@ class Draws:
         """`lengths_differ` is for a model that pads its rows itself, each share to its own."""
         self._share, self._lengths_differ = share, lengths_differ
         self.whole_draws = 0  # traced so far. XLA would give these other numbers.
+        # For run_eagerly: by their place in a step and shape, the draws that are not for each row.
+        self._place = 0
+        self._fixed: set[tuple[int, ...]] = set()
 
     @contextmanager
     def in_force(self) -> Iterator[None]:
+        self._place = 0
         with patches.stateless_draws(
             uniform=self._uniform,
             normal=self._normal,
@@ -156,8 +160,16 @@ class Draws:
         if self._share.is_whole or not shape.rank:
             return None
         if tf.executing_eagerly():
-            return 0 if shape[0] == int(self._share.held) else None
+            return 0 if self._follows_rows(shape) else None
         return list(shape).index(None) if None in shape and shape[0] != 1 else None
+
+    def _follows_rows(self, shape: tf.TensorShape) -> bool:
+        """A fixed size may equal this share's rows by chance, but not those of every step."""
+        self._place += 1
+        draw = (self._place, *shape)
+        if shape[0] != int(self._share.held):
+            self._fixed.add(draw)
+        return draw not in self._fixed
 
 
 def _as_tensor(shape: Any) -> tf.Tensor:
