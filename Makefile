@@ -16,7 +16,7 @@ OLDEST = databricks-15.4
 STACKS = $(basename $(notdir $(wildcard tests/stacks/*.txt)))
 
 .PHONY: demo test test-faults test-fronts test-oldest test-stacks test-release test-more bench lint
-.PHONY: test-cloud test-cluster test-packing test-gpu downloads
+.PHONY: test-exactness test-generated test-cloud test-cluster test-packing test-gpu downloads
 
 demo: .venv/ready
 	$(call run,.venv) examples/digits.py
@@ -24,12 +24,16 @@ demo: .venv/ready
 test: .venv/ready
 	$(call run,.venv) $(IN_PAIRS) tests/unit tests/integration
 
-test-faults test-fronts test-release: .venv/ready
+test-exactness test-faults test-fronts test-release: .venv/ready
 	$(call run,.venv) $(IN_PAIRS) tests/$(@:test-%=%)
 
-# Those three in one run, the longest file first, so that no core waits for the end of a lane.
+# Those four in one run, the longest file first, so that no core waits for the end of a lane.
 test-more: .venv/ready
-	$(call run,.venv) $(IN_PAIRS) --no-loadscope-reorder tests/release tests/faults tests/fronts
+	$(call run,.venv) $(IN_PAIRS) --no-loadscope-reorder \
+		tests/release tests/exactness tests/faults tests/fronts
+
+test-generated: .venv/ready
+	$(call run,.venv) -m pytest tests/exactness -m full
 
 test-oldest: test-stack-$(OLDEST)
 

@@ -162,8 +162,9 @@ class TrainingParams(SharedParams):
         "seed",
         None,
         to.whole(0, 2**32 - 1),
-        "Fixes shuffling, the validation split, dropout, and the weights that are made on workers. "
-        "By default it is drawn anew, in a way that keras.utils.set_random_seed fixes.",
+        "Fixes shuffling, the validation split, the weights that are made on workers, and random "
+        "layers unless keras.utils.set_random_seed has fixed those. By default it is drawn anew, "
+        "in a way that keras.utils.set_random_seed fixes.",
     )
     exact = _param(
         "exact",

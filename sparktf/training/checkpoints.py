@@ -1,7 +1,8 @@
 """The checkpoint format: one zip file for each, which appears only when it is whole.
 
 state.json         the format version, how far training has come, and the history
-<group>/<i>.npy    "weights" and "optimizers"; "rank-<r>/<kind>" for each worker's own variables
+<group>/<i>.npy    "weights" and "optimizers"; "rank-<r>/<kind>" for each worker's own variables;
+                   "rank-0/seeds" for the state of random layers, which all workers share
 extras/<name>      the callbacks' state and Python's random state, pickled
 """
 

@@ -50,6 +50,10 @@ class StopsOnRankOne(keras.callbacks.Callback):
         self.model.stop_training = batch == 2 and '"index": 1' in os.environ["TF_CONFIG"]
 
 
+def normalises():
+    return dense(layers.BatchNormalization(momentum=0.1))
+
+
 def sorted_fit():
     keras.utils.set_random_seed(1)
     normalised = [layers.Dense(8), layers.BatchNormalization(momentum=0.9), layers.ReLU()]
@@ -62,7 +66,7 @@ def sorted_fit():
 @pytest.fixture(scope="module")
 def outcomes(sessions):
     spark = sessions.get()
-    rows, ordered = frame_of(spark, ROWS), frame_of(spark, SORTED)
+    rows, ordered, near_100 = (frame_of(spark, each) for each in (ROWS, SORTED, NEAR_100))
     uneven = spark.range(0, 1000, 1, 1).union(spark.range(1000, 1010, 1, 1))
     uneven = uneven.union(spark.range(1010, 1011, 1, 1))
     halves = numbered(spark.range(6000)).withColumn(
@@ -92,10 +96,8 @@ def outcomes(sessions):
         "halves": (quiet(zero, batch_size=3), halves),
         "33 held out": (quiet(dense(), validation_col="held"), held_out(33)),
         "1 held out": (quiet(dense(), validation_col="held"), held_out(1)),
-        "near 100": (
-            quiet(dense(layers.BatchNormalization(momentum=0.1)), epochs=3),
-            frame_of(spark, NEAR_100),
-        ),
+        "near 100": (quiet(normalises(), epochs=3), near_100),
+        "near 100, not exact": (quiet(normalises(), epochs=3, exact=False), near_100),
         "sorted": (sorted_fit(), ordered),
         "sorted again": (sorted_fit(), ordered),
         "stop": (quiet(dense(), batch_size=12, epochs=3, callbacks=[StopsOnRankOne()]), rows),
@@ -150,8 +152,15 @@ def test_validation_covers_exactly_the_marked_rows(outcomes, count):
     assert found == pytest.approx([np.mean(errors**2)], rel=1e-5)
 
 
+def test_moving_statistics_are_those_of_keras_also_far_from_zero(outcomes):
+    model = normalises()
+    model.fit(NEAR_100["features"], NEAR_100["label"], epochs=3, shuffle=False, verbose=0)
+    assert history(outcomes["near 100"])
+    np.testing.assert_allclose(outcomes["near 100"].weights[0][2:4], model.get_weights()[2:4], 1e-4)
+
+
 def test_an_empty_share_does_not_disturb_moving_statistics(outcomes):
-    outcome = outcomes["near 100"]
+    outcome = outcomes["near 100, not exact"]
     assert history(outcome)
     mean, variance = outcome.weights[0][2:4]
     assert np.abs(mean - 100).max() < 2

@@ -65,7 +65,7 @@ def test_replicas_start_alike_forgive_rounding_and_refuse_more():
 
     def work(workers):
         model = models[workers.rank]
-        replica, kernel = Replica(model, workers), model.weights[0]
+        replica, kernel = Replica(model, workers, exact=True), model.weights[0]
         replica.align()
         kernel.assign(kernel * (1 + 1e-6 * workers.rank))
         replica.check_agreement()

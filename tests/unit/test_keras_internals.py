@@ -69,8 +69,8 @@ def test_a_patch_is_undone_whether_the_name_was_inherited_or_not():
     optimizer = keras.optimizers.SGD()
     for owner in (optimizer, keras.optimizers.SGD, keras.optimizers.LossScaleOptimizer):
         before = dict(vars(owner))
-        with pytest.raises(KeyError), patches.optimizer_apply(owner, print):
-            assert owner.apply is print
+        with pytest.raises(KeyError), patches.optimizer_apply(owner, lambda: "replaced"):
+            assert owner.apply() == "replaced"
             raise KeyError
         assert dict(vars(owner)) == before
 

@@ -27,7 +27,7 @@ class Exchange:
     ) -> None:
         self._collectives = collectives
         self._shapes = [tf.TensorShape(variable.shape) for variable in variables]
-        self.names = [getattr(variable, "path", variable.name) for variable in variables]
+        self.variables = variables
         wide = any(each is not None and each.dtype == tf.float64 for each in gradients)
         self._dtype = tf.float64 if wide else tf.float32
         self._sparse = [at for at, each in enumerate(gradients) if _is_sparse(each)]
