@@ -18,6 +18,7 @@ setup(
     python_requires=">=3.10",
     install_requires=[
         "cloudpickle>=2.2.1",
+        "cryptography>=41",
         "keras>=3.2.1",
         "numpy>=1.23.5",
         "packaging>=21",

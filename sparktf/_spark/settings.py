@@ -14,6 +14,7 @@ CHECKPOINT_SECONDS = "spark.sparktf.checkpointSeconds"
 WARM_SECONDS = "spark.sparktf.warmSeconds"
 AUTO_XLA = "spark.sparktf.autoXla"
 SHARED_MEMORY = "spark.sparktf.sharedMemory"
+TRANSPORT = "spark.sparktf.transport"
 ALLOW_OPEN_PORT = "spark.sparktf.allowUnauthenticatedPort"
 
 
@@ -52,6 +53,15 @@ def flag(spark: SparkSession, key: str, default: bool = False) -> bool:
     if value not in ("true", "false"):
         raise SparkTFError(f"The Spark conf {key} must be true or false, not {value!r}.")
     return value == "true"
+
+
+def choice(spark: SparkSession, key: str, choices: tuple[str, ...]) -> str:
+    """The first of them is the default."""
+    value = (text(spark, key) or choices[0]).strip().lower()
+    if value not in choices:
+        listed = f"{', '.join(choices[:-1])} or {choices[-1]}"
+        raise SparkTFError(f"The Spark conf {key} must be {listed}, not {value!r}.")
+    return value
 
 
 def may_be_on(spark: SparkSession, key: str) -> bool:

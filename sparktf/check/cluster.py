@@ -26,7 +26,7 @@ _SHOWN_CONFS = (
     *("spark.executor.cores", "spark.executor.memory", "spark.executor.memoryOverhead"),
     *("spark.task.cpus", "spark.task.resource.gpu.amount", "spark.dynamicAllocation.enabled"),
     *("spark.authenticate", "spark.network.crypto.enabled", "spark.speculation"),
-    *(settings.ALLOW_OPEN_PORT, settings.WARM_SECONDS, settings.CACHE_SIZE),
+    *(settings.TRANSPORT, settings.ALLOW_OPEN_PORT, settings.WARM_SECONDS, settings.CACHE_SIZE),
 )
 _STORE_SECONDS = 10
 _MOST_TASKS = 64

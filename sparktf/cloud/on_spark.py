@@ -11,7 +11,7 @@ from sparktf.cloud import spark_resources
 from sparktf.cloud.configs import MachineConfig
 from sparktf.cloud.request import Request
 from sparktf.cloud.spark_job import ReplicaJob
-from sparktf.cluster import preflight
+from sparktf.cluster import preflight, security
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.output import show_output
 from sparktf.cluster.protocol import Resources
@@ -19,6 +19,7 @@ from sparktf.cluster.warm.plan import WarmPlan
 from sparktf.errors import SparkTFError
 from sparktf.scripts.jobs import PRELOAD
 from sparktf.store.locating import resolve_store
+from sparktf.store.sealed import SealedFile
 from sparktf.store.workspace import open_workspace
 
 
@@ -51,15 +52,18 @@ def _launch(spark: SparkSession, request: Request, machine: MachineConfig | None
         gpus = 0 if compat.has_fixed_size(spark) else spark_resources.task_gpus(spark)
     resources = Resources(count, use_gpu=gpus > 0, gpus_per_worker=gpus)
     try:
+        if count > 1:
+            security.check_port_may_open(spark)
         preflight.check_cluster(spark, resources)
     except SparkTFError as error:
         raise SparkTFError(f"{error} (num_workers is worker_count plus the chief.)") from None
     # Requirements may bring other versions of what a warm process has imported.
     warm = WarmPlan.of(spark, resources, PRELOAD) if request.requirements is None else None
     with open_workspace(resolve_store(spark, None)) as workspace:
-        location = workspace.directory / "app.tar"
-        location.write_with(partial(_write_archive, request))
-        job = ReplicaJob(request.program, location, request.requirements, request.arguments)
+        archive = SealedFile.write_with(
+            workspace.directory / "app.tar", partial(_write_archive, request)
+        )
+        job = ReplicaJob(request.program, archive, request.requirements, request.arguments)
         show = partial(show_output, verbose=request.stream_logs)
         description = f"{request.job_id}: {request.program.name}"
         launch(spark, workspace, job, resources, show, description, warm)

@@ -9,13 +9,13 @@ from sparktf.cloud import requirements
 from sparktf.cloud.program import Program
 from sparktf.cluster.worker import Worker
 from sparktf.scripts.jobs import joined
-from sparktf.store.location import Location
+from sparktf.store.sealed import SealedFile
 
 
 @dataclass(frozen=True)
 class ReplicaJob:
     program: Program
-    archive: Location
+    archive: SealedFile
     requirements: str | None
     arguments: tuple[str, ...]
 

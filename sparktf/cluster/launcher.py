@@ -18,6 +18,7 @@ from sparktf import _pickling
 from sparktf._spark import compat
 from sparktf._spark.tasks import SparkAction
 from sparktf.cluster import preflight, protocol
+from sparktf.cluster.keys import Key
 from sparktf.cluster.posts import Receiver
 from sparktf.cluster.protocol import Attempt, Event, Farewell, Resources
 from sparktf.cluster.supervisor import supervise
@@ -60,7 +61,8 @@ def launch(
     `on_event` gets the workers' output and the job's own events, in the calling thread.
     """
     job_file = workspace.directory / f"job-{uuid.uuid4().hex}"
-    job_file.write(_pickling.dumps(job, "the job"))
+    key = Key.new(resources.tls)
+    key.write(job_file, _pickling.dumps(job, "the job"))
     driver_path = compat.driver_path(spark)
     retries = {"lost": resources.max_retries, "port": _PORT_RETRIES, "error": 0}
     if resources.retry_errors:
@@ -68,7 +70,7 @@ def launch(
     while True:
         preflight.wait_for_slots(spark, resources)
         attempt = Attempt(workspace, uuid.uuid4().hex, job_file, resources, driver_path)
-        watcher = _Watcher(spark, attempt, warm, on_event, description)
+        watcher = _Watcher(spark, attempt, key, warm, on_event, description)
         failure = watcher.run()
         if failure is None:
             return [pickle.loads(watcher.result(rank)) for rank in range(resources.num_workers)]
@@ -88,11 +90,12 @@ class _Watcher:
         self,
         spark: SparkSession,
         attempt: Attempt,
+        key: Key,
         warm: WarmPlan | None,
         on_event: Callable[[Event], None],
         description: str,
     ) -> None:
-        self._attempt = attempt
+        self._attempt, self._key = attempt, key
         self._on_event = on_event
         self._size = attempt.resources.num_workers
         self._timeout = attempt.resources.timeout
@@ -101,14 +104,14 @@ class _Watcher:
         self._done: set[int] = set()
         self._failures: list[_Failure] = []
         self._farewells: list[Farewell] = []
-        self._receiver = Receiver(attempt.posts)
+        self._receiver = Receiver(attempt.posts, key)
         self._launched = self._waiting_since = self._failed_at = time.monotonic()
         self._announced_wait = False
         attempt.create()
         # One worker needs no barrier, and so also runs under dynamic allocation.
         self._job = SparkAction(
             spark.range(0, self._size, 1, self._size),
-            partial(supervise, attempt, warm),
+            partial(supervise, attempt, key, warm),
             description,
             barrier=self._size > 1,
         )
@@ -128,7 +131,7 @@ class _Watcher:
 
     def result(self, rank: int) -> bytes:
         carried = self._farewells[rank].result if self._farewells else None
-        return carried or self._attempt.result(rank).read()
+        return carried or self._key.read(self._attempt.result(rank))
 
     def _pause(self) -> float:
         """Only workers that are starting wait for the driver."""
@@ -184,9 +187,13 @@ class _Watcher:
     def _introduce(self, workers: list[Event]) -> None:
         if self._size == 1:
             return
-        if self._attempt.resources.use_gpu:
+        if self._attempt.resources.use_gpu and not self._attempt.resources.tls:
             self._on_event({"kind": "gpus", "by_rank": [each["gpu"] for each in workers]})
-        self._attempt.addresses.write(json.dumps([each["address"] for each in workers]).encode())
+        addresses = [each["address"] for each in workers]
+        if len({each["machine"] for each in workers}) == 1:
+            ports = [protocol.host_and_port(each)[1] for each in addresses]
+            addresses = [f"{protocol.LOOPBACK}:{port}" for port in ports]
+        self._key.write(self._attempt.addresses, json.dumps(addresses).encode())
 
     def _reported_failure(self, job_ended: bool) -> _Failure | None:
         for cause in ("error", "port", "lost"):

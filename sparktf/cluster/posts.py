@@ -8,6 +8,7 @@ import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+from sparktf.cluster.keys import Key
 from sparktf.cluster.protocol import Event
 from sparktf.store.location import Location
 
@@ -15,18 +16,19 @@ _READERS = 16
 
 
 class Sender:
-    def __init__(self, directory: Location, rank: int, task_try: int) -> None:
+    def __init__(self, directory: Location, key: Key, rank: int, task_try: int) -> None:
+        self._key = key
         self._directory, self._name, self._sent = directory, f"{rank}-{task_try}", 0
 
     def post(self, events: list[Event]) -> None:
         """An empty list is a sign of life."""
-        (self._directory / f"{self._name}-{self._sent}").write(json.dumps(events).encode())
+        self._key.write(self._directory / f"{self._name}-{self._sent}", json.dumps(events).encode())
         self._sent += 1
 
 
 class Receiver:
-    def __init__(self, directory: Location) -> None:
-        self._directory = directory
+    def __init__(self, directory: Location, key: Key) -> None:
+        self._directory, self._key = directory, key
         self._received: Counter[tuple[int, int]] = Counter()
 
     def collect(self) -> list[tuple[int, list[Event]]]:
@@ -41,6 +43,6 @@ class Receiver:
                 ranks.append(rank)
                 new.append(file)
         with ThreadPoolExecutor(_READERS) as pool:
-            posts = list(pool.map(Location.read, new))
+            posts = list(pool.map(self._key.read, new))
             list(pool.map(Location.remove_file, [*new, *repeated]))
         return list(zip(ranks, map(json.loads, posts), strict=True))

@@ -16,14 +16,6 @@ _LOG = logging.getLogger("sparktf")
 _DYNAMIC_ALLOCATION = "spark.dynamicAllocation.enabled"
 _TASK_GPUS = "spark.task.resource.gpu.amount"
 _TRIAL_SECONDS = 15
-_SECURITY_CONFS = (
-    "spark.authenticate",
-    "spark.authenticate.enableSaslEncryption",
-    "spark.network.crypto.enabled",
-    "spark.io.encryption.enabled",
-    "spark.ssl.enabled",
-    "spark.ssl.rpc.enabled",
-)
 
 
 def check_cluster(spark: SparkSession, resources: Resources) -> None:
@@ -38,18 +30,7 @@ def check_cluster(spark: SparkSession, resources: Resources) -> None:
             f"dynamic allocation. Start the application with {_DYNAMIC_ALLOCATION}=false, or use "
             "num_workers=1."
         )
-    check_port_may_open(spark)
     wait_for_slots(spark, resources)
-
-
-def check_port_may_open(spark: SparkSession) -> None:
-    if secured := _needs_opt_in(spark):
-        raise SparkTFError(
-            f"This cluster {secured}, but workers exchange gradients through "
-            "TensorFlow's port, which has no authentication or encryption. If only trusted hosts "
-            f"can reach the executors, set {settings.ALLOW_OPEN_PORT}=true. An estimator with one "
-            "worker opens no port."
-        )
 
 
 def check_gpus_are_distinct(by_rank: Sequence[str]) -> None:
@@ -64,7 +45,7 @@ def check_gpus_are_distinct(by_rank: Sequence[str]) -> None:
 
 def usable_workers(spark: SparkSession, wanted: int) -> int:
     """The most workers, up to `wanted`, that could start on this cluster now."""
-    if allocates_dynamically(spark) or _needs_opt_in(spark):
+    if allocates_dynamically(spark):
         return 1
     slots = compat.slot_count(spark)
     if slots is None and wanted > 1:
@@ -110,19 +91,6 @@ def wait_for_slots(spark: SparkSession, resources: Resources) -> None:
 def allocates_dynamically(spark: SparkSession) -> bool:
     # Spark ignores the setting in local mode. Where it is hidden, the launch finds out.
     return settings.flag(spark, _DYNAMIC_ALLOCATION) and not compat.has_fixed_size(spark)
-
-
-def _needs_opt_in(spark: SparkSession) -> str | None:
-    """Why the cluster counts as secured, if it does and the user has not allowed the port."""
-    if settings.flag(spark, settings.ALLOW_OPEN_PORT):
-        return None
-    for key in _SECURITY_CONFS:
-        if settings.flag(spark, key):
-            return f"has {key} switched on"
-    for key in _SECURITY_CONFS:
-        if settings.is_hidden(spark, key):
-            return f"hides {key}, and so may be secured"
-    return None
 
 
 def _check_gpus_are_scheduled(spark: SparkSession) -> None:

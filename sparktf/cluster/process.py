@@ -12,6 +12,7 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
+from sparktf.cluster.keys import Key
 from sparktf.cluster.protocol import Event
 from sparktf.cluster.warm.client import (
     UNKNOWN_STATUS,
@@ -64,9 +65,15 @@ class WorkerProcess:
     """A fork of the warm process if there is one that can be used, and a new Python otherwise."""
 
     def __init__(
-        self, scratch: Path, rank: int, environment: dict[str, str], warm: WarmProcess | None
+        self,
+        scratch: Path,
+        rank: int,
+        environment: dict[str, str],
+        key: Key,
+        warm: WarmProcess | None,
     ) -> None:
         self._scratch, self._rank, self._environment, self._warm = scratch, rank, environment, warm
+        self._key = key
         self._unfinished: dict[int, bytes] = {}
         self._last_output: deque[str] = deque(maxlen=20)
         self._may_renew_warm_process = True
@@ -76,6 +83,7 @@ class WorkerProcess:
     def _start(self, why_cold: str | None) -> None:
         """With new pipes each time, so that a fork that comes too late ends at once."""
         self._why_cold, self._pipes = why_cold, _Pipes()
+        self.send([self._key.secret.hex(), self._key.credentials])
         try:
             self._process = self._spawn() if why_cold else self._fork()
         except NotWarmError as error:

@@ -3,7 +3,8 @@
 Driver and supervisors talk through small files in the store. That needs no open port, and works
 the same on Spark Connect, where executors cannot reach the client. Stores charge and throttle by
 the call, so while the workers run the store is seldom asked. The end of an attempt does not wait
-for that: the tasks end by themselves, and the driver hears of it from Spark.
+for that: the tasks end by themselves, and the driver hears of it from Spark. Every file
+that has content is signed with the launch's key.
 """
 
 import time
@@ -16,6 +17,8 @@ from sparktf.store.workspace import Workspace
 # {"kind": ..., ...}. The launcher handles "started", "process", "done" and "failed". "log" and
 # other kinds belong to the job, and reach the launcher's caller with a "rank" added.
 Event = dict[str, Any]
+
+LOOPBACK = "127.0.0.1"
 
 # In seconds. Together they keep the store's calls below one a second for each worker, plus two.
 DRIVER_POLL = 2.0
@@ -37,6 +40,7 @@ class Resources:
     retry_errors: bool = False  # whether an exception in the job is relaunched too
     gpus_per_worker: int = 1  # with use_gpu
     threads: int | None = None  # for each worker; by default spark.task.cpus
+    tls: bool = False  # in place of TensorFlow's port
 
 
 @dataclass(frozen=True)

@@ -17,15 +17,17 @@ from pyspark import BarrierTaskContext, TaskContext
 
 from sparktf.cluster import protocol
 from sparktf.cluster.environment import scratch_directory, task_devices, worker_environment
+from sparktf.cluster.keys import Key
 from sparktf.cluster.neighbours import NeighbourWatch, own_host, reserve_port
 from sparktf.cluster.posts import Sender
 from sparktf.cluster.process import WorkerProcess
-from sparktf.cluster.protocol import Attempt, Event, Farewell, failure
+from sparktf.cluster.protocol import LOOPBACK, Attempt, Event, Farewell, failure
 from sparktf.cluster.warm.plan import WarmPlan
-from sparktf.store.failures import FullError, StoreError
+from sparktf.errors import SparkTFError
+from sparktf.store.failures import FullError
 from sparktf.store.location import Location
+from sparktf.store.workspace import machine_identity
 
-_LOOPBACK = "127.0.0.1"
 _TICK_SECONDS = 0.02
 _LEASE_SECONDS = 15
 _LEAST_DRIVER_SILENCE = 60
@@ -33,14 +35,16 @@ _LEAST_DRIVER_SILENCE = 60
 _FULL_SECONDS = 10
 
 
-def supervise(attempt: Attempt, warm: WarmPlan | None, batches: Iterator[object]) -> Farewell:
+def supervise(
+    attempt: Attempt, key: Key, warm: WarmPlan | None, batches: Iterator[object]
+) -> Farewell:
     for _ in batches:  # Spark reuses a Python worker only if it read all of its input
         pass
     context = TaskContext.get()
     assert context is not None
     attempt.workspace.check_visible()
     rank = context.partitionId()
-    sender = Sender(attempt.posts, rank, context.attemptNumber())
+    sender = Sender(attempt.posts, key, rank, context.attemptNumber())
     if context.attemptNumber() > 0:
         # Spark reruns a lone task by itself. Whether to relaunch is the driver's decision.
         sender.post([failure("lost", "was lost with its Spark task or executor.")])
@@ -60,19 +64,26 @@ def supervise(attempt: Attempt, warm: WarmPlan | None, batches: Iterator[object]
     )
     with scratch_directory() as scratch:
         Path(scratch, "attempt").write_bytes(pickle.dumps(attempt))
-        process = WorkerProcess(Path(scratch), rank, environment, warm.process() if warm else None)
+        warm_process = warm.process() if warm else None
+        process = WorkerProcess(Path(scratch), rank, environment, key, warm_process)
         with closing(process):
-            unposted = _Supervisor(attempt, rank, process, sender, gpu).run()
+            unposted = _Supervisor(attempt, key, rank, process, sender, gpu).run()
         carried = Path(scratch, protocol.CARRIED_FILE)
         return Farewell(unposted, carried.read_bytes() if carried.exists() else None)
 
 
 class _Supervisor:
     def __init__(
-        self, attempt: Attempt, rank: int, process: WorkerProcess, sender: Sender, gpu: str | None
+        self,
+        attempt: Attempt,
+        key: Key,
+        rank: int,
+        process: WorkerProcess,
+        sender: Sender,
+        gpu: str | None,
     ) -> None:
         self._attempt, self._rank, self._process, self._sender = attempt, rank, process, sender
-        self._timeout = attempt.resources.timeout
+        self._key, self._timeout = key, attempt.resources.timeout
         self._closing = ExitStack()
         self._is_alone = attempt.resources.num_workers == 1
         place = {} if self._is_alone else self._take_place(gpu)
@@ -97,17 +108,18 @@ class _Supervisor:
                     self._post()
                 if self._outcome == "done":
                     self._stay_for_peers()
-            except StoreError as error:
+            except SparkTFError as error:
                 self._fail(failure("error", f"stopped: {error}"))
         return self._outgoing
 
     def _take_place(self, gpu: str | None) -> dict[str, str]:
         """Reserves the port on which the other workers will find this one."""
         executor = BarrierTaskContext.get().getTaskInfos()[self._rank].address
-        host = _LOOPBACK if self._attempt.driver_path else own_host(executor, os.environ)
+        host = LOOPBACK if self._attempt.driver_path else own_host(executor, os.environ)
         self._reservation = self._closing.enter_context(reserve_port(host))
         place = {"address": f"{host}:{self._reservation.getsockname()[1]}"}
-        if host != _LOOPBACK:
+        place["machine"] = machine_identity()
+        if host != LOOPBACK:
             place["host"] = host
         if gpu is not None:  # a number means the same GPU only within one executor
             place["gpu"] = f"{gpu} of the executor {executor}" if gpu.isdigit() else gpu
@@ -148,8 +160,8 @@ class _Supervisor:
         for event in events:
             self._worker_seen = time.monotonic()
             if event["kind"] == "joining" and self._is_alone:  # only a user's own strategy does
-                with reserve_port(_LOOPBACK) as free:
-                    self._addresses = [f"{_LOOPBACK}:{free.getsockname()[1]}"]
+                with reserve_port(LOOPBACK) as free:
+                    self._addresses = [f"{LOOPBACK}:{free.getsockname()[1]}"]
                 self._process.send(self._addresses)
             elif event["kind"] == "joining":
                 self._waiting_since, self._looked = time.monotonic(), 0
@@ -211,7 +223,7 @@ class _Supervisor:
         self._outgoing, self._post_due, self._full_since = [], time.monotonic() + pause, None
 
     def _hand_over_addresses(self) -> None:
-        self._addresses = json.loads(self._attempt.addresses.read())
+        self._addresses = json.loads(self._key.read(self._attempt.addresses))
         self._reservation.close()
         self._process.send(self._addresses)
         self._waiting_since = None

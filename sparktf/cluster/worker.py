@@ -21,9 +21,12 @@ from typing import Any
 import cloudpickle
 
 from sparktf import _store_access
+from sparktf.cluster import loopback
+from sparktf.cluster.keys import Key
 from sparktf.cluster.protocol import (
     CARRIED_FILE,
     LARGEST_CARRIED_BYTES,
+    LOOPBACK,
     Attempt,
     PeerLostError,
     PortTakenError,
@@ -40,10 +43,14 @@ _LATE_PEER_SECONDS = 1
 class Worker:
     """What a job is called with."""
 
-    def __init__(self, attempt: Attempt, rank: int, scratch: Path, events_fd: int) -> None:
+    def __init__(
+        self, attempt: Attempt, key: Key, rank: int, scratch: Path, events_fd: int
+    ) -> None:
+        self.key = key
         self.rank = rank
         self.size = attempt.resources.num_workers
         self.use_gpu = attempt.resources.use_gpu
+        self.timeout = attempt.resources.timeout
         self.attempt_name = attempt.name  # the same on all ranks, and unique to this start
         self.scratch = scratch  # a private local directory, removed afterwards
         self._is_local = bool(attempt.driver_path)
@@ -63,16 +70,25 @@ class Worker:
         addresses = self._peers = self._addresses.get()
         task = {"type": "worker", "index": self.rank}
         os.environ["TF_CONFIG"] = json.dumps({"cluster": {"worker": addresses}, "task": task})
+        return addresses
+
+    def join_for_strategy(self) -> list[str]:
+        """As `join`, for a job in which TensorFlow is going to listen on the address."""
+        addresses = self.join()
         # gRPC would send the workers' traffic to the proxy that is meant for the internet.
         hosts = [host_and_port(address)[0] for address in addresses]
         excluded = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy")  # noqa: SIM112
         os.environ["no_grpc_proxy"] = ",".join(filter(None, [*hosts, excluded]))  # noqa: SIM112
+        if set(hosts) == {LOOPBACK}:
+            loopback.confine_when_open(host_and_port(addresses[self.rank])[1])
         return addresses
 
-    def expect_peers(self) -> None:
+    def announce_listening(self) -> None:
         """Says that this worker listens on its address, so a peer that does not is cut off."""
         self.emit("connected")
-        # gRPC would wait a second before it tried again a peer that is a moment late.
+
+    def wait_for_late_peers(self) -> None:
+        """gRPC would wait a second before it tried again a peer that is a moment late."""
         deadline = time.monotonic() + _LATE_PEER_SECONDS
         for address in self._peers:
             while time.monotonic() < deadline and not _listens(address):
@@ -120,9 +136,9 @@ def describe(error: BaseException) -> str:
     return f"raised {summary}\n\n{''.join(report.format()).rstrip()}"
 
 
-def _hand_in(result: bytes, file: Location, scratch: Path) -> None:
+def _hand_in(result: bytes, file: Location, key: Key, scratch: Path) -> None:
     try:
-        file.write(result)
+        key.write(file, result)
     except FullError:
         if len(result) > LARGEST_CARRIED_BYTES:
             raise
@@ -148,13 +164,15 @@ def main(scratch: Path, rank: int, events_fd: int, lifeline: int) -> None:
     commands = os.fdopen(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     attempt: Attempt = pickle.loads((scratch / "attempt").read_bytes())
-    worker = Worker(attempt, rank, scratch, events_fd)
+    secret, credentials = json.loads(commands.readline())
+    key = Key(bytes.fromhex(secret), credentials)
+    worker = Worker(attempt, key, rank, scratch, events_fd)
     follower = threading.Thread(target=worker._follow_supervisor, args=(commands,), daemon=True)
     follower.start()
     threading.Thread(target=worker._beat, args=(attempt.heartbeat_seconds,), daemon=True).start()
     try:
-        result = pickle.loads(attempt.job.read())(worker)
-        _hand_in(cloudpickle.dumps(result), attempt.result(rank), scratch)
+        result = pickle.loads(key.read(attempt.job))(worker)
+        _hand_in(cloudpickle.dumps(result), attempt.result(rank), key, scratch)
         outcome = {"kind": "done"}
     except PeerLostError as error:
         outcome = failure("peer", f"lost contact with another worker: {error}")

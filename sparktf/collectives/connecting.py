@@ -12,6 +12,7 @@ from sparktf.collectives.failures import recognising_cluster_failures
 from sparktf.collectives.operations import Collectives
 from sparktf.collectives.shared_memory import SharedMemory
 from sparktf.collectives.strategy import StrategyTransport
+from sparktf.collectives.tls.transport import TlsTransport
 from sparktf.collectives.transport import Alone, Transport
 
 
@@ -21,13 +22,22 @@ def connect(worker: Worker, share_memory: bool) -> Iterator[Collectives]:
     if worker.use_gpu and not tf.config.list_physical_devices("GPU"):
         raise no_gpu_error(os.environ.get("CUDA_VISIBLE_DEVICES"))
     with recognising_cluster_failures(worker.size):
-        yield Collectives(_transport(worker, share_memory))
+        transport = _transport(worker, share_memory)
+        try:
+            yield Collectives(transport)
+        except Exception:
+            if transport.failure is not None:
+                raise transport.failure from None
+            raise
 
 
 def _transport(worker: Worker, share_memory: bool) -> Transport:
     if worker.size == 1:
         return Alone()
-    network = StrategyTransport.start(worker)
+    credentials = worker.key.credentials
+    network = (
+        TlsTransport.start(worker, credentials) if credentials else StrategyTransport.start(worker)
+    )
     if share_memory and not worker.use_gpu:
         return SharedMemory.among(Collectives(network)) or network
     return network

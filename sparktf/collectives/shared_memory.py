@@ -12,11 +12,14 @@ from contextlib import suppress
 
 import numpy as np
 
+from sparktf.collectives.calls import CALL_BYTES, Call, check_same_call
 from sparktf.collectives.operations import Collectives
 from sparktf.collectives.transport import ArrayTransport
 from sparktf.store.workspace import machine_identity
 
-_SLOT_BYTES = 1 << 20
+_DATA_BYTES = 1 << 20
+_HEAD_BYTES = 64  # room for a `Call`, which leaves the data aligned
+_SLOT_BYTES = _HEAD_BYTES + _DATA_BYTES
 # Every worker reads every slot, so with more than these a ring moves less data.
 _MOST_WORKERS = 16
 # The `os` of conda's Python lacks it, being built for an older C library than it runs on.
@@ -55,7 +58,7 @@ class SharedMemory(ArrayTransport):
     def sum_array(self, array: np.ndarray) -> np.ndarray:
         """In the order of the ranks, so that all get the same bits."""
         total = np.empty(array.size, array.dtype)
-        for part, rows in self._rounds(array):
+        for part, rows in self._rounds("sum", array):
             np.add(rows[0], rows[1], out=total[part])
             for row in rows[2:]:
                 total[part] += row
@@ -63,17 +66,21 @@ class SharedMemory(ArrayTransport):
 
     def gather_array(self, vector: np.ndarray) -> np.ndarray:
         found = np.empty((self.size, vector.size), vector.dtype)
-        for part, rows in self._rounds(vector):
+        for part, rows in self._rounds("gather", vector):
             found[:, part] = rows
         return found
 
-    def _rounds(self, array: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        values, most = array.reshape(-1), _SLOT_BYTES // array.itemsize
-        for start in range(0, len(values), most):
+    def _rounds(self, operation: str, array: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        values, most = array.reshape(-1), _DATA_BYTES // array.itemsize
+        call = Call.on(self.step, operation, array).pack()
+        for start in range(0, max(len(values), 1), most):
             own = values[start : start + most]
-            rows = self._now[:, : own.nbytes].view(array.dtype)
-            rows[self.rank] = own
+            calls = self._now[:, :CALL_BYTES]
+            rows = self._now[:, _HEAD_BYTES : _HEAD_BYTES + own.nbytes].view(array.dtype)
+            calls[self.rank], rows[self.rank] = np.frombuffer(call, np.uint8), own
             self._wait_for_peers()
+            for rank, theirs in enumerate(calls):
+                check_same_call(call, rank, theirs.tobytes())
             self._now, self._next = self._next, self._now
             yield slice(start, start + most), rows
 

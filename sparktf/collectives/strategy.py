@@ -29,13 +29,14 @@ class StrategyTransport(Transport):
     @classmethod
     def start(cls, worker: Worker) -> "StrategyTransport":
         """Must come before any TensorFlow operation."""
-        own_host, _ = host_and_port(worker.join()[worker.rank])
+        own_host, _ = host_and_port(worker.join_for_strategy()[worker.rank])
         if worker.use_gpu:
             default_in_this_process(**nccl.default_variables(own_host))
         leave_failure_detection_to_sparktf()
         # It starts the server and sets up the collectives. Models stay outside its scope.
         tf.distribute.MultiWorkerMirroredStrategy()
-        worker.expect_peers()
+        worker.announce_listening()
+        worker.wait_for_late_peers()
         # A group of its own, so that a worker of another job cannot be mistaken for a peer.
         group = 1000 + 2 * int(worker.attempt_name[:7], 16)
         return cls(worker.rank, worker.size, group, worker.use_gpu)

@@ -17,6 +17,8 @@ class Transport(ABC):
 
     def __init__(self, rank: int, size: int) -> None:
         self.rank, self.size = rank, size
+        self.step = 0  # how many the workers have taken. Where messages are ours, they carry it.
+        self.failure: Exception | None = None  # as it was, before a graph wrapped it
 
     @abstractmethod
     def sum(self, tensor: tf.Tensor, bulk: bool) -> tf.Tensor:
@@ -53,20 +55,26 @@ class ArrayTransport(Transport):
         """A row for each rank. All give one length."""
 
     def sum(self, tensor: tf.Tensor, bulk: bool) -> tf.Tensor:
-        return _on_array(self.sum_array, tensor, tensor.shape)
+        return self._on_array(self.sum_array, tensor, tensor.shape)
 
     def gather(self, vector: tf.Tensor, longest: tf.Tensor | int) -> tf.Tensor:
-        return _on_array(self.gather_array, padded(vector, longest), [self.size, None])
+        return self._on_array(self.gather_array, padded(vector, longest), [self.size, None])
+
+    def _on_array(self, function: Callable[[Any], Any], tensor: tf.Tensor, shape: Any) -> tf.Tensor:
+        def call(array: np.ndarray) -> np.ndarray:
+            try:
+                return function(np.asarray(array))
+            except Exception as error:
+                self.failure = self.failure or error
+                raise
+
+        if tf.executing_eagerly():
+            return tf.constant(call(tensor))
+        # A graph runs its stateful operations in program order, which is the same on all workers.
+        result = tf.numpy_function(call, [tensor], tensor.dtype, stateful=True)
+        result.set_shape(shape)
+        return result
 
 
 def padded(vector: tf.Tensor, length: tf.Tensor | int) -> tf.Tensor:
     return tf.pad(vector, [[0, tf.cast(length, tf.int64) - tf.size(vector, tf.int64)]])
-
-
-def _on_array(function: Callable[[Any], Any], tensor: tf.Tensor, shape: Any) -> tf.Tensor:
-    if tf.executing_eagerly():
-        return tf.constant(function(np.asarray(tensor)))
-    # A graph runs its stateful operations in program order, which is the same on all workers.
-    result = tf.numpy_function(function, [tensor], tensor.dtype, stateful=True)
-    result.set_shape(shape)
-    return result

@@ -6,7 +6,7 @@ from typing import Any
 from sparktf._spark import settings
 from sparktf.batches.loading import Layout
 from sparktf.batches.reader import ReadingPlan
-from sparktf.cluster import preflight
+from sparktf.cluster import preflight, security
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.output import show_output
 from sparktf.cluster.warm.plan import WarmPlan
@@ -46,7 +46,7 @@ def evaluate_source(
         feed.check_types(types)
     check_keras_and_tensorflow()
     workers = preflight.usable_workers(spark, request.resources.num_workers)
-    resources = replace(request.resources, num_workers=workers)
+    resources = security.with_transport(spark, replace(request.resources, num_workers=workers))
     preflight.check_cluster(spark, resources)
     store = resolve_store(spark, request.store, resources.timeout)
     warm = WarmPlan.of(spark, resources, PRELOAD)

@@ -14,7 +14,7 @@ import keras
 from sparktf._spark import settings
 from sparktf.batches.loading import Layout
 from sparktf.batches.reader import ReadingPlan
-from sparktf.cluster import preflight
+from sparktf.cluster import preflight, security
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.output import show_output, tagged
 from sparktf.cluster.protocol import Event
@@ -86,7 +86,8 @@ class Fit:
         self._warm = WarmPlan.of(self._spark, request.resources, PRELOAD)
         self._auto_xla = settings.flag(self._spark, settings.AUTO_XLA, default=True)
         self._share_memory = settings.flag(self._spark, settings.SHARED_MEMORY, default=True)
-        preflight.check_cluster(self._spark, request.resources)
+        self._resources = security.with_transport(self._spark, request.resources)
+        preflight.check_cluster(self._spark, self._resources)
         self._step_seconds = 0.0
 
     def run(self) -> FitResult:
@@ -103,8 +104,8 @@ class Fit:
             job = self._plan(data, workspace, run)
             outcome = self._launch(job, workspace, run)
             ended = time.monotonic()
-            trained = self._collect(job, outcome)
-            state = ModelState(job.state.read()) if job.state else None
+            trained = self._collect(outcome)
+            state = ModelState(outcome.state.read()) if outcome.state else None
         if backup and not request.run_id:
             backup.finish(run.directory)
         saving, steps = outcome.saving_seconds, self._step_seconds
@@ -112,10 +113,11 @@ class Fit:
         _log_times(phases | {"steps": steps, "finish": saving + time.monotonic() - ended})
         return FitResult(trained, outcome.history, state)
 
-    def _collect(self, job: FitJob, outcome: FitOutcome) -> TrainedModel:
+    def _collect(self, outcome: FitOutcome) -> TrainedModel:
         trained = TrainedModel(self._source, self._request.preprocess)
-        carried = outcome.packed_model
-        with io.BytesIO(carried) if carried else job.result.reading() as file:
+        packed = outcome.model
+        assert packed is not None
+        with io.BytesIO(packed) if isinstance(packed, bytes) else packed.reading() as file:
             files.unpack(file, trained.directory)
         return trained
 
@@ -149,6 +151,8 @@ class Fit:
             kept=run.name is not None,
             every_epoch=backup is not None,
             every_steps=backup.every_steps if backup else None,
+            is_resumed=run.is_resumed,
+            other_owner=run.other_owner,
         )
         loop = LoopPlan(
             request.epochs,
@@ -197,7 +201,7 @@ class Fit:
 
             description = f"sparktf: training {self._model.name} {request.title}".rstrip()
             try:
-                arguments = QuickStart(job), request.resources, on_event, description, self._warm
+                arguments = QuickStart(job), self._resources, on_event, description, self._warm
                 outcome = launch(self._spark, workspace, *arguments)[0]
             except BaseException:
                 with suppress(StoreError):  # which must not hide the fit's own error

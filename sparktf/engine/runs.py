@@ -38,6 +38,8 @@ class Run:
     directory: Location
     name: str | None  # the user's
     outlives_failure: bool = False
+    is_resumed: bool = False  # whether an earlier fit has left checkpoints
+    other_owner: str | None = None  # of the directory, if that is not this user
 
     @property
     def outbox(self) -> Location:
@@ -114,7 +116,8 @@ def _named_run(workspace: Workspace, run_id: str) -> Iterator[Run]:
     earlier = checkpoints.files_in(directory)
     try:
         (directory / "unclaimed").remove_file()
-        yield Run(directory, run_id, outlives_failure=True)
+        other = _other_owner(directory, owner) if earlier else None
+        yield Run(directory, run_id, True, is_resumed=bool(earlier), other_owner=other)
     except Exception as error:
         if _may_have_checkpoint(directory, besides=earlier):
             _advise(error, f"The last checkpoint is kept in {directory}. Fit again to resume.")
@@ -146,6 +149,12 @@ def _unnamed_run(workspace: Workspace) -> Iterator[Run]:
     finally:
         with suppress(StoreError):
             (directory / "owner" if is_kept else directory).briefly().remove()
+
+
+def _other_owner(directory: Location, own_file: Location) -> str | None:
+    """A new file shows who this user is to the store, also where a mount maps the users."""
+    found = directory.owner()
+    return None if found == own_file.owner() else found
 
 
 def _is_in_use(directory: Location) -> bool:

@@ -18,6 +18,7 @@ from sparktf.model.signature import flat_columns
 from sparktf.staging.selection import Selection
 from sparktf.staging.stager import Stager, column_types
 from sparktf.staging.tables import Prepared
+from sparktf.store.sealed import SealedFile
 from sparktf.training.streams import Reading, Stream, StreamPlan
 
 
@@ -82,8 +83,7 @@ class Pipeline(Arrays):
 
     def stage(self, selection: Selection, stager: Stager) -> Prepared:
         file = stager.workspace.directory / f"pipeline-{uuid.uuid4().hex}"
-        file.write(self._make)
-        self.stream = Stream(file, self._steps, self._rewinds)
+        self.stream = Stream(SealedFile.write(file, self._make), self._steps, self._rewinds)
         return replace(super().stage(selection, stager), batch_shapes=self._shapes)
 
 

@@ -10,7 +10,7 @@ from pyspark.sql import SparkSession
 from sparktf import _options as to
 from sparktf import _pickling
 from sparktf._spark import sessions
-from sparktf.cluster import preflight
+from sparktf.cluster import preflight, security
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.output import show_output
 from sparktf.cluster.protocol import Event, Resources
@@ -90,7 +90,7 @@ def run_tensorflow_script(
 
 
 def _check_cluster(spark: SparkSession, resources: Resources) -> None:
-    preflight.check_port_may_open(spark)  # the user's strategy opens one even for a single worker
+    security.check_port_may_open(spark)  # the user's strategy opens one even for a single worker
     preflight.check_cluster(spark, resources)
 
 

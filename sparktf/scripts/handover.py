@@ -12,7 +12,7 @@ from sparktf._options import is_spark_frame
 from sparktf.errors import SparkTFError
 from sparktf.scripts.staged_frame import StagedFrame
 from sparktf.staging.stager import Stager
-from sparktf.store.location import Location
+from sparktf.store.sealed import SealedFile
 
 
 def check_data(data: Any) -> None:
@@ -27,14 +27,14 @@ def check_data(data: Any) -> None:
             )
 
 
-def hand_over(data: Mapping[str, Any], stager: Stager) -> dict[str, Location]:
+def hand_over(data: Mapping[str, Any], stager: Stager) -> dict[str, SealedFile]:
     """Returns, for each name, the file that holds its pickled value."""
     files = {}
     for index, (name, value) in enumerate(data.items()):
         if is_spark_frame(value):
             value = _stage(name, value, stager)
-        files[name] = stager.workspace.directory / f"value-{index}"
-        files[name].write(_pickling.dumps(value, f"data[{name!r}]"))
+        file = stager.workspace.directory / f"value-{index}"
+        files[name] = SealedFile.write(file, _pickling.dumps(value, f"data[{name!r}]"))
     return files
 
 

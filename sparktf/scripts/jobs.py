@@ -9,7 +9,7 @@ from typing import Any
 
 from sparktf.cluster.worker import Worker
 from sparktf.scripts.main_module import run_as_main
-from sparktf.store.location import Location
+from sparktf.store.sealed import SealedFile
 
 PRELOAD = f"{__name__}:preload"
 
@@ -30,7 +30,7 @@ def joined(worker: Worker) -> Iterator[None]:
     from sparktf.model.patches.strategies import let_keras_use_several_workers
 
     let_keras_use_several_workers()
-    worker.join()
+    worker.join_for_strategy()
     with recognising_cluster_failures(worker.size):
         yield
 
@@ -51,7 +51,7 @@ class ScriptJob:
     name: str
     source: str
     arguments: tuple[str, ...]
-    data: dict[str, Location]
+    data: dict[str, SealedFile]
 
     def __call__(self, worker: Worker) -> None:
         file = worker.scratch / "script" / self.name

@@ -4,7 +4,6 @@ Petastorm shards by row group and leaves the shards uneven. So it is asked for o
 time, and which rows a worker uses is decided as for the default reader.
 """
 
-import pickle
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -43,8 +42,9 @@ def encode_cells(array: pa.Array) -> pa.Array:
     """Petastorm drops nested columns and fails on varying lengths, but it carries bytes."""
     if not pa.types.is_nested(array.type):
         return array
-    cells = array.to_numpy(zero_copy_only=False)
-    return pa.array([pickle.dumps(cell) for cell in cells], pa.binary())
+    batch = pa.record_batch([array], names=["cell"])
+    cells = (batch.slice(row, 1).serialize().to_pybytes() for row in range(len(array)))
+    return pa.array(cells, pa.binary())
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,9 @@ def _to_arrow(cells: list[Any], kind: ColumnType) -> pa.Array:
 
 def _decode_cells(cells: np.ndarray, kind: pa.DataType) -> pa.Array:
     if pa.types.is_nested(kind):
-        return pa.array([pickle.loads(cell) for cell in cells], kind)
+        schema = pa.schema([("cell", kind)])
+        rows = [pa.ipc.read_record_batch(pa.py_buffer(cell), schema).column(0) for cell in cells]
+        return pa.concat_arrays(rows)
     return pa.array(cells.tolist() if cells.dtype.kind in "OSU" else cells, kind)
 
 

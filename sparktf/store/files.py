@@ -19,6 +19,9 @@ class Files:
     def info(self, path: str) -> fs.FileInfo:
         return self._arrow.get_file_info(self._at(path))
 
+    def owner(self, path: str) -> str | None:
+        return None
+
     def names(self, path: str) -> list[str]:
         selector = fs.FileSelector(self._at(path), allow_not_found=True)
         return [info.base_name for info in self._arrow.get_file_info(selector)]

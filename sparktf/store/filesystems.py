@@ -24,6 +24,9 @@ class _Mounted(Files):
     def make_directory(self, path: str, private: bool) -> None:
         os.makedirs(self._at(path), mode=0o700 if private else 0o777, exist_ok=True)
 
+    def owner(self, path: str) -> str:
+        return f"with id {os.stat(self._at(path)).st_uid}"
+
 
 def open_files(root: str, settings: Mapping[str, str]) -> Files:
     """`root` is a scheme and an authority, or "" for the local file system."""

@@ -8,6 +8,7 @@ import glob
 import io
 import logging
 import os
+import re
 import socket
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -66,9 +67,25 @@ class _Libhdfs(Files):
         # pyarrow has no chmod.
         strict = {**conf, "fs.permissions.umask-mode": "077"}
         self._private = fs.HadoopFileSystem(host, extra_conf=strict, **options)
+        self._root, self._conf = root, conf
 
     def make_directory(self, path: str, private: bool) -> None:
         (self._private if private else self._arrow).create_dir(path)
+
+    def owner(self, path: str) -> str:
+        return owner_by_shell(self._root + path, self._conf)
+
+
+def owner_by_shell(uri: str, conf: Mapping[str, str]) -> str:
+    """pyarrow does not tell it. Hadoop's shell needs no more than libhdfs does: Java and jars."""
+    java = os.path.join(os.environ["JAVA_HOME"], "bin", "java")
+    options = [f"-D{name}={value}" for name, value in conf.items()]
+    not_a_pattern = re.sub(r"[*?{}\[\]]", r"\\\g<0>", uri)
+    command = [java, "org.apache.hadoop.fs.FsShell", *options, "-stat", "%u", not_a_pattern]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    if result.returncode:
+        raise OSError(result.stderr.strip().rpartition("\n")[2])
+    return result.stdout.split()[-1]
 
 
 def _complete_classpath() -> None:
@@ -98,6 +115,10 @@ class _Native(Files):
         return fs.FileInfo(
             path, kind, mtime_ns=status.modification_time * 10**6, size=status.length
         )
+
+    def owner(self, path: str) -> str:
+        with _as_os_error():
+            return str(self._client.get_file_info(path).owner)
 
     def names(self, path: str) -> list[str]:
         try:

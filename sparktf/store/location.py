@@ -101,6 +101,10 @@ class Location:
         info = self._info()
         return None if info.mtime_ns is None else info.mtime_ns / 1e9
 
+    def owner(self) -> str | None:
+        """None in a store whose files have no owners."""
+        return self._call("reach", lambda files: files.owner(self.path))
+
     def children(self) -> list["Location"]:
         """Sorted by name, without files that are still being written."""
         return [self / name for name in self._names() if not name.startswith(_PARTIAL)]

@@ -15,8 +15,10 @@ from keras import callbacks as kinds
 
 from sparktf.model.keras_internals import tensorboard_profiles
 from sparktf.model.keras_versions import Variable, keep_best_value
+from sparktf.training.checkpoints import Checkpoint
 from sparktf.training.metrics import jsonable
 from sparktf.training.outbox import Outbox
+from sparktf.training.plain_data import is_plain
 from sparktf.training.plans import FileTarget
 
 # The attribute that says where each of Keras's file-writing callbacks writes.
@@ -75,16 +77,19 @@ class Callbacks:
             if isinstance(callback, kinds.TerminateOnNaN):
                 callback.on_train_batch_end(last_step, logs)
 
-    def state(self) -> dict[str, bytes]:
+    def add_state(self, checkpoint: Checkpoint) -> None:
         """Only attributes that have changed, so a resumed run may be given another patience."""
-        state = {}
         for name, callback in self._used.items():
             now, before = _attributes(callback), self._as_given[name]
-            changed = {key: now[key] for key in now if zlib.crc32(now[key]) != before.get(key)}
-            state[name] = pickle.dumps(changed)
+            changed = [key for key in now if zlib.crc32(now[key]) != before.get(key)]
+            values = vars(callback)
+            plain = checkpoint.values[name] = {
+                key: values[key] for key in changed if is_plain(values[key])
+            }
+            if others := {key: now[key] for key in changed if key not in plain}:
+                checkpoint.extras[name] = pickle.dumps(others)
             if isinstance(callback, kinds.CSVLogger):
-                state[f"{name}.csv"] = Path(callback.filename).read_bytes()
-        return state
+                checkpoint.extras[f"{name}.csv"] = Path(callback.filename).read_bytes()
 
     def restore_files(self, state: Mapping[str, bytes]) -> None:
         """Before `on_train_begin`, which opens them."""
@@ -92,14 +97,18 @@ class Callbacks:
             if f"{name}.csv" in state:
                 _redirect(callback, Path(callback.filename), state[f"{name}.csv"])
 
-    def restore(self, state: Mapping[str, bytes], history: dict[str, list[Any]]) -> None:
+    def restore(self, checkpoint: Checkpoint) -> None:
         """After `on_train_begin`, in which callbacks reset themselves."""
-        self._history.history = history
+        history = self._history.history = checkpoint.state["history"]
         self._history.epoch = list(range(max(map(len, history.values()), default=0)))
         for name, callback in self._used.items():
             keep_best_value(callback)
-            for key, value in (pickle.loads(state[name]) if name in state else {}).items():
-                setattr(callback, key, pickle.loads(value))
+            values = dict(checkpoint.values.get(name, {}))
+            if name in checkpoint.pickles:
+                pickled = pickle.loads(checkpoint.pickles[name])
+                values |= {key: pickle.loads(value) for key, value in pickled.items()}
+            for key, value in values.items():
+                setattr(callback, key, value)
 
 
 def _redirect(callback: kinds.Callback, path: Path, start: bytes) -> None:

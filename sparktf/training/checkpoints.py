@@ -1,9 +1,13 @@
 """The checkpoint format: one zip file for each, which appears only when it is whole.
 
-state.json         the format version, how far training has come, and the history
+state.json         the format version, how far training has come, the history, and as "values"
+                   the callbacks' attributes and Python's random state: see plain_data.py
 <group>/<i>.npy    "weights" and "optimizers"; "rank-<r>/<kind>" for each worker's own variables;
-                   "rank-0/seeds" for the state of random layers, which all workers share
-extras/<name>      the callbacks' state and Python's random state, pickled
+                   "rank-0/seeds" for the state of random layers, which all workers share;
+                   "values" for the arrays among those
+extras/<name>.csv  what a CSVLogger has written
+extras/<name>      pickled: a callback's attributes that are not plain data. Format 1 has no
+                   "values", and pickles all attributes, and the random state as "random".
 """
 
 import json
@@ -19,6 +23,7 @@ from sparktf.errors import check_format_version
 from sparktf.model import array_groups
 from sparktf.store.failures import FullError, StoreError
 from sparktf.store.location import Location
+from sparktf.training import plain_data
 
 FORMAT_VERSION = 2  # 1 has another order of streamed rows, and random seeds that differ by worker
 _NAME = re.compile(r"checkpoint-(\d{9})\.zip")
@@ -30,6 +35,11 @@ class Checkpoint:
     state: dict[str, Any]
     arrays: array_groups.ArrayGroups = field(default_factory=dict)
     extras: dict[str, bytes] = field(default_factory=dict)
+    values: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def pickles(self) -> dict[str, bytes]:
+        return {name: each for name, each in self.extras.items() if not name.endswith(".csv")}
 
 
 def write(directory: Location, checkpoint: Checkpoint) -> None:
@@ -49,10 +59,12 @@ def write(directory: Location, checkpoint: Checkpoint) -> None:
 
 def _pack(checkpoint: Checkpoint, sink: IO[bytes]) -> None:
     with zipfile.ZipFile(sink, "w") as archive:
-        counts = {group: len(arrays) for group, arrays in checkpoint.arrays.items()}
-        state = {"format_version": FORMAT_VERSION, "arrays": counts, **checkpoint.state}
-        archive.writestr("state.json", json.dumps(state))
-        array_groups.write(archive, checkpoint.arrays)
+        groups: array_groups.ArrayGroups = {**checkpoint.arrays, "values": []}
+        values = plain_data.encode(checkpoint.values, groups["values"])
+        counts = {group: len(arrays) for group, arrays in groups.items()}
+        state = {"format_version": FORMAT_VERSION, "arrays": counts, "values": values}
+        archive.writestr("state.json", json.dumps(state | checkpoint.state))
+        array_groups.write(archive, groups)
         for name, content in checkpoint.extras.items():
             archive.writestr(f"extras/{name}", content)
 
@@ -86,7 +98,8 @@ def read(file: Location) -> Checkpoint:
             group: found[group] if count else [] for group, count in state.pop("arrays").items()
         }
         names = [name for name in archive.namelist() if name.startswith("extras/")]
-        return Checkpoint(state, arrays, {name[7:]: archive.read(name) for name in names})
+        values = plain_data.decode(state.pop("values", {}), arrays.pop("values", []))
+        return Checkpoint(state, arrays, {name[7:]: archive.read(name) for name in names}, values)
 
 
 def files_in(directory: Location) -> list[Location]:

@@ -22,6 +22,7 @@ from sparktf.model.signature import Signature, tensors
 from sparktf.model.signature.targets import Targets
 from sparktf.store.failures import FullError
 from sparktf.store.location import Location
+from sparktf.store.sealed import SealedFile
 from sparktf.training.assembly import Assembly
 from sparktf.training.loop import Loop
 from sparktf.training.metrics import jsonable
@@ -33,7 +34,8 @@ from sparktf.training.streams import Reading, open_readers
 @dataclass(frozen=True)
 class FitOutcome:
     history: dict[str, list[Any]]
-    packed_model: bytes | None = None  # if the store had no room for it
+    model: SealedFile | bytes | None = None  # packed; as bytes if the store had no room for it
+    state: SealedFile | None = None
     saving_seconds: float = 0
 
 
@@ -60,18 +62,16 @@ class FitJob:
         began, directory = time.monotonic(), worker.scratch / "trained"
         writing.write_model(model, self.signature, preprocess, directory)
         packed = self._hand_in(directory)
-        if self.state is not None:
-            self.state.write(ModelState.of(model).packed)
-        return FitOutcome(history, packed, time.monotonic() - began)
+        state = SealedFile.write(self.state, ModelState.of(model).packed) if self.state else None
+        return FitOutcome(history, packed, state, time.monotonic() - began)
 
-    def _hand_in(self, directory: Path) -> bytes | None:
+    def _hand_in(self, directory: Path) -> SealedFile | bytes:
         try:
-            self.result.write_with(partial(files.pack, directory))
+            return SealedFile.write_with(self.result, partial(files.pack, directory))
         except FullError:
             if files.size(directory) > LARGEST_CARRIED_BYTES:
                 raise
             return files.packed(directory)
-        return None
 
     def train(
         self, worker: Worker, collectives: Collectives

@@ -44,7 +44,7 @@ class Loop:
             callbacks, self._model, worker.rank, self._outbox, plan.files, **params
         )
         self._recovery = Recovery(
-            plan.checkpoints, replica, training.reader, self._callbacks, collectives
+            plan.checkpoints, replica, training.reader, self._callbacks, collectives, worker.key
         )
         self._stalls = StallWatch(worker, plan.timeout)
         self._cursor = Cursor()

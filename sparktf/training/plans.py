@@ -13,6 +13,8 @@ class CheckpointPlan:
     kept: bool = False  # the run outlives this fit, so its end is written too
     every_epoch: bool = False
     every_steps: int | None = None
+    is_resumed: bool = False  # whether an earlier fit has left checkpoints
+    other_owner: str | None = None  # of the directory, if that is not this user
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,11 @@ import numpy as np
 from sparktf.batches.dealt_order import DealtSchedule
 from sparktf.batches.order import Position, Schedule
 from sparktf.batches.reader import Reader
+from sparktf.cluster.keys import Key
 from sparktf.collectives.operations import Collectives
 from sparktf.errors import SparkTFError
 from sparktf.store.failures import StoreError
-from sparktf.training import checkpoints
+from sparktf.training import checkpoint_trust, checkpoints
 from sparktf.training.callbacks import Callbacks
 from sparktf.training.checkpoints import Checkpoint
 from sparktf.training.plans import CheckpointPlan
@@ -42,9 +43,10 @@ class Recovery:
         reader: Reader,
         callbacks: Callbacks,
         collectives: Collectives,
+        key: Key,
     ) -> None:
         self._plan, self._replica, self._reader = plan, replica, reader
-        self._callbacks, self._collectives = callbacks, collectives
+        self._callbacks, self._collectives, self._key = callbacks, collectives, key
         self._started = self._written = time.monotonic()
         self._spent = 0.0
         self._is_failing = False
@@ -78,12 +80,14 @@ class Recovery:
         }
         for rank, (variables, _) in enumerate(ranks):
             arrays |= {f"rank-{rank}/{kind}": values for kind, values in variables.items()}
-        extras = self._callbacks.state()
-        extras["random"] = pickle.dumps((random.getstate(), np.random.get_state()))
+        checkpoint = Checkpoint(state, arrays)
+        checkpoint.values["random"] = random.getstate(), np.random.get_state()
+        self._callbacks.add_state(checkpoint)
+        checkpoint_trust.sign(checkpoint, self._key)
         # Training waits for it, so only one that no other will follow is worth an outage.
         directory = self._plan.directory if last else self._plan.directory.briefly()
         try:
-            checkpoints.write(directory, Checkpoint(state, arrays, extras))
+            checkpoints.write(directory, checkpoint)
             self._is_failing = False
         except StoreError as error:
             if not self._is_failing:
@@ -99,9 +103,11 @@ class Recovery:
             self._plan.directory.remove_partial_files()
         latest = checkpoints.read_latest(self._plan.directory) if is_first else None
         name = self._collectives.gather_objects(latest and latest[0])[0]
-        if latest is not None:
-            return latest[1]
-        return checkpoints.read(self._plan.directory / name) if name else None
+        if name is None:
+            return None
+        checkpoint = latest[1] if latest else checkpoints.read(self._plan.directory / name)
+        checkpoint_trust.check(checkpoint, self._plan.directory / name, self._plan, self._key)
+        return checkpoint
 
     def restore(self, checkpoint: Checkpoint) -> None:
         state, replica = checkpoint.state, self._replica
@@ -121,8 +127,9 @@ class Recovery:
         if same_workers:
             replica.rows_seen = state["rows_seen"][self._collectives.rank]
         self._reader.seek(*_place_in_rows(state["schedule"], state["position"]))
-        self._callbacks.restore(checkpoint.extras, state["history"])
-        python_state, numpy_state = pickle.loads(checkpoint.extras["random"])
+        self._callbacks.restore(checkpoint)
+        randomness = checkpoint.values.get("random") or pickle.loads(checkpoint.pickles["random"])
+        python_state, numpy_state = randomness
         random.setstate(python_state)
         np.random.set_state(numpy_state)
 

@@ -18,7 +18,7 @@ from sparktf.collectives.operations import Collectives
 from sparktf.columns import in_memory
 from sparktf.columns.in_memory import Named
 from sparktf.errors import SparkTFError
-from sparktf.store.location import Location
+from sparktf.store.sealed import SealedFile
 
 _MESSAGE_BYTES = 4 << 20
 _MESSAGE_BATCHES = 64
@@ -28,7 +28,7 @@ _ROUNDING_BYTES = 1 << 16
 
 @dataclass(frozen=True)
 class Stream:
-    make: Location  # a pickled function that returns the batched Dataset
+    make: SealedFile  # a pickled function that returns the batched Dataset
     steps: int  # in an epoch, or in one evaluation
     rewinds: bool  # whether each pass takes the first `steps` batches
 

@@ -4,8 +4,10 @@ import sys
 
 import pytest
 
+from sparktf.store.hdfs import owner_by_shell
 from sparktf.store.location import Location
-from tests.support.hadoop import USER
+from tests.support.downloads import SPARK_HOME
+from tests.support.hadoop import USER, java_home
 from tests.support.store_contract import check_store
 
 
@@ -28,6 +30,16 @@ Location.parse(sys.argv[1]).write(b"content")
 
 def test_hdfs_is_a_store(hadoop):
     check_store(Location.parse(f"{hadoop.uri}/contract"))
+
+
+def test_both_clients_tell_the_owner_of_a_directory(hadoop, monkeypatch):
+    hadoop.files.mkdirs("/owned [1] *")
+    hadoop.files.set_owner("/owned [1] *", USER)
+    monkeypatch.setenv("JAVA_HOME", str(java_home()))
+    monkeypatch.setenv("CLASSPATH", f"{SPARK_HOME}/jars/*")
+    uri = f"{hadoop.uri}/owned [1] *"
+
+    assert Location.parse(uri).owner() == owner_by_shell(uri, {"dfs.replication": "1"}) == USER
 
 
 def test_a_libhdfs_that_does_not_load_is_passed_over(hadoop, tmp_path):

@@ -8,7 +8,7 @@ import venv
 
 import pytest
 
-from tests.support.downloads import PROGRAMS, ROOT
+from tests.support.downloads import PROGRAMS, ROOT, spark_submit
 from tests.support.hadoop import USER
 
 pytestmark = pytest.mark.timeout(900)
@@ -44,6 +44,17 @@ def test_client_mode_with_the_environment_on_every_node(hadoop):
     hadoop.submit(*OPTIONS, PROGRAMS / "pipeline.py", "client", sys.prefix)
 
     assert_saved_and_cleared(hadoop, "client")
+
+
+def test_a_secured_application_uses_tls_and_outlives_an_executor(hadoop, tmp_path):
+    conf = ["authenticate=true", "network.crypto.enabled=true", f"executorEnv.PYTHONPATH={ROOT}"]
+    conf += ["sparktf.sharedMemory=false"]  # both nodes are this machine
+    options = [*OPTIONS, *(f"--conf=spark.{each}" for each in conf)]
+    submit = spark_submit(hadoop.spark_conf, *options, PROGRAMS / "secured_on_yarn.py", tmp_path)
+
+    hadoop.run("env", f"PYTHONPATH={ROOT}", *submit)
+
+    assert (tmp_path / "killed").exists()
 
 
 def test_cluster_mode_with_a_packed_environment(hadoop, python, tmp_path):

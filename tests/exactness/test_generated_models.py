@@ -15,14 +15,16 @@ FEW = range(200, 204)
 
 
 @cache
-def outcomes(sessions, seeds, workers):
+def outcomes(sessions, seeds, workers, tls):
     spark = sessions.get(f"local[{max(workers, 3)}]")
-    return fit_cases(spark, workers, {str(seed): generated(seed) for seed in seeds})
+    return fit_cases(spark, workers, {str(seed): generated(seed) for seed in seeds}, tls=tls)
 
 
 @pytest.mark.parametrize("seed", [*FEW, *MANY])
 def test_a_generated_model_trains_as_in_keras(sessions, seed):
     group, place = divmod(seed, _AT_ONCE)
     seeds, workers = range(seed - place, seed - place + _AT_ONCE), 4 - group % 4
-    outcome = outcomes(sessions, FEW if seed in FEW else seeds, workers)[str(seed), workers]
+    tls = group >= 4
+    outcome = outcomes(sessions, FEW if seed in FEW else seeds, workers, tls)[str(seed), workers]
+    assert outcome.error or workers == 1 or outcome.transport == ("TLS" if tls else "strategy")
     assert_trained_as(outcome, *generated(seed).in_keras())

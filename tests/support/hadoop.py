@@ -59,6 +59,10 @@ class Hadoop:
                 print(log.read_text()[-6000:])
 
 
+def java_home():
+    return Path(os.environ.get("JAVA_HOME") or Path(program("java")).resolve().parents[1])
+
+
 @contextmanager
 def start_hadoop(home):
     hadoop = Hadoop(home, f"hdfs://127.0.0.1:{free_port()}")
@@ -66,12 +70,10 @@ def start_hadoop(home):
     for name, settings in _site_files(hadoop).items():
         _write_site_file(home / "conf" / name, settings)
     classpath = f"{home}/conf:{jars('hadoop')}/*:{SPARK_HOME}/jars/*"
-    java = Path(os.environ["JAVA_HOME"], "bin/java") if "JAVA_HOME" in os.environ else None
-    java = java or Path(program("java")).resolve()
-    command = [java, "-Xmx1g", *QUICK_JVM.split(), "-cp", classpath]
+    command = [java_home() / "bin/java", "-Xmx1g", *QUICK_JVM.split(), "-cp", classpath]
     command += ["--add-opens=java.base/java.lang=ALL-UNNAMED"]
     command += [PROGRAMS / "Hadoop.java", home]
-    variables = {**os.environ, "JAVA_HOME": str(java.parents[1])}
+    variables = {**os.environ, "JAVA_HOME": str(java_home())}
     variables |= {"HADOOP_CONF_DIR": str(home / "conf")}
     log = home / "hadoop.log"
     with running(command, log, stdin=subprocess.PIPE, env=variables, cwd=home) as process:

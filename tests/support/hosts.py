@@ -25,7 +25,7 @@ class Host:
 
     def command(self, *arguments):
         variables = [f"SPARK_{name}={self.address}" for name in ("LOCAL_IP", "LOCAL_HOSTNAME")]
-        variables += [f"SPARK_HOME={SPARK_HOME}", f"SPARK_DAEMON_JAVA_OPTS={QUICK_JVM}"]
+        variables += [f"SPARK_HOME={SPARK_HOME}"]
         return [program("ip"), "netns", "exec", self.namespace, "env", *variables, *arguments]
 
     def ip(self, *commands):
@@ -34,10 +34,12 @@ class Host:
 
 
 @contextmanager
-def start_standalone(home):
+def start_standalone(home, conf):
     """Gives the head. Each worker has a disk of its own at `home / "unshared"`."""
     (home / "unshared").mkdir()
-    head, daemon = Host(HEAD), [SPARK_HOME / "bin/spark-class"]
+    options = " ".join([QUICK_JVM, *(f"-D{name}={value}" for name, value in conf.items())])
+    daemon = ["env", f"SPARK_DAEMON_JAVA_OPTS={options}", SPARK_HOME / "bin/spark-class"]
+    head = Host(HEAD)
     with ExitStack() as stack:
         stack.enter_context(_namespace(head))
         head.ip("link add switch type bridge", *_configured("switch", HEAD))

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from sparktf import SparkTFError
+from sparktf.cluster.keys import Key
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.protocol import Resources
 from sparktf.cluster.warm.plan import WarmPlan
@@ -36,11 +37,11 @@ class Outcome:
     error: str = ""
 
 
-def fit_together(spark, workers, fits, also_on_fewer=()):
+def fit_together(spark, workers, fits, also_on_fewer=(), tls=False):
     """`fits` maps a name to (estimator, frame). Real workers run them one after another.
 
     Those named in `also_on_fewer` then run again on the last worker alone, and on all the others.
-    All together use gRPC, and the fewer use shared memory. The outcomes are by name and count.
+    All together use gRPC or TLS, and the fewer shared memory. The outcomes are by name and count.
     """
     store, jobs, sources = resolve_store(spark, None), {}, {}
     warm = WarmPlan.of(spark, Resources(workers), PRELOAD)
@@ -60,7 +61,8 @@ def fit_together(spark, workers, fits, also_on_fewer=()):
             data = rows.prepare(request.selection, store, warm)
             jobs[name] = Fit(rows, request)._plan(data, own, Run(own.directory, None))
         job = QuickStart(partial(_train_all, jobs, also_on_fewer))
-        by_rank = launch(spark, workspace, job, Resources(workers), on_event, "many fits", warm)
+        resources = Resources(workers, tls=tls)
+        by_rank = launch(spark, workspace, job, resources, on_event, "many fits", warm)
     for rows in sources.values():
         rows.close()
     for key, result in (each for results in by_rank for each in results.items()):
@@ -102,4 +104,4 @@ def launch_here(spark, workspace, job, resources, on_event, description, warm):
             on_event({"kind": kind, "rank": 0, **fields})
 
         alone = {"rank": 0, "size": 1, "use_gpu": False, "pin_to_cores": lambda: None}
-        return [job(SimpleNamespace(scratch=Path(scratch), emit=emit, **alone))]
+        return [job(SimpleNamespace(scratch=Path(scratch), emit=emit, key=Key.new(), **alone))]

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sparktf import SparkTFError
+from sparktf.cluster.keys import Key
 from sparktf.cluster.posts import Receiver, Sender
 from sparktf.engine.runs import open_run
 from sparktf.store import retrying
@@ -30,6 +31,7 @@ from sparktf.training.checkpoints import Checkpoint
 from tests.support.flaky_store import FlakyStore
 from tests.support.store_contract import check_store
 
+KEY = Key.new()
 SEEDS = st.integers(0, 10**6)
 
 
@@ -106,8 +108,8 @@ def test_every_post_arrives_once_and_in_order(seed, ranks):
     with tempfile.TemporaryDirectory() as home:
         store = FlakyStore(home)
         store.fail(0.3, seed)
-        senders = [Sender(store.location(), rank, 0) for rank in range(3)]
-        receiver, received = Receiver(store.location()), []
+        senders = [Sender(store.location(), KEY, rank, 0) for rank in range(3)]
+        receiver, received = Receiver(store.location(), KEY), []
         for number, rank in enumerate(ranks):
             senders[rank].post([number])
             received += receiver.collect() if number % 3 == 0 else []
@@ -118,9 +120,10 @@ def test_every_post_arrives_once_and_in_order(seed, ranks):
 
 
 def test_a_repeated_post_is_dropped_and_an_early_one_waits(tmp_path):
-    receiver = Receiver(Location.parse(str(tmp_path)))
+    directory = Location.parse(str(tmp_path))
+    receiver = Receiver(directory, KEY)
     for name, expected in [("0-0-1", []), ("0-0-0", [0, 1]), ("0-0-1", [])]:
-        (tmp_path / name).write_text(f"[{name[-1]}]")
+        KEY.write(directory / name, f"[{name[-1]}]".encode())
         assert receiver.collect() == [(0, [number]) for number in expected]
     assert not os.listdir(tmp_path)
 

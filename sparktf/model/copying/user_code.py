@@ -17,6 +17,7 @@ from sparktf import _pickling
 from sparktf.model.copying.source import Archive, ModelSource
 from sparktf.model.keras_internals import all_layers
 from sparktf.store.location import Location
+from sparktf.store.sealed import SealedFile
 
 
 def pack(
@@ -76,21 +77,24 @@ class Parcel:
         self._packed = pack(replace(source, archive=None), preprocess, callbacks, original)
 
     def send(self, directory: Location) -> "SentParcel":
-        (directory / "code").write(self._packed)
-        if self._archive is not None:
-            (directory / "model.keras").upload(self._archive.path)
-        return SentParcel(directory)
+        code = SealedFile.write(directory / "code", self._packed)
+        if self._archive is None:
+            return SentParcel(code)
+        with self._archive.path.open("rb") as file:
+            return SentParcel(code, SealedFile.write_from(directory / "model.keras", file))
 
 
 @dataclass(frozen=True)
 class SentParcel:
-    directory: Location
+    code: SealedFile
+    model: SealedFile | None = None
 
     def open(self) -> UserCode:
-        code = UserCode((self.directory / "code").read())
-        if code.source.build is None:
+        code = UserCode(self.code.read())
+        if self.model is not None:
             archive = Archive()
-            (self.directory / "model.keras").download(archive.path)
+            with archive.path.open("w+b") as file:
+                self.model.copy_into(file)
             code.source = replace(code.source, archive=archive)
         return code
 

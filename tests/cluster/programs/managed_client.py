@@ -23,7 +23,6 @@ from tests.support.models import assert_same_weights, classifier, column, quiet,
 assert not hasattr(pyspark, "SparkContext")
 assert find_spec("py4j") is None
 config, execute = SparkConnectClient.config, SparkConnectClient._execute_and_fetch_as_iterator
-OPT_IN = "spark.sparktf.allowUnauthenticatedPort"
 
 
 def managed_config(client, operation):
@@ -31,7 +30,7 @@ def managed_config(client, operation):
     asker = sys._getframe(1)
     while "/pyspark/sql/connect/conf.py" in asker.f_code.co_filename:
         asker = asker.f_back
-    if asker.f_globals["__name__"].startswith("sparktf.") and OPT_IN not in str(operation):
+    if asker.f_globals["__name__"].startswith("sparktf."):
         assert not operation.HasField("set"), operation
         raise AnalysisException(f"[CONFIG_NOT_AVAILABLE] {operation} is not available.")
     return config(client, operation)
@@ -74,7 +73,5 @@ np.testing.assert_allclose(
 )
 
 estimator.setParams(num_workers=2)
-assert "hides spark.authenticate" in refusal(estimator, assembled)
-spark.conf.set(OPT_IN, "true")
 assert "barrier stage, which this cluster refuses" in refusal(estimator, assembled)
 assert not sparktf.check_cluster(spark, store=f"{folder}/store")

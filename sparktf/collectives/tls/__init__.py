@@ -1,0 +1,1 @@
+"""Private: collectives over TLS 1.3, between workers that hold the same key."""

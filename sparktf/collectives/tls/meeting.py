@@ -1,0 +1,102 @@
+"""Connects a worker with its peers. Of each pair, the lower rank calls the higher."""
+
+import errno
+import socket
+import ssl
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from sparktf.cluster.protocol import PeerLostError, PortTakenError, host_and_port
+from sparktf.collectives.rounds import peers_of
+from sparktf.collectives.tls.contexts import context_for
+from sparktf.collectives.tls.door import Door
+from sparktf.errors import SparkTFError
+
+_RETRY_SECONDS = 0.01
+_KEEPALIVE_PROBES = 3
+_LONGEST_KEEPALIVE_SECONDS = 32767
+
+
+@dataclass(frozen=True)
+class Meeting:
+    name: str  # of the attempt, so that a worker that is left from an earlier one is no peer
+    rank: int
+    addresses: Sequence[str]
+    timeout: float
+    credentials: str = field(repr=False)
+
+    def open_door(self) -> Door:
+        callers = [peer for peer in self._peers if peer < self.rank]
+        expected = {self._greeting(peer, self.rank): peer for peer in callers}
+        context = context_for(self.credentials, is_server=True)
+        return Door(_listen(self.addresses[self.rank]), context, expected)
+
+    def connect(self, door: Door) -> dict[int, ssl.SSLSocket]:
+        """By the rank of the peer. One that cannot call in reports that itself."""
+        context = context_for(self.credentials, is_server=False)
+        links = {peer: self._call(peer, context) for peer in self._peers if peer > self.rank}
+        links.update([door.admitted.get() for peer in self._peers if peer < self.rank])
+        for link in links.values():
+            self._tune(link)
+        return links
+
+    @property
+    def _peers(self) -> set[int]:
+        return peers_of(self.rank, len(self.addresses))
+
+    def _greeting(self, caller: int, called: int) -> bytes:
+        return f"{self.name} {caller} {called}".encode()
+
+    def _call(self, peer: int, context: ssl.SSLContext) -> ssl.SSLSocket:
+        deadline = time.monotonic() + self.timeout
+        while True:
+            try:
+                return self._greet(peer, context)
+            except OSError as error:
+                if time.monotonic() > deadline:
+                    raise PeerLostError(
+                        f"It could not reach rank {peer} at {self.addresses[peer]} for "
+                        f"timeout={self.timeout:g} s ({error}). Workers must be able to connect "
+                        "to each other on any port."
+                    ) from None
+            time.sleep(_RETRY_SECONDS)
+
+    def _greet(self, peer: int, context: ssl.SSLContext) -> ssl.SSLSocket:
+        greeting, address = self._greeting(self.rank, peer), host_and_port(self.addresses[peer])
+        with ExitStack() as on_failure, socket.create_connection(address, self.timeout) as plain:
+            plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            link = on_failure.enter_context(context.wrap_socket(plain))
+            link.sendall(greeting)
+            # In TLS 1.3 only an answer shows that the other end has accepted this one.
+            if link.recv(len(greeting)) != greeting:
+                raise ConnectionRefusedError("it was not let in")
+            on_failure.pop_all()
+        return link
+
+    def _tune(self, link: ssl.SSLSocket) -> None:
+        link.setblocking(False)
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        # A peer may be busy for any time. Only its host, which answers these, must not be silent.
+        link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        if sys.platform == "linux":
+            pause = min(int(self.timeout / _KEEPALIVE_PROBES) + 1, _LONGEST_KEEPALIVE_SECONDS)
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, pause)
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, pause)
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, _KEEPALIVE_PROBES)
+
+
+def _listen(address: str) -> socket.socket:
+    """On this address alone."""
+    family = socket.AF_INET6 if address.startswith("[") else socket.AF_INET
+    try:
+        return socket.create_server(host_and_port(address), family=family)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise PortTakenError(str(error)) from None
+        raise SparkTFError(
+            f"It cannot listen on {address}, under which Spark knows its executor ({error}). Set "
+            "SPARK_LOCAL_HOSTNAME on that host to an address of its own that the others can reach."
+        ) from None
