@@ -11,7 +11,7 @@ pytestmark = pytest.mark.timeout(900)
 
 _AT_ONCE = 25
 MANY = [pytest.param(seed, marks=pytest.mark.full) for seed in range(200)]
-FEW = range(200, 204)
+FEW = (203, 204, 205, 208)  # a table, a sequence, an image and a tagger
 
 
 @cache

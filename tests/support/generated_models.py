@@ -106,7 +106,11 @@ def generated(seed):
     def remasked():
         return _compiled(coupling.Remasked(model()), kind, seed)
 
-    return Case(model, TABLES[kind], params, reference=remasked if kind == "tagging" else None)
+    if kind != "tagging":
+        return Case(model, TABLES[kind], params)
+    # Keras loses the mask unless the labels have the output's shape, which sparktf gives them.
+    labels = {"label": [each[:, None] for each in TABLES[kind]["label"]]}
+    return Case(model, TABLES[kind], params, reference=remasked, reference_rows=labels)
 
 
 def _some(random, makers, most):

@@ -22,6 +22,7 @@ class Case:
     params: dict = field(default_factory=dict)
     tolerance: float = 1e-5
     reference: object = None  # another model for one process
+    reference_rows: dict = field(default_factory=dict)  # columns that it gets in another form
     weighs_positions: bool = False  # whether that one gets a weight of 1 for each label
 
     @property
@@ -70,7 +71,8 @@ class Case:
         return dataset.apply(tf.data.experimental.assert_cardinality(len(batches)))
 
     def _batch(self, numbers):
-        data = {name: _padded(values, numbers) for name, values in self.rows.items()}
+        rows = self.rows | self.reference_rows
+        data = {name: _padded(values, numbers) for name, values in rows.items()}
         labels = tuple(data[each] for each in self.params.get("label_cols", ["label"]))
         if not labels:
             return data["features"]
