@@ -56,7 +56,7 @@ def time_sums(rank, hosts, credentials):
         @tf.function
         def loop(values):
             for _ in tf.range(REPEATS):
-                values = transport.sum(values, bulk=True) / 2
+                values = transport.sum(values, bulk=True)
             return values
 
         return loop
@@ -67,7 +67,7 @@ def time_sums(rank, hosts, credentials):
         for turn in range(1 + ROUNDS):
             for name, loop in loops.items():
                 values, started = tf.ones(count), time.perf_counter()
-                assert loop(values)[-1] == 1
+                assert loop(values)[-1] == 2**REPEATS
                 if turn:  # the first one traces
                     found[name][size].append(1000 * (time.perf_counter() - started) / REPEATS)
     return found

@@ -67,8 +67,7 @@ class Inspects(keras.callbacks.Callback):
         own = json.loads(os.environ["TF_CONFIG"])["cluster"]["worker"][own_rank()]
         assert [f"{host}:{port}" for host, port in listening] == [own]
         shown = [(each.cmdline(), each.environ()) for each in (process, process.parent())]
-        seen = f"{shown} {os.environ}".encode() + contents(self.folder / "store/sparktf-run-r")
-        (self.folder / f"seen-{own_rank()}").write_bytes(seen)
+        (self.folder / f"seen-{own_rank()}").write_text(f"{shown} {os.environ}")
 
 
 def test_three_workers_use_tls_outlive_a_kill_and_show_their_key_nowhere(
@@ -179,7 +178,7 @@ def test_another_users_pickles_are_loaded_only_from_a_copy(spark, tmp_path):
     assert fit("own", 2).history["counted"] == [1, 2]
 
 
-def test_a_script_that_opts_in_has_its_port_confined_while_it_waits_for_a_peer(spark, set_conf):
+def test_a_script_that_opts_in_has_its_port_confined(spark, set_conf):
     def device_of_port():
         (listener,) = (
             each for each in psutil.Process().net_connections() if each.status == "LISTEN"

@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from queue import SimpleQueue
 
+from sparktf.collectives.tls.link import Link
+
 PATIENCE_SECONDS = 10.0
 MOST_WAITING = 64
 _TICK_SECONDS = 0.5
@@ -21,9 +23,9 @@ class Door:
         self, listener: socket.socket, context: ssl.SSLContext, expected: Mapping[bytes, int]
     ) -> None:
         """`expected` has, by the greeting that it will send, the rank of each peer."""
-        self.admitted: SimpleQueue[tuple[int, ssl.SSLSocket]] = SimpleQueue()
+        self.admitted: SimpleQueue[tuple[int, Link]] = SimpleQueue()
         self._listener, self._context, self._expected = listener, context, dict(expected)
-        self._deadlines: dict[ssl.SSLSocket, float] = {}  # the oldest first
+        self._deadlines: dict[Link, float] = {}  # the oldest first
         self._selector = selectors.DefaultSelector()
         self._closed = threading.Event()
         listener.setblocking(False)
@@ -49,29 +51,28 @@ class Door:
                 connection.close()
 
     def _accept(self) -> None:
-        with suppress(OSError), self._listener.accept()[0] as plain:  # it may be gone already
-            plain.setblocking(False)
-            connection = self._context.wrap_socket(plain, True, do_handshake_on_connect=False)
+        with suppress(OSError):  # it may be gone already
+            connection = Link(self._listener.accept()[0], self._context)
+            connection.socket.setblocking(False)
             self._deadlines[connection] = time.monotonic() + PATIENCE_SECONDS
             self._selector.register(connection, selectors.EVENT_READ)
         if len(self._deadlines) > MOST_WAITING:
             self._release(next(iter(self._deadlines))).close()
 
-    def _listen_to(self, connection: ssl.SSLSocket) -> None:
+    def _listen_to(self, connection: Link) -> None:
         try:
-            connection.do_handshake()
-            greeting = connection.recv()
+            greeting = connection.hear()
             if greeting not in self._expected:
                 raise ConnectionRefusedError
-            connection.sendall(greeting)
-        except ssl.SSLWantReadError:
+            connection.say(greeting)
+        except BlockingIOError:
             return
         except OSError:
             self._release(connection).close()
         else:
             self.admitted.put((self._expected.pop(greeting), self._release(connection)))
 
-    def _release(self, connection: ssl.SSLSocket) -> ssl.SSLSocket:
+    def _release(self, connection: Link) -> Link:
         self._selector.unregister(connection)
         del self._deadlines[connection]
         return connection

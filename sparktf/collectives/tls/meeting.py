@@ -13,6 +13,7 @@ from sparktf.cluster.protocol import PeerLostError, PortTakenError, host_and_por
 from sparktf.collectives.rounds import peers_of
 from sparktf.collectives.tls.contexts import context_for
 from sparktf.collectives.tls.door import Door
+from sparktf.collectives.tls.link import Link
 from sparktf.errors import SparkTFError
 
 _RETRY_SECONDS = 0.01
@@ -34,13 +35,13 @@ class Meeting:
         context = context_for(self.credentials, is_server=True)
         return Door(_listen(self.addresses[self.rank]), context, expected)
 
-    def connect(self, door: Door) -> dict[int, ssl.SSLSocket]:
+    def connect(self, door: Door) -> dict[int, Link]:
         """By the rank of the peer. One that cannot call in reports that itself."""
         context = context_for(self.credentials, is_server=False)
         links = {peer: self._call(peer, context) for peer in self._peers if peer > self.rank}
         links.update([door.admitted.get() for peer in self._peers if peer < self.rank])
         for link in links.values():
-            self._tune(link)
+            self._tune(link.socket)
         return links
 
     @property
@@ -50,7 +51,7 @@ class Meeting:
     def _greeting(self, caller: int, called: int) -> bytes:
         return f"{self.name} {caller} {called}".encode()
 
-    def _call(self, peer: int, context: ssl.SSLContext) -> ssl.SSLSocket:
+    def _call(self, peer: int, context: ssl.SSLContext) -> Link:
         deadline = time.monotonic() + self.timeout
         while True:
             try:
@@ -64,28 +65,27 @@ class Meeting:
                     ) from None
             time.sleep(_RETRY_SECONDS)
 
-    def _greet(self, peer: int, context: ssl.SSLContext) -> ssl.SSLSocket:
+    def _greet(self, peer: int, context: ssl.SSLContext) -> Link:
         greeting, address = self._greeting(self.rank, peer), host_and_port(self.addresses[peer])
-        with ExitStack() as on_failure, socket.create_connection(address, self.timeout) as plain:
-            plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            link = on_failure.enter_context(context.wrap_socket(plain))
-            link.sendall(greeting)
+        with ExitStack() as on_failure:
+            connection = on_failure.enter_context(socket.create_connection(address, self.timeout))
+            link = Link(connection, context)
+            link.say(greeting)
             # In TLS 1.3 only an answer shows that the other end has accepted this one.
-            if link.recv(len(greeting)) != greeting:
+            if link.hear() != greeting:
                 raise ConnectionRefusedError("it was not let in")
             on_failure.pop_all()
         return link
 
-    def _tune(self, link: ssl.SSLSocket) -> None:
-        link.setblocking(False)
-        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    def _tune(self, connection: socket.socket) -> None:
+        connection.setblocking(False)
         # A peer may be busy for any time. Only its host, which answers these, must not be silent.
-        link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         if sys.platform == "linux":
             pause = min(int(self.timeout / _KEEPALIVE_PROBES) + 1, _LONGEST_KEEPALIVE_SECONDS)
-            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, pause)
-            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, pause)
-            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, _KEEPALIVE_PROBES)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, pause)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, pause)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, _KEEPALIVE_PROBES)
 
 
 def _listen(address: str) -> socket.socket:
