@@ -1,7 +1,8 @@
 """Keeps other machines away from TensorFlow's port, for workers that all share one machine.
 
 TensorFlow always listens on every interface, whenever a strategy is made. So a thread waits for
-that socket to appear in this process, and then ties it to the loopback device.
+that socket to appear in this process, and then ties it to the loopback device. It cannot while
+TensorFlow holds Python's lock, as a script's strategy does until its peers have come.
 """
 
 import logging
