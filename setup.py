@@ -24,7 +24,7 @@ setup(
         "packaging>=21",
         "pandas>=1.5.3",
         "pathspec>=0.10.3",
-        "pyarrow>=14",
+        "pyarrow>=14.0.1",  # before that, reading Parquet could unpickle
         "pyspark>=3.5",
         "tensorflow>=2.16.1",
         "tqdm>=4.60",

@@ -55,13 +55,15 @@ def launch(
     on_event: Callable[[Event], None],
     description: str,
     warm: WarmPlan | None = None,
+    key: Key | None = None,
 ) -> list[Any]:
     """Calls `job` in one new process for each worker and returns the results by rank.
 
-    `on_event` gets the workers' output and the job's own events, in the calling thread.
+    `on_event` gets the workers' output and the job's own events, in the calling thread. A caller
+    that has more to check than results gives its own `key`.
     """
     job_file = workspace.directory / f"job-{uuid.uuid4().hex}"
-    key = Key.new(resources.tls)
+    key = key or Key.new(resources.tls)
     key.write(job_file, _pickling.dumps(job, "the job"))
     driver_path = compat.driver_path(spark)
     retries = {"lost": resources.max_retries, "port": _PORT_RETRIES, "error": 0}

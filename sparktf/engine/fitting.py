@@ -15,6 +15,7 @@ from sparktf._spark import settings
 from sparktf.batches.loading import Layout
 from sparktf.batches.reader import ReadingPlan
 from sparktf.cluster import preflight, security
+from sparktf.cluster.keys import Key
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.output import show_output, tagged
 from sparktf.cluster.protocol import Event
@@ -40,8 +41,8 @@ from sparktf.staging.tables import Prepared
 from sparktf.store.failures import StoreError
 from sparktf.store.locating import resolve_store
 from sparktf.store.workspace import Workspace
-from sparktf.training import outbox
 from sparktf.training.jobs import FitJob, FitOutcome
+from sparktf.training.outbox import Delivery
 from sparktf.training.plans import CheckpointPlan, LoopPlan
 from sparktf.training.startup import PRELOAD, QuickStart
 
@@ -181,6 +182,8 @@ class Fit:
 
     def _launch(self, job: FitJob, workspace: Workspace, run: Run) -> FitOutcome:
         request = self._request
+        key = Key.new(self._resources.tls)
+        delivery = Delivery(self._files, key, run.is_resumed and run.other_owner is None)
         output: deque[str] = deque(maxlen=_LOG_LINES)
         with closing(Progress(request.epochs, request.verbose, request.title)) as progress:
 
@@ -191,7 +194,7 @@ class Fit:
                 elif event["kind"] == "gpus":
                     preflight.check_gpus_are_distinct(event["by_rank"])
                 elif event["kind"] == "files":
-                    outbox.deliver(run.outbox, self._files)
+                    delivery.empty(run.outbox)
                 elif event["kind"] == "transport":
                     name = event["name"]
                     _LOG.info("Transport between workers: %s.", name, extra={"transport": name})
@@ -202,14 +205,14 @@ class Fit:
             description = f"sparktf: training {self._model.name} {request.title}".rstrip()
             try:
                 arguments = QuickStart(job), self._resources, on_event, description, self._warm
-                outcome = launch(self._spark, workspace, *arguments)[0]
+                outcome = launch(self._spark, workspace, *arguments, key)[0]
             except BaseException:
                 with suppress(StoreError):  # which must not hide the fit's own error
-                    outbox.deliver(run.outbox.briefly(), self._files)
+                    delivery.empty(run.outbox.briefly())
                 raise
             finally:
                 run.keep_log(output)
-        outbox.deliver(run.outbox, self._files)
+        delivery.empty(run.outbox)
         return outcome
 
 

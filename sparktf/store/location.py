@@ -167,10 +167,6 @@ class Location:
         with self.reading(buffered=False) as origin, destination.open("wb") as file:
             shutil.copyfileobj(origin, file, _COPY_BYTES)
 
-    def copy_to(self, destination: "Location") -> None:
-        with self.reading(buffered=False) as origin:
-            destination.write_from(origin)
-
     def write_from(self, origin: IO[bytes]) -> None:
         def copy(file: IO[bytes]) -> None:
             origin.seek(0)

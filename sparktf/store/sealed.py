@@ -32,7 +32,7 @@ class SealedFile:
     @classmethod
     def write_from(cls, location: Location, origin: IO[bytes]) -> "SealedFile":
         location.write_from(origin)
-        return cls(location, _digest_of(origin))
+        return cls(location, digest_of(origin))
 
     @classmethod
     def write_with(cls, location: Location, fill: Fill) -> "SealedFile":
@@ -49,7 +49,7 @@ class SealedFile:
         """The copy is what is checked, since the store may answer a second read differently."""
         with self.location.reading(buffered=False) as origin:
             shutil.copyfileobj(origin, file, _PIECE_BYTES)
-        self._check(_digest_of(file))
+        self._check(digest_of(file))
         file.seek(0)
 
     @contextmanager
@@ -70,7 +70,7 @@ def changed_error(location: Location) -> SparkTFError:
     )
 
 
-def _digest_of(file: IO[bytes]) -> bytes:
+def digest_of(file: IO[bytes]) -> bytes:
     file.seek(0)
     digest = hashlib.sha256()
     while piece := file.read(_PIECE_BYTES):

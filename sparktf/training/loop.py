@@ -38,7 +38,7 @@ class Loop:
         self._replica, self._model = replica, replica.model
         self._training, self._validation = training, validation
         self._steps = plan.steps_per_epoch or training.reader.schedule.steps
-        self._outbox = Outbox(plan.outbox, worker.scratch / "outbox")
+        self._outbox = Outbox(plan.outbox, worker.scratch / "outbox", worker.key)
         params = {"epochs": plan.epochs, "steps": self._steps}
         self._callbacks = Callbacks(
             callbacks, self._model, worker.rank, self._outbox, plan.files, **params

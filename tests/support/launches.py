@@ -10,7 +10,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from sparktf import SparkTFError
-from sparktf.cluster.keys import Key
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.protocol import Resources
 from sparktf.cluster.warm.plan import WarmPlan
@@ -95,7 +94,7 @@ def _train_all(jobs, also_on_fewer, worker):
     return results
 
 
-def launch_here(spark, workspace, job, resources, on_event, description, warm):
+def launch_here(spark, workspace, job, resources, on_event, description, warm, key=None):
     """Stands in for `launch`: the one worker is this process."""
     assert resources.num_workers == 1
     with tempfile.TemporaryDirectory() as scratch:
@@ -104,4 +103,4 @@ def launch_here(spark, workspace, job, resources, on_event, description, warm):
             on_event({"kind": kind, "rank": 0, **fields})
 
         alone = {"rank": 0, "size": 1, "use_gpu": False, "pin_to_cores": lambda: None}
-        return [job(SimpleNamespace(scratch=Path(scratch), emit=emit, key=Key.new(), **alone))]
+        return [job(SimpleNamespace(scratch=Path(scratch), emit=emit, key=key, **alone))]

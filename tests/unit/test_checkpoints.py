@@ -2,11 +2,14 @@ import numpy as np
 import pytest
 
 from sparktf import SparkTFError
+from sparktf.cluster.keys import Key
 from sparktf.store.location import Location
 from sparktf.training import checkpoints
 from sparktf.training.checkpoints import Checkpoint
-from sparktf.training.outbox import Outbox, deliver
+from sparktf.training.outbox import Delivery, Outbox
 from sparktf.training.plans import FileTarget
+
+KEY = Key.new()
 
 
 @pytest.fixture
@@ -32,7 +35,7 @@ def test_a_newer_checkpoint_is_refused(directory):
 
 
 def test_callbacks_files_arrive_under_their_names_once(directory, tmp_path):
-    outbox, name = Outbox(directory, tmp_path / "worker"), "epoch 1: 5%+é.keras"
+    outbox, name = Outbox(directory, tmp_path / "worker", KEY), "epoch 1: 5%+é.keras"
     targets = {3: FileTarget(Location.parse(str(tmp_path / "user")), "")}
     events = outbox.folder(3) / "events.out.tfevents.1"
     (outbox.folder(3) / name).write_text("model")
@@ -40,7 +43,28 @@ def test_callbacks_files_arrive_under_their_names_once(directory, tmp_path):
         events.write_text(content)
         assert outbox.send(everything=True)
         assert not outbox.send(everything=True)
-        deliver(directory, targets)
+        Delivery(targets, KEY, trusts_unsigned=False).empty(directory)
     found = {file.name: file.read_text() for file in (tmp_path / "user").iterdir()}
     assert found == {name: "model", events.name: "ab"}
+    assert not directory.children()
+
+
+@pytest.mark.parametrize("is_own_resumed_run", [False, True])
+def test_files_that_this_fit_has_not_signed_come_only_from_the_users_own_run(
+    directory, tmp_path, caplog, is_own_resumed_run
+):
+    outbox = Outbox(directory, tmp_path / "worker", KEY)
+    (outbox.folder(0) / "log.csv").write_text("signed")
+    outbox.send()
+    (sent,) = directory.children()
+    sent.write(b"changed")
+    (directory / f"{1:020d}-0+2Ftrain.py").write(b"planted")
+    (directory / f"{2:020d}-0+2F..+2Fabove.py").write(b"planted")
+    targets = {0: FileTarget(Location.parse(str(tmp_path / "user")), "log.csv")}
+
+    Delivery(targets, KEY, is_own_resumed_run).empty(directory)
+
+    found = {file.name for file in [*tmp_path.glob("user/*"), *tmp_path.glob("*.py")]}
+    assert found == ({"log.csv", "train.py"} if is_own_resumed_run else set())
+    assert caplog.text.count("is not what this job wrote") == (0 if is_own_resumed_run else 2)
     assert not directory.children()

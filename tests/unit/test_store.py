@@ -8,6 +8,7 @@ import fsspec
 import pytest
 
 from sparktf import KerasEstimator, SparkTFError, _store_access
+from sparktf.cluster.keys import Key
 from sparktf.engine.runs import open_run
 from sparktf.store import filesystems
 from sparktf.store.failures import StoreError
@@ -134,5 +135,5 @@ def test_tensorboard_files_arrive_on_a_mount_that_refuses_to_append(tmp_path, mo
     for content in [b"one", b"one two"]:
         (sender.folder(0) / "events.out.tfevents.1").write_bytes(content)
         sender.send(everything=True)
-        outbox.deliver(waiting, {0: FileTarget(logs, "")})
+        outbox.Delivery({0: FileTarget(logs, "")}, Key.new(), trusts_unsigned=True).empty(waiting)
         assert (logs / "events.out.tfevents.1").read() == content
