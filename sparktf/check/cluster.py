@@ -15,7 +15,7 @@ from sparktf._spark import compat, settings
 from sparktf._spark.tasks import SparkAction
 from sparktf.check.report import Report
 from sparktf.check.versions import installed_versions, listed
-from sparktf.cluster import preflight
+from sparktf.cluster import preflight, security
 from sparktf.cluster.protocol import Resources
 from sparktf.errors import SparkTFError
 from sparktf.ml.estimator import KerasEstimator
@@ -119,7 +119,8 @@ def _on_executor(workspace: Workspace, batches: Iterator[Any]) -> tuple[str, dic
 def _check_slots(spark: SparkSession, timeout: float, report: Report) -> int:
     """Returns how many workers the fit can have."""
     with report.trying("Slots"):
-        preflight.check_cluster(spark, Resources(2, timeout=timeout))
+        resources = security.with_transport(spark, Resources(2, timeout=timeout))
+        preflight.check_cluster(spark, resources)
         if preflight.usable_workers(spark, 2) < 2:
             raise SparkTFError(
                 "Spark does not start two tasks at once as a barrier stage, so only num_workers=1 "

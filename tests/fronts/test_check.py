@@ -46,6 +46,7 @@ def test_the_command_says_what_to_change_and_still_tries_one_worker(tmp_path):
     command = [sys.executable, "-m", "sparktf.check", "--master=local[2]", "--store=hunter22"]
     command += [f"--conf={name}={value}" for name, value in conf.items()]
     command += ["--conf=spark.hadoop.fs.s3a.secret.key=hunter22"]
+    command += ["--conf=spark.sparktf.transport=strategy"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=False)
 
     assert done.returncode == 1, done.stderr

@@ -130,10 +130,11 @@ def test_tensorboard_files_arrive_on_a_mount_that_refuses_to_append(tmp_path, mo
     monkeypatch.setattr(Path, "open", refusing)
     waiting, logs = Location.parse(f"{tmp_path}/outbox"), Location.parse(f"{tmp_path}/logs")
     waiting.make_directory()
-    sender = outbox.Outbox(waiting, tmp_path / "worker")
+    key = Key.new()
+    sender = outbox.Outbox(waiting, tmp_path / "worker", key)
 
     for content in [b"one", b"one two"]:
         (sender.folder(0) / "events.out.tfevents.1").write_bytes(content)
         sender.send(everything=True)
-        outbox.Delivery({0: FileTarget(logs, "")}, Key.new(), trusts_unsigned=True).empty(waiting)
+        outbox.Delivery({0: FileTarget(logs, "")}, key, trusts_unsigned=False).empty(waiting)
         assert (logs / "events.out.tfevents.1").read() == content
