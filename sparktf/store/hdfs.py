@@ -77,14 +77,16 @@ class _Libhdfs(Files):
 
 
 def owner_by_shell(uri: str, conf: Mapping[str, str]) -> str:
-    """pyarrow does not tell it. Hadoop's shell needs no more than libhdfs does: Java and jars."""
+    """pyarrow does not tell it. Hadoop's shell needs only what libhdfs does: Java and jars."""
     java = os.path.join(os.environ["JAVA_HOME"], "bin", "java")
     options = [f"-D{name}={value}" for name, value in conf.items()]
     not_a_pattern = re.sub(r"[*?{}\[\]]", r"\\\g<0>", uri)
-    command = [java, "org.apache.hadoop.fs.FsShell", *options, "-stat", "%u", not_a_pattern]
+    classpath = os.pathsep.join(filter(None, map(os.getenv, ("HADOOP_CONF_DIR", "CLASSPATH"))))
+    shell = [java, "-cp", classpath, "org.apache.hadoop.fs.FsShell"]
+    command = [*shell, *options, "-stat", "%u", not_a_pattern]
     result = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
     if result.returncode:
-        raise OSError(result.stderr.strip().rpartition("\n")[2])
+        raise OSError(result.stderr.partition("\n\tat ")[0])
     return result.stdout.split()[-1]
 
 

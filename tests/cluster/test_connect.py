@@ -22,6 +22,7 @@ from pyspark.ml.tuning import ParamGridBuilder, TrainValidationSplit, TrainValid
 from pyspark.sql import SparkSession
 
 from sparktf import KerasEstimator, KerasModel, SparkTFError
+from sparktf.cluster.keys import Key
 from tests.support.downloads import PROGRAMS, ROOT, spark_submit
 from tests.support.models import (
     assert_same_weights,
@@ -51,7 +52,8 @@ def spark(sessions, home, port):
     sessions.stop()
     conf = BASE_CONF | {"spark.connect.grpc.binding.address": "127.0.0.1"}
     conf |= {"spark.connect.grpc.binding.port": port}
-    conf |= {"spark.local.dir": home}
+    conf |= {"spark.local.dir": home, "spark.eventLog.dir": home}
+    conf |= {"spark.eventLog.enabled": "true", "spark.eventLog.compress": "false"}
     main = "--class=org.apache.spark.sql.connect.service.SparkConnectServer"
     command = spark_submit(conf, "--master=local[2]", main, "spark-internal")
     variables = {**os.environ, "PYTHONPATH": f"{ROOT}:{PROGRAMS}/no_sockets"}
@@ -73,6 +75,18 @@ def spark(sessions, home, port):
 
 def frame_of(spark, rows):
     return spark.createDataFrame(pa.table({name: each.tolist() for name, each in rows.items()}))
+
+
+def test_the_servers_ui_shows_the_request_without_the_key(spark, home, set_conf, monkeypatch):
+    key = Key.new(tls=True)
+    monkeypatch.setattr(Key, "new", lambda tls: tls and key)
+    set_conf("spark.sparktf.transport", "tls")
+
+    quiet(classifier(), num_workers=2).fit(frame_of(spark, table()))
+
+    shown = b"".join(file.read_bytes() for file in home.glob("eventlog*/events*"))
+    assert b"is_barrier: true" in shown
+    assert key.credentials.partition("PRIVATE KEY-----\n")[2].split()[1].encode() not in shown
 
 
 def test_a_pipeline_fits_evaluates_and_round_trips(spark, home, caplog):

@@ -37,6 +37,7 @@ def test_both_clients_tell_the_owner_of_a_directory(hadoop, monkeypatch):
     hadoop.files.set_owner("/owned [1] *", USER)
     monkeypatch.setenv("JAVA_HOME", str(java_home()))
     monkeypatch.setenv("CLASSPATH", f"{SPARK_HOME}/jars/*")
+    monkeypatch.setenv("HADOOP_CONF_DIR", hadoop.environment["HADOOP_CONF_DIR"])
     uri = f"{hadoop.uri}/owned [1] *"
 
     assert Location.parse(uri).owner() == owner_by_shell(uri, {"dfs.replication": "1"}) == USER
