@@ -26,6 +26,8 @@ _LOG = logging.getLogger("sparktf")
 _NAMES_SHOWN = 6
 # Rounding, relative to a gradient's size. Statistics of a few rows magnify it.
 _ROUNDING, _COARSE_ROUNDING = 1e-4, 3e-2
+# Weights are shaken by this much. A difference counts if it is several times what that causes.
+_SHAKE, _TIMES_SHAKEN = 1e-6, 4
 
 
 @dataclass(frozen=True)
@@ -45,12 +47,17 @@ class SafetyNet:
         """Leaves every variable as it was."""
         known = [each.value for each in self.replica.variables + self.replica.metric_state]
         variables = {id(each): each for each in [*known, *self.steps.variables]}
+        model = self.replica.model
         with snapshot(list(variables.values())) as restore:
             whole = self._step(rows, holders=1)
             restore()
             divided = self._step(rows, holders=2)
-        model = self.replica.model
-        found = _differences(whole, divided, _rounding(model))
+            found = _differences(whole, divided, whole, _rounding(model))
+            if self.batch.share.collectives.anyone(found):
+                # In a deep network, statistics of a few rows can make much of rounding itself.
+                restore()
+                _shake(model)
+                found = _differences(whole, divided, self._step(rows, holders=1), _rounding(model))
         if found and self.batch.share.collectives.rank == 0:
             own = ", ".join(custom_objects.find(model))
             _LOG.warning(
@@ -83,19 +90,30 @@ class SafetyNet:
         return _Result(gradients, merged)
 
 
-def _differences(whole: _Result, divided: _Result, rounding: float) -> list[str]:
+def _shake(model: keras.Model) -> None:
+    for index, weight in enumerate(model.trainable_weights):
+        noise = tf.random.stateless_normal(weight.shape, [index, 0], stddev=_SHAKE)
+        weight.assign_add(weight.value * tf.cast(noise, weight.dtype))
+
+
+def _differences(whole: _Result, divided: _Result, shaken: _Result, rounding: float) -> list[str]:
+    def differs(one: Any, other: Any, after_shaking: Any, floor: float) -> bool:
+        size, gap, noise = (np.linalg.norm(one - each) for each in (0, other, after_shaking))
+        is_nan_alone = np.isnan(one).any() != np.isnan(other).any()
+        return bool(is_nan_alone or gap > rounding * size + floor + _TIMES_SHAKEN * noise)
+
     # A gradient that is zero in theory, such as a bias's before normalization, is all rounding.
-    largest = max((np.linalg.norm(each) for _, each in whole.gradients), default=0)
-    pairs = zip(whole.gradients, divided.gradients, strict=False)
+    largest = max((float(np.linalg.norm(each)) for _, each in whole.gradients), default=0)
+    gradients = zip(whole.gradients, divided.gradients, shaken.gradients, strict=False)
     weights = [
         name
-        for (name, one), (_, other) in pairs
-        if np.linalg.norm(one - other) > rounding * (np.linalg.norm(one) + 1e-2 * largest)
+        for (name, one), (_, other), (_, after_shaking) in gradients
+        if differs(one, other, after_shaking, 1e-2 * rounding * largest)
     ]
     logs = [
         name
         for name, value in whole.logs.items()
-        if not np.allclose(value, divided.logs[name], rounding, 1e-6, equal_nan=True)
+        if differs(np.asarray(value), divided.logs[name], shaken.logs[name], 1e-6)
     ]
     found = [("the gradients of", weights), ("the value of", logs)]
     return [f"{what} {_listed(names)}" for what, names in found if names]

@@ -196,12 +196,21 @@ WARNED = {
     "replica context": Case(as_built(coupling.GathersFromReplicas), FEW),
     "counts padding": Case(lambda: tagger(1, loss=sum_of_each_row), FLAGS),
 }
+
+
+def magnifies_rounding():
+    """As a deep network does with the statistics of five rows, at a fraction of its cost."""
+    folds = [layers.Lambda(lambda x: ops.sin(40 * x), (4,)) for _ in range(5)]
+    return dense(layers.BatchNormalization(), *folds, optimizer=SGD(0.0))
+
+
+SENSITIVE = {"sensitive": Case(magnifies_rounding, FEW, {"epochs": 1})}
 INEXACT = {"not exact": replace(EXACT["batch norm with xla"], params={"exact": False})}
 
 
 @pytest.fixture(scope="module")
 def outcomes(sessions):
-    return fit_cases(sessions.get(), 3, EXACT | PADDED | WARNED | INEXACT, ON_FEWER)
+    return fit_cases(sessions.get(), 3, EXACT | PADDED | WARNED | SENSITIVE | INEXACT, ON_FEWER)
 
 
 @cache
@@ -273,6 +282,10 @@ def test_what_still_differs_gets_one_warning(outcomes, name, parts):
     text = warnings_of(outcomes[name, 3])
     assert [part for part in parts if part not in text] == []
     assert text.count(parts[0]) == 1
+
+
+def test_magnified_rounding_gets_no_warning(outcomes):
+    assert not warnings_of(outcomes["sensitive", 3])
 
 
 def test_exact_false_normalises_each_share_alone_and_keeps_one_model(outcomes):
