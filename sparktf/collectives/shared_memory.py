@@ -79,8 +79,9 @@ class SharedMemory(ArrayTransport):
             rows = self._now[:, _HEAD_BYTES : _HEAD_BYTES + own.nbytes].view(array.dtype)
             calls[self.rank], rows[self.rank] = np.frombuffer(call, np.uint8), own
             self._wait_for_peers()
-            for rank, theirs in enumerate(calls):
-                check_same_call(call, rank, theirs.tobytes())
+            if calls.tobytes() != call * self.size:
+                for rank, theirs in enumerate(calls):
+                    check_same_call(call, rank, theirs.tobytes())
             self._now, self._next = self._next, self._now
             yield slice(start, start + most), rows
 

@@ -42,7 +42,7 @@ class Assembly:
         if type(model).train_step is keras.Model.train_step and not model.optimizer.built:
             model.optimizer.build(model.trainable_weights)
         batch = self._global_batch(training)
-        xla = model.jit_compile or (auto_xla and compilation.gains_from_xla(model))
+        xla = model.jit_compile or (auto_xla and compilation.is_simple(model))
         train_steps = self._steps(batch, training, True, xla)
         test_steps = validation and self._steps(batch, validation, False, model.jit_compile)
         replica = Replica(model, self.collectives, self.exact)
@@ -97,7 +97,7 @@ class Assembly:
         self, steps: StepGraph, batch: GlobalBatch, reader: Reader, replica: Replica, training: bool
     ) -> StepRunner:
         rows = _trial_rows(reader)
-        if self.exact and self.collectives.size > 1:
+        if self.exact and self.collectives.size > 1 and not compilation.is_simple(self.model):
             # A step that fails on one worker would leave the others waiting for it.
             probe = self._probe(reader, training)
             fails = find(self.model) and not all(map(probe.takes, (rows, rows // 2)))

@@ -4,6 +4,7 @@ It runs the very graph that trains, so it also finds what sparktf knows nothing 
 """
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,8 +27,10 @@ _LOG = logging.getLogger("sparktf")
 _NAMES_SHOWN = 6
 # Rounding, relative to a gradient's size. Statistics of a few rows magnify it.
 _ROUNDING, _COARSE_ROUNDING = 1e-4, 3e-2
-# Weights are shaken by this much. A difference counts if it is several times what that causes.
-_SHAKE, _TIMES_SHAKEN = 1e-6, 4
+_SHAKE = 2e-6  # relative: well above rounding, and well below the tolerance
+_GRADIENTS, _LOGS = "the gradients of", "the value of"
+
+_Difference = tuple[str, str]  # one of those two, and a name
 
 
 @dataclass(frozen=True)
@@ -49,15 +52,7 @@ class SafetyNet:
         variables = {id(each): each for each in [*known, *self.steps.variables]}
         model = self.replica.model
         with snapshot(list(variables.values())) as restore:
-            whole = self._step(rows, holders=1)
-            restore()
-            divided = self._step(rows, holders=2)
-            found = _differences(whole, divided, whole, _rounding(model))
-            if self.batch.share.collectives.anyone(found):
-                # In a deep network, statistics of a few rows can make much of rounding itself.
-                restore()
-                _shake(model)
-                found = _differences(whole, divided, self._step(rows, holders=1), _rounding(model))
+            found = self._compare(rows, restore)
         if found and self.batch.share.collectives.rank == 0:
             own = ", ".join(custom_objects.find(model))
             _LOG.warning(
@@ -66,9 +61,26 @@ class SafetyNet:
                 "Give it the whole batch with sparktf.all_gather, draw from keras.random, or use "
                 "num_workers=1.",
                 activity,
-                " and ".join(found),
+                _described(found),
                 f" (its own parts are {own})" if own else "",
             )
+
+    def _compare(self, rows: int, restore: Callable[[], None]) -> list[_Difference]:
+        model, anyone = self.replica.model, self.batch.share.collectives.anyone
+        whole = self._step(rows, holders=1)
+
+        def differences(holders: int, shake: bool = False) -> list[_Difference]:
+            restore()
+            if shake:
+                _shake(model)
+            return _differences(whole, self._step(rows, holders), _rounding(model))
+
+        found = differences(holders=2)
+        if not anyone(found) or anyone(differences(holders=1)):  # as with tf.random
+            return found
+        # A deep network can magnify the rounding in a few rows' statistics beyond any tolerance.
+        sensitive = {kind for kind, _ in differences(holders=1, shake=True)}
+        return [(kind, name) for kind, name in found if kind not in sensitive]
 
     def _step(self, rows: int, holders: int) -> _Result:
         share, replica = self.batch.share, self.replica
@@ -96,27 +108,25 @@ def _shake(model: keras.Model) -> None:
         weight.assign_add(weight.value * tf.cast(noise, weight.dtype))
 
 
-def _differences(whole: _Result, divided: _Result, shaken: _Result, rounding: float) -> list[str]:
-    def differs(one: Any, other: Any, after_shaking: Any, floor: float) -> bool:
-        size, gap, noise = (np.linalg.norm(one - each) for each in (0, other, after_shaking))
-        is_nan_alone = np.isnan(one).any() != np.isnan(other).any()
-        return bool(is_nan_alone or gap > rounding * size + floor + _TIMES_SHAKEN * noise)
-
+def _differences(whole: _Result, other: _Result, rounding: float) -> list[_Difference]:
     # A gradient that is zero in theory, such as a bias's before normalization, is all rounding.
-    largest = max((float(np.linalg.norm(each)) for _, each in whole.gradients), default=0)
-    gradients = zip(whole.gradients, divided.gradients, shaken.gradients, strict=False)
+    largest = max((np.linalg.norm(each) for _, each in whole.gradients), default=0)
     weights = [
-        name
-        for (name, one), (_, other), (_, after_shaking) in gradients
-        if differs(one, other, after_shaking, 1e-2 * rounding * largest)
+        (_GRADIENTS, name)
+        for (name, one), (_, two) in zip(whole.gradients, other.gradients, strict=False)
+        if np.linalg.norm(one - two) > rounding * (np.linalg.norm(one) + 1e-2 * largest)
     ]
     logs = [
-        name
+        (_LOGS, name)
         for name, value in whole.logs.items()
-        if differs(np.asarray(value), divided.logs[name], shaken.logs[name], 1e-6)
+        if not np.allclose(value, other.logs[name], rounding, 1e-6, equal_nan=True)
     ]
-    found = [("the gradients of", weights), ("the value of", logs)]
-    return [f"{what} {_listed(names)}" for what, names in found if names]
+    return weights + logs
+
+
+def _described(found: list[_Difference]) -> str:
+    names = {kind: [name for each, name in found if each == kind] for kind in (_GRADIENTS, _LOGS)}
+    return " and ".join(f"{kind} {_listed(each)}" for kind, each in names.items() if each)
 
 
 def _listed(names: list[str]) -> str:

@@ -23,8 +23,8 @@ _FASTER_WITH_XLA = {
 }
 
 
-def gains_from_xla(model: keras.Model) -> bool:
-    """Only for models made wholly of Keras's own parts, since XLA refuses many operations."""
+def is_simple(model: keras.Model) -> bool:
+    """Whether it is made wholly of Keras's own parts that mix no rows, and that XLA speeds up."""
     kinds = {type(layer).__name__ for layer in all_layers(model)}
     return kinds <= _FASTER_WITH_XLA and not custom_objects.find(model)
 
