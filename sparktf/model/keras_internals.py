@@ -5,6 +5,7 @@ a table's handle, and the names that cost no more than speed or a hint.
 """
 
 import gc
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -58,6 +59,14 @@ def with_attachments(function: Callable[[Any], Any], tensor: Any, *more: str) ->
 def output_loss_trackers(model: keras.Model) -> list[keras.Metric]:
     """The metrics behind "<output>_loss", which Keras does not always weight by rows."""
     return list(getattr(getattr(model, "_compile_loss", None), "metrics", []))
+
+
+def function_arguments(loss: keras.Loss) -> dict[str, Any]:
+    """What one of Keras's own losses passes on from its constructor to its function."""
+    is_own = type(loss).__module__.startswith("keras.")
+    accepted = inspect.signature(type(loss)).parameters if is_own else {}
+    given = getattr(loss, "_fn_kwargs", {})
+    return {name: value for name, value in given.items() if name in accepted}
 
 
 def optimized_variables(optimizer: keras.Optimizer) -> list[keras.Variable]:

@@ -120,7 +120,7 @@ def _open(file: Path, objects: Mapping[str, Any]) -> keras.Model:
     if model.compiled:
         # Keras has built this optimizer for no variables, so it lost its state and cannot train.
         with keras.saving.custom_object_scope(objects):
-            model.compile_from_config(model.get_compile_config())
+            model.compile_from_config(custom_objects.compile_config(model))
         with h5py.File(file) as content:
             group = content.get("optimizer_weights")
             values = [group[name][()] for name in group.attrs["weight_names"]] if group else []

@@ -95,6 +95,8 @@ COMMON = {
 UNCOMMON = {
     "subclassed": Case(custom.compiled(custom.Subclassed), SHORT),
     "activity in own layer": Case(lambda: dense(custom.Shifted(activity_regularizer="l2")), SHORT),
+    "huber's delta": Case(lambda: dense(loss=losses.Huber(0.1)), SHORT),
+    "cosine across rows": Case(lambda: dense(loss=losses.CosineSimilarity(axis=0)), SHORT),
     "no input": Case(without_input, SHORT),
     "own step": Case(custom.compiled(custom.OwnStep, None), SHORT),
     "gan": Case(custom.gan, SHORT, {"label_cols": []}),

@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 
+from sparktf.model.copying.custom_objects import compile_again
 from sparktf.model.copying.source import ModelSource
 from sparktf.model.copying.user_code import UserCode, pack
 
@@ -29,6 +30,16 @@ def network(config=None):
 def test_unregistered_classes_lambdas_and_closures(model):
     copy = UserCode(pack(ModelSource.of(model()))).source.load()
     assert float(copy(np.ones((1, 1)))[0, 0]) == 11
+
+
+def test_a_loss_keeps_what_keras_leaves_out_of_its_config():
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Identity()])
+    loss = keras.losses.CosineSimilarity(axis=0)
+    model.compile(loss=loss)
+    copy = ModelSource.of(model).load()
+    compile_again(copy)
+    rows = np.array([[1.0, 2.0], [3.0, 5.0]])
+    assert float(copy.loss(rows, rows.T)) == float(loss(rows, rows.T))
 
 
 def test_a_layer_may_have_the_name_that_a_lambda_is_given():

@@ -7,6 +7,8 @@ from typing import Any
 
 import keras
 
+from sparktf.model.patches.saving import all_arguments_in_loss_configs
+
 _LAMBDA_PREFIX = "lambda_"
 _KERAS_OBJECTS = (
     keras.Operation,
@@ -86,7 +88,12 @@ def compile_again(model: keras.Model) -> None:
     """With the same arguments, for an optimizer that is not yet tied to a list of weights."""
     objects = find(model)
     with named_lambdas(objects), keras.saving.custom_object_scope(objects):
-        compile_unbuilt(model, model.get_compile_config())
+        compile_unbuilt(model, compile_config(model))
+
+
+def compile_config(model: keras.Model) -> dict[str, Any]:
+    with all_arguments_in_loss_configs():
+        return model.get_compile_config()
 
 
 def compile_unbuilt(model: keras.Model, config: Mapping[str, Any]) -> None:

@@ -39,6 +39,7 @@ def save(model: keras.Model, path: Path) -> dict[str, Any]:
             custom_objects.named_lambdas(objects),
             patches.weights_through_disk(),
             patches.activity_regularizers_in_configs(),
+            patches.all_arguments_in_loss_configs(),
         ):
             model.save(path)
     with zipfile.ZipFile(path) as archive:

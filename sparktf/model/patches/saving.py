@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from sparktf.model import keras_versions, private_names
+from sparktf.model import keras_internals, keras_versions, private_names
 from sparktf.model.patches.replacing import Patch, Replacement, replacing
 
 _saving = private_names.find("keras.src.saving:saving_lib")
@@ -51,6 +51,16 @@ def activity_regularizers_in_configs() -> Patch:
         return config
 
     return replacing(keras.Layer, "get_config", get_config)
+
+
+def all_arguments_in_loss_configs() -> Patch:
+    """Keras leaves out CosineSimilarity's `axis`, and older versions Huber's `delta`."""
+    plain = keras.Loss.get_config
+
+    def get_config(loss: keras.Loss) -> dict[str, Any]:
+        return keras_internals.function_arguments(loss) | plain(loss)
+
+    return replacing(keras.Loss, "get_config", get_config)
 
 
 def allow_saving_beside_numpy_1() -> None:

@@ -106,6 +106,7 @@ def _needs_a_lambda(keras_file: Path) -> bool:
 def write_h5(model: Any, path: Path, compiled: bool = True) -> None:
     from sparktf.model.copying import custom_objects, keras_files
     from sparktf.model.keras_internals import all_layers
+    from sparktf.model.patches.saving import all_arguments_in_loss_configs
 
     advice = "Export it as .keras or as a SavedModel."
     for layer in all_layers(model):
@@ -113,7 +114,7 @@ def write_h5(model: Any, path: Path, compiled: bool = True) -> None:
             raise SparkTFError(f"An .h5 file cannot hold the vocabulary of {layer.name}. {advice}")
     objects = custom_objects.find(model)
     try:
-        with custom_objects.named_lambdas(objects):
+        with custom_objects.named_lambdas(objects), all_arguments_in_loss_configs():
             model.save(path, include_optimizer=compiled)
         keras_files.load_h5(path, objects, compile=False)
     except Exception as error:
