@@ -47,6 +47,9 @@ class TlsTransport(ArrayTransport):
 
     def close(self) -> None:
         self._door.close()
+        self._close_links()
+
+    def _close_links(self) -> None:
         for link in self._links.values():
             link.close()
 
@@ -56,7 +59,9 @@ class TlsTransport(ArrayTransport):
         try:
             yield
         except BaseException:
-            self.close()  # which tells the peers at once, and they tell theirs
+            # That tells the peers at once, and they tell theirs. A closed door would have the
+            # supervisors report a lost neighbour, perhaps ahead of the cause.
+            self._close_links()
             raise
 
     def _swap(
