@@ -7,6 +7,7 @@ a table's handle, and the names that cost no more than speed or a hint.
 import gc
 import inspect
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import keras
@@ -15,6 +16,14 @@ import tensorflow as tf
 from sparktf.model import private_names
 
 _global_seed_generator = private_names.find("keras.src.random.seed_generator:global_seed_generator")
+
+
+def is_keras_own(value: object) -> bool:
+    """For a class or a function."""
+    module = getattr(value, "__module__", None)
+    if isinstance(value, FunctionType):  # Keras's wrapper of a layer's `build` takes its name
+        module = value.__globals__.get("__name__")
+    return (module or "").partition(".")[0] == "keras"
 
 
 def all_layers(model: keras.Model) -> list[keras.Layer]:
@@ -63,8 +72,7 @@ def output_loss_trackers(model: keras.Model) -> list[keras.Metric]:
 
 def function_arguments(loss: keras.Loss) -> dict[str, Any]:
     """What one of Keras's own losses passes on from its constructor to its function."""
-    is_own = type(loss).__module__.startswith("keras.")
-    accepted = inspect.signature(type(loss)).parameters if is_own else {}
+    accepted = inspect.signature(type(loss)).parameters if is_keras_own(type(loss)) else {}
     given = getattr(loss, "_fn_kwargs", {})
     return {name: value for name, value in given.items() if name in accepted}
 

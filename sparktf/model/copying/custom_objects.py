@@ -7,6 +7,7 @@ from typing import Any
 
 import keras
 
+from sparktf.model.keras_internals import is_keras_own
 from sparktf.model.patches.saving import all_arguments_in_loss_configs
 
 _LAMBDA_PREFIX = "lambda_"
@@ -21,14 +22,6 @@ _KERAS_OBJECTS = (
     keras.constraints.Constraint,
     keras.optimizers.schedules.LearningRateSchedule,
 )
-
-
-def is_keras_own(value: object) -> bool:
-    """For a class or a function."""
-    module = getattr(value, "__module__", None)
-    if isinstance(value, FunctionType):  # Keras's wrapper of a layer's `build` takes its name
-        module = value.__globals__.get("__name__")
-    return (module or "").partition(".")[0] == "keras"
 
 
 def reachable(root: object) -> Iterator[Any]:

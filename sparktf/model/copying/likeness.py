@@ -13,8 +13,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from sparktf.model.copying.custom_objects import is_keras_own, reachable
-from sparktf.model.keras_internals import all_layers
+from sparktf.model.copying.custom_objects import reachable
+from sparktf.model.keras_internals import all_layers, is_keras_own
 
 _MAY_DIFFER = {"name", "seed", "trainable", "dtype"}
 _PENALTIES = ("regularizer", "constraint")

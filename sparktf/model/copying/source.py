@@ -18,7 +18,7 @@ from sparktf.model import keras_versions
 from sparktf.model.copying import custom_objects, keras_files, large_weights, likeness
 from sparktf.model.copying.state import ModelState
 from sparktf.model.copying.trainability import Trainability
-from sparktf.model.keras_internals import all_layers
+from sparktf.model.keras_internals import all_layers, is_keras_own
 
 
 class Archive:
@@ -136,7 +136,7 @@ def _loses_state(model: keras.Model, trainability: Trainability) -> bool:
         return True
     if optimizer is None or not optimizer.built:
         return False
-    may_freeze_itself = not all(custom_objects.is_keras_own(type(layer)) for layer in layers)
+    may_freeze_itself = not all(is_keras_own(type(layer)) for layer in layers)
     return not trainability.is_plain or (may_freeze_itself and bool(optimizer.iterations.numpy()))
 
 

@@ -7,8 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from sparktf.model.copying.custom_objects import is_keras_own
-from sparktf.model.keras_internals import all_layers, drops_mask
+from sparktf.model.keras_internals import all_layers, drops_mask, is_keras_own
 from sparktf.model.signature.fixed_batch import predict
 
 _TRIED_LENGTHS = [(8, 13), (3, 5), (1, 2)]  # without padding and with it

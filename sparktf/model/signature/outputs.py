@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from sparktf.errors import SparkTFError
-from sparktf.model.copying.custom_objects import is_keras_own
+from sparktf.model.keras_internals import is_keras_own
 from sparktf.model.keras_versions import declared_output
 from sparktf.model.signature import Output, graphs
 

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from sparktf.model import keras_internals
-from sparktf.model.copying.custom_objects import is_keras_own
+from sparktf.model.keras_internals import is_keras_own
 from sparktf.model.patches.scoring import Scoring
 from sparktf.training.replica import values_of
 from sparktf.training.step import padding

@@ -16,7 +16,8 @@ import tensorflow as tf
 
 from sparktf.collectives.operations import Collectives
 from sparktf.model import keras_internals, keras_versions
-from sparktf.model.copying.custom_objects import is_keras_own, reachable
+from sparktf.model.copying.custom_objects import reachable
+from sparktf.model.keras_internals import is_keras_own
 from sparktf.model.patches import steps as patches
 from sparktf.model.patches.scoring import Scoring, scoring
 from sparktf.training.step import padding

@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 
 from sparktf.model import keras_internals
-from sparktf.model.copying.custom_objects import is_keras_own
+from sparktf.model.keras_internals import is_keras_own
 from sparktf.model.patches.scoring import Scoring
 
 _REAL = "_sparktf_real_positions"
