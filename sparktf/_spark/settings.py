@@ -66,6 +66,10 @@ def choice(spark: SparkSession, key: str, choices: tuple[str, ...]) -> str:
     return value
 
 
+def is_off(spark: SparkSession, key: str) -> bool:
+    return (text(spark, key) or "").strip().lower() == "false"
+
+
 def may_be_on(spark: SparkSession, key: str) -> bool:
     return flag(spark, key) or is_hidden(spark, key)
 

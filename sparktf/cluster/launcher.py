@@ -6,13 +6,14 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from pyspark.sql import SparkSession
 
 from sparktf import _pickling
-from sparktf._spark import compat
+from sparktf._spark import compat, settings
 from sparktf._spark.tasks import SparkAction
 from sparktf.cluster import allocation, preflight
 from sparktf.cluster.keys import Key
@@ -45,6 +46,8 @@ def launch(
     `on_event` gets the workers' output and the job's own events, in the calling thread. A caller
     that has more to check than results gives its own `key`.
     """
+    if settings.is_off(spark, settings.SHARED_MEMORY):
+        resources = replace(resources, share_memory=False)
     job_file = workspace.directory / f"job-{uuid.uuid4().hex}"
     key = key or Key.new(resources.tls)
     key.write(job_file, _pickling.dumps(job, "the job"))

@@ -47,6 +47,7 @@ class Resources:
     gpus_per_worker: int = 1  # with use_gpu
     threads: int | None = None  # for each worker; by default spark.task.cpus
     tls: bool = False  # in place of TensorFlow's port
+    share_memory: bool = True  # between workers on one machine, unless the conf forbids it
     min_workers: int | None = None  # if set, the tasks are never a barrier stage
     settle_seconds: float = 3  # with fewer than `num_workers`, the wait for one more
     variables: tuple[tuple[str, str], ...] = ()  # for the workers' environment

@@ -21,6 +21,7 @@ _SECURITY_CONFS = (
 def with_transport(spark: SparkSession, resources: Resources) -> Resources:
     """For a job whose collectives are sparktf's own."""
     chosen = _chosen_transport(spark)
+    settings.flag(spark, settings.SHARED_MEMORY)  # to refuse a misspelt value
     if resources.num_workers == 1:
         return resources
     if chosen == "strategy":

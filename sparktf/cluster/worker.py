@@ -54,6 +54,7 @@ class Worker:
         self.rank = rank
         self.size = len(roster.tasks)
         self.use_gpu = attempt.resources.use_gpu
+        self.may_share_memory = attempt.resources.share_memory and not self.use_gpu
         self.timeout = attempt.resources.timeout
         # The same on all ranks, and unique to this start.
         self.group_name = uuid.uuid5(uuid.UUID(attempt.name), str(roster.number)).hex

@@ -5,12 +5,15 @@ The buffer and the pipes have no names, so nothing is left behind when a worker 
 """
 
 import ctypes
+import math
 import mmap
 import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
+import tensorflow as tf
 
 from sparktf.collectives.calls import CALL_BYTES, Call, check_same_call
 from sparktf.collectives.operations import Collectives
@@ -20,11 +23,13 @@ from sparktf.store.workspace import machine_identity
 _DATA_BYTES = 1 << 20
 _HEAD_BYTES = 64  # room for a `Call`, which leaves the data aligned
 _SLOT_BYTES = _HEAD_BYTES + _DATA_BYTES
-# Every worker reads every slot, so with more than these a ring moves less data.
+# Every worker reads every slot, so more than these form several groups.
 _MOST_WORKERS = 16
 # The `os` of conda's Python lacks it, being built for an older C library than it runs on.
 _memfd_create = getattr(ctypes.CDLL(None), "memfd_create", None)
 _CLOSE_ON_EXEC = 1
+
+Groups = list[list[int]]
 
 
 class SharedMemory(ArrayTransport):
@@ -34,35 +39,29 @@ class SharedMemory(ArrayTransport):
         super().__init__(rank, len(pipes))
         self._inbox = pipes[rank]
         self._peers = pipes[:rank] + pipes[rank + 1 :]
-        slots = np.frombuffer(mmap.mmap(memory, 0), np.uint8).reshape(2, len(pipes), _SLOT_BYTES)
+        shape = 2, len(pipes), _SLOT_BYTES
+        slots = np.frombuffer(mmap.mmap(memory, math.prod(shape)), np.uint8).reshape(shape)
         # Two sets take turns, so a worker may write the next round while a slower one still reads.
         self._now, self._next = slots
-
-    @classmethod
-    def among(cls, workers: Collectives) -> "SharedMemory | None":
-        """None on every worker unless all are on one machine and may open each other's files."""
-        rank, size, gather = workers.rank, workers.size, workers.gather_objects
-        if size > _MOST_WORKERS or _memfd_create is None:
-            return None
-        memory, inbox = _memfd_create(b"sparktf", _CLOSE_ON_EXEC), os.pipe()[0]
-        os.ftruncate(memory, 2 * size * _SLOT_BYTES)
-        own = [f"/proc/{os.getpid()}/fd/{each}" for each in (memory, inbox)]
-        machines, memories, pipes = zip(*gather((machine_identity(), *own)), strict=True)
-        shared = None
-        with suppress(OSError):
-            if len(set(machines)) == 1:
-                opened = [os.open(path, os.O_RDWR) for path in (memories[0], *pipes)]
-                shared = cls(rank, opened[0], opened[1:])
-        return shared if all(gather(shared is not None)) else None
 
     def sum_array(self, array: np.ndarray) -> np.ndarray:
         """In the order of the ranks, so that all get the same bits."""
         total = np.empty(array.size, array.dtype)
         for part, rows in self._rounds("sum", array):
-            np.add(rows[0], rows[1], out=total[part])
+            np.add(rows[0], rows[1] if self.size > 1 else 0, out=total[part])
             for row in rows[2:]:
                 total[part] += row
         return total.reshape(array.shape)
+
+    def broadcast(self, tensor: tf.Tensor) -> tf.Tensor:
+        """Rank 0's, bit for bit. The others give any tensor of its shape."""
+        return self._on_array(self._broadcast_array, tensor, tensor.shape)
+
+    def _broadcast_array(self, array: np.ndarray) -> np.ndarray:
+        found = np.empty(array.size, array.dtype)
+        for part, rows in self._rounds("copy", array):
+            found[part] = rows[0]
+        return found.reshape(array.shape)
 
     def gather_array(self, vector: np.ndarray) -> np.ndarray:
         found = np.empty((self.size, vector.size), vector.dtype)
@@ -92,3 +91,40 @@ class SharedMemory(ArrayTransport):
         missing = len(self._peers)
         while missing:
             missing -= len(os.read(self._inbox, missing))
+
+
+def on_each_machine(workers: Collectives) -> tuple[SharedMemory, Groups] | None:
+    """This worker's memory, and the ranks that share each.
+
+    None on every worker if no two are on one machine, or if one may not open its neighbour's files.
+    """
+    if _memfd_create is None:
+        return None
+    memory, inbox = _memfd_create(b"sparktf", _CLOSE_ON_EXEC), os.pipe()[0]
+    os.ftruncate(memory, 2 * _MOST_WORKERS * _SLOT_BYTES)  # only pages in use take memory
+    own = [f"/proc/{os.getpid()}/fd/{each}" for each in (memory, inbox)]
+    everyone = workers.gather_objects((machine_identity(), *own))
+    machines, memories, pipes = zip(*everyone, strict=True)
+    groups = _groups(machines)
+    if len(groups) == workers.size:
+        return None
+    (neighbours,) = (group for group in groups if workers.rank in group)
+    shared = None
+    with suppress(OSError):
+        first_memory = os.open(memories[neighbours[0]], os.O_RDWR)
+        inboxes = [os.open(pipes[rank], os.O_RDWR) for rank in neighbours]
+        shared = SharedMemory(neighbours.index(workers.rank), first_memory, inboxes)
+    if workers.anyone(shared is None) or shared is None:
+        return None
+    return shared, groups
+
+
+def _groups(machines: Sequence[object]) -> Groups:
+    by_machine = defaultdict(list)
+    for rank, machine in enumerate(machines):
+        by_machine[machine].append(rank)
+    return [
+        ranks[start : start + _MOST_WORKERS]
+        for ranks in by_machine.values()
+        for start in range(0, len(ranks), _MOST_WORKERS)
+    ]

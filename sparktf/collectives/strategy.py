@@ -1,12 +1,14 @@
 """TensorFlow's own collectives, as MultiWorkerMirroredStrategy sets them up: gRPC, and NCCL."""
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 
 from sparktf.cluster.environment import default_in_this_process
 from sparktf.cluster.protocol import host_and_port
 from sparktf.cluster.worker import Worker
 from sparktf.collectives import nccl
-from sparktf.collectives.transport import Transport, padded
+from sparktf.collectives.transport import Network, padded
 from sparktf.model.patches.strategies import leave_failure_detection_to_sparktf
 
 # TensorFlow ties an instance key to one shape. So what varies in size is padded to a power of two,
@@ -14,7 +16,7 @@ from sparktf.model.patches.strategies import leave_failure_detection_to_sparktf
 _KEYS_PER_SITE = 40
 
 
-class StrategyTransport(Transport):
+class StrategyTransport(Network):
     name = "strategy"
 
     def __init__(self, rank: int, size: int, group: int, on_gpu: bool = False) -> None:
@@ -37,9 +39,10 @@ class StrategyTransport(Transport):
         tf.distribute.MultiWorkerMirroredStrategy()
         worker.announce_listening()
         worker.wait_for_late_peers()
-        # A group of its own, so that a worker of another job cannot be mistaken for a peer.
-        group = 1000 + 2 * int(worker.group_name[:7], 16)
-        return cls(worker.rank, worker.size, group, worker.use_gpu)
+        return cls(worker.rank, worker.size, group_of(worker), worker.use_gpu)
+
+    def subgroup(self, ranks: Sequence[int]) -> "StrategyTransport":
+        return StrategyTransport(ranks.index(self.rank), len(ranks), self._group + 2)
 
     def sum(self, tensor: tf.Tensor, bulk: bool) -> tf.Tensor:
         if tensor.shape.is_fully_defined():
@@ -85,6 +88,14 @@ class StrategyTransport(Transport):
         if tf.executing_eagerly():
             self._eager_keys[kind] = self._sites * _KEYS_PER_SITE
         return self._sites * _KEYS_PER_SITE
+
+
+def group_of(worker: Worker) -> int:
+    """Its job's own, so that a worker of another job cannot be mistaken for a peer.
+
+    The next two numbers are for its GPUs and its subgroup.
+    """
+    return 1000 + 4 * int(worker.group_name[:7], 16)
 
 
 def _next_power(size: tf.Tensor | int) -> tuple[tf.Tensor, tf.Tensor]:

@@ -1,7 +1,7 @@
 """What carries tensors between the workers. `Collectives` builds everything else on it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ class Transport(ABC):
     def __init__(self, rank: int, size: int) -> None:
         self.rank, self.size = rank, size
         self.step = 0  # how many the workers have taken. Where messages are ours, they carry it.
-        self.failure: Exception | None = None  # as it was, before a graph wrapped it
+        self._failure: Exception | None = None
 
     @abstractmethod
     def sum(self, tensor: tf.Tensor, bulk: bool) -> tf.Tensor:
@@ -27,6 +27,21 @@ class Transport(ABC):
     @abstractmethod
     def gather(self, vector: tf.Tensor, longest: tf.Tensor | int) -> tf.Tensor:
         """A row for each rank: its vector, padded with zeros to at least `longest`."""
+
+    def count_steps(self, count: int) -> None:
+        self.step += count
+
+    def first_failure(self) -> Exception | None:
+        """As it was, before a graph wrapped it."""
+        return self._failure
+
+
+class Network(Transport):
+    """A transport that reaches other machines."""
+
+    @abstractmethod
+    def subgroup(self, ranks: Sequence[int]) -> Transport:
+        """Between these ranks alone, who all call this. It is needed once at most."""
 
 
 class Alone(Transport):
@@ -65,7 +80,7 @@ class ArrayTransport(Transport):
             try:
                 return function(np.asarray(array))
             except Exception as error:
-                self.failure = self.failure or error
+                self._failure = self._failure or error
                 raise
 
         if tf.executing_eagerly():

@@ -70,11 +70,10 @@ def evaluate_source(
         shuffle=False,
         seed=0,
     )
-    share_memory = settings.flag(spark, settings.SHARED_MEMORY, default=True)
     with rows.workspace(store).section() as workspace:
         code = user_code.Parcel(source).send(workspace.directory)
         read = rows.reading(reading.for_evaluation())
-        job = EvaluateJob(code, preprocess, signature, targets, read, share_memory)
+        job = EvaluateJob(code, preprocess, signature, targets, read)
         logs = launch(
             spark,
             workspace,

@@ -48,6 +48,7 @@ from sparktf.training.jobs import FitJob, FitOutcome
 from sparktf.training.outbox import Delivery
 from sparktf.training.plans import CheckpointPlan, LoopPlan
 from sparktf.training.startup import PRELOAD, QuickStart
+from sparktf.training.step.exchange import takes_several_buffers
 
 _LOG = logging.getLogger("sparktf")
 # Counted in one pass over the rows, so that more epochs continue the very same arithmetic.
@@ -84,7 +85,6 @@ class Fit:
         resources = replace(request.resources, variables=switches())
         self._warm = WarmPlan.of(self._spark, resources, PRELOAD)
         self._auto_xla = settings.flag(self._spark, settings.AUTO_XLA, default=True)
-        self._share_memory = settings.flag(self._spark, settings.SHARED_MEMORY, default=True)
         self._resources = security.with_transport(self._spark, resources)
         preflight.check_cluster(self._spark, self._resources)
         self._step_seconds = 0.0
@@ -208,7 +208,8 @@ class Fit:
         auto_xla = self._auto_xla and reading.training.steps >= _STEPS_WORTH_XLA
         state = workspace.directory / "state" if request.wants_state else None
         read = self._rows.reading(reading)
-        options = seed, _layer_seeds(request), request.exact, auto_xla, self._share_memory
+        overlaps = takes_several_buffers(blueprint.model)
+        options = seed, _layer_seeds(request), request.exact, auto_xla, overlaps
         return FitJob(code, signature, targets, read, loop, *options, result, state)
 
     def _identity(self, data: Prepared, signature: Signature) -> Mapping[str, Any]:

@@ -1,5 +1,6 @@
 """What a worker process does for `fit` and for `evaluate`."""
 
+import os
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -50,12 +51,15 @@ class FitJob:
     layer_seeds: list[Any]
     exact: bool
     auto_xla: bool
-    share_memory: bool
+    overlaps: bool  # whether to send some gradients while others are computed
     result: Location  # for the packed model
     state: Location | None = None  # for a ModelState
 
     def __call__(self, worker: Worker) -> FitOutcome:
-        with connect(worker, self.share_memory) as collectives:
+        if self.overlaps and worker.size > 1 and os.environ["TF_NUM_INTEROP_THREADS"] == "1":
+            # One thread waits for the network as the other computes. A small model it slows down.
+            tf.config.threading.set_inter_op_parallelism_threads(2)
+        with connect(worker) as collectives:
             model, preprocess, history = self.train(worker, collectives)
         if worker.rank != 0:
             return FitOutcome(history)
@@ -105,10 +109,9 @@ class EvaluateJob:
     signature: Signature
     targets: Targets
     reading: Reading
-    share_memory: bool
 
     def __call__(self, worker: Worker) -> dict[str, Any]:
-        with connect(worker, self.share_memory) as collectives:
+        with connect(worker) as collectives:
             source = self.code.open().source
             source.adopt()
             assembly = Assembly(

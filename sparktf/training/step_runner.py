@@ -51,7 +51,7 @@ class StepRunner:
             self._last_stretch = self.reader.position, count
             started = time.perf_counter()
             rows, fraction = self._advance(count)
-            self._collectives.transport.step += count
+            self._collectives.transport.count_steps(count)
             wanted = count * _STRETCH_SECONDS / (time.perf_counter() - started)
             stretch = min(int(wanted) + 1, 16 * self._stretch, 1 << 16)
             decisions = [stretch, is_due()] if self._collectives.rank == 0 else [0, 0]

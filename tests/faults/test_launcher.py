@@ -180,7 +180,8 @@ def test_a_taken_port_is_retried_and_a_proxy_is_left_alone(run, tmp_path, caplog
                 return addresses
 
             worker.join = join_and_lose_the_port
-            with connect(worker, share_memory=False) as collectives:
+            worker.may_share_memory = False
+            with connect(worker) as collectives:
                 return collectives.gather_objects(
                     json.loads(os.environ["TF_CONFIG"])["task"]["index"]
                 )

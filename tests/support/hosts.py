@@ -32,10 +32,19 @@ class Host:
         batch = ["ip", "-netns", self.namespace, "-batch", "-"]
         subprocess.run(batch, input="\n".join(commands), text=True, check=True)
 
+    def limit(self, rate):
+        """What it sends, to a rate like "1gbit". None takes the limit off."""
+        # The smallest bucket that holds the kernel's largest packet.
+        queue = f"tbf rate {rate} burst 70kb latency 50ms" if rate else "noqueue"
+        command = f"tc -netns {self.namespace} qdisc replace dev eth0 root {queue}"
+        subprocess.run(command.split(), check=True)
+
+    def processes(self):
+        return subprocess.check_output(["ip", "netns", "pids", self.namespace], text=True).split()
+
     def switch_off(self):
         # Only what this test started can be in a namespace that it made.
-        left = subprocess.check_output(["ip", "netns", "pids", self.namespace], text=True).split()
-        subprocess.run(["kill", "-KILL", *left], capture_output=True)
+        subprocess.run(["kill", "-KILL", *self.processes()], capture_output=True)
 
 
 class Standalone:
@@ -62,19 +71,27 @@ class Standalone:
 def start_standalone(home, conf):
     """Each worker has a disk of its own at `home / "unshared"`."""
     (home / "unshared").mkdir()
-    with ExitStack() as stack:
+    with network(WORKERS) as hosts, ExitStack() as stack:
         cluster = Standalone(home, conf, stack)
-        head = cluster.head
+        cluster.start_master()
+        for host in hosts:
+            cluster.start_worker(host)
+        yield cluster
+
+
+@contextmanager
+def network(addresses):
+    """A host for each address, each with a cable to the head's switch."""
+    head, hosts = Host(HEAD), list(map(Host, addresses))
+    with ExitStack() as stack:
         stack.enter_context(_namespace(head))
         head.ip("link add switch type bridge", *_configured("switch", HEAD))
-        cluster.start_master()
-        for index, host in enumerate(map(Host, WORKERS)):
+        for index, host in enumerate(hosts):
             stack.enter_context(_namespace(host))
             cable = f"link add port{index} type veth peer name eth0 netns {host.namespace}"
             head.ip(cable, f"link set port{index} master switch up")
             host.ip(*_configured("eth0", host.address))
-            cluster.start_worker(host)
-        yield cluster
+        yield hosts
 
 
 def _configured(device, address):

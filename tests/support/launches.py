@@ -9,13 +9,16 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import tensorflow as tf
+
 from sparktf import SparkTFError
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.protocol import Resources
 from sparktf.cluster.warm.plan import WarmPlan
+from sparktf.collectives import shared_memory
+from sparktf.collectives.by_machine import with_shared_memory
 from sparktf.collectives.connecting import connect
 from sparktf.collectives.operations import Collectives
-from sparktf.collectives.shared_memory import SharedMemory
 from sparktf.collectives.strategy import StrategyTransport
 from sparktf.collectives.transport import Alone
 from sparktf.engine.fitting import Fit
@@ -36,11 +39,12 @@ class Outcome:
     error: str = ""
 
 
-def fit_together(spark, workers, fits, also_on_fewer=(), tls=False):
+def fit_together(spark, workers, fits, also_on_fewer=(), tls=False, machines=None):
     """`fits` maps a name to (estimator, frame). Real workers run them one after another.
 
     Those named in `also_on_fewer` then run again on the last worker alone, and on all the others.
     All together use gRPC or TLS, and the fewer shared memory. The outcomes are by name and count.
+    `machines` has a letter for each rank, and those with the same one share memory.
     """
     store, jobs, sources = resolve_store(spark, None), {}, {}
     warm = WarmPlan.of(spark, Resources(workers), PRELOAD)
@@ -59,8 +63,8 @@ def fit_together(spark, workers, fits, also_on_fewer=(), tls=False):
             own = replace(workspace, directory=workspace.directory / str(index))
             data = rows.prepare(request.selection, store, warm)
             jobs[name] = Fit(rows, request)._plan(data, own, Run(own.directory, None))
-        job = QuickStart(partial(_train_all, jobs, also_on_fewer))
-        resources = Resources(workers, tls=tls)
+        job = QuickStart(partial(_train_all, jobs, also_on_fewer, machines))
+        resources = Resources(workers, tls=tls, share_memory=bool(machines))
         by_rank = launch(spark, workspace, job, resources, on_event, "many fits", warm)
     for rows in sources.values():
         rows.close()
@@ -74,13 +78,16 @@ def fit_together(spark, workers, fits, also_on_fewer=(), tls=False):
     return dict(outcomes)
 
 
-def _train_all(jobs, also_on_fewer, worker):
+def _train_all(jobs, also_on_fewer, machines, worker):
+    if machines:
+        shared_memory.machine_identity = lambda: machines[worker.rank]
+        tf.config.threading.set_inter_op_parallelism_threads(2)  # as for a large model
     results = {}
-    with connect(worker, share_memory=False) as everyone:
+    with connect(worker) as everyone:
         fewer = Collectives(Alone())
         if worker.rank < worker.size - 1 and also_on_fewer:
             network = StrategyTransport(worker.rank, worker.size - 1, group=7)
-            fewer = Collectives(SharedMemory.among(Collectives(network)))
+            fewer = Collectives(with_shared_memory(network))
         for collectives, names in ((everyone, jobs), (fewer, also_on_fewer)):
             worker.rank = collectives.rank
             for name in names:

@@ -96,11 +96,11 @@ def functional(make, shape=(4,), dtype="float32", optimizer=None, loss="mse", **
     return model
 
 
-def fit_cases(spark, workers, cases, also_on_fewer=(), tls=False):
+def fit_cases(spark, workers, cases, also_on_fewer=(), **launch):
     tables = {id(case.rows): case.rows for case in cases.values()}
     frames = {key: frame_of(spark, rows) for key, rows in tables.items()}
     fits = {name: (case.estimator(), frames[id(case.rows)]) for name, case in cases.items()}
-    return fit_together(spark, workers, fits, also_on_fewer, tls)
+    return fit_together(spark, workers, fits, also_on_fewer, **launch)
 
 
 def warnings_of(outcome):

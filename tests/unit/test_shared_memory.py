@@ -6,11 +6,14 @@ import pytest
 
 from sparktf.collectives import shared_memory
 from sparktf.collectives.fake import on_fake_workers
-from sparktf.collectives.shared_memory import SharedMemory
 
 
 def on_workers(size, work):
-    return on_fake_workers(size, lambda workers: work(workers.rank, SharedMemory.among(workers)))
+    def on_worker(workers):
+        found = shared_memory.on_each_machine(workers)
+        return work(workers.rank, found and found[0])
+
+    return on_fake_workers(size, on_worker)
 
 
 @pytest.mark.parametrize("size", [2, 3, 7])

@@ -3,7 +3,6 @@
 import socket
 import ssl
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from types import SimpleNamespace
@@ -17,39 +16,14 @@ from sparktf import SparkTFError
 from sparktf.cluster.keys import Key
 from sparktf.cluster.protocol import PeerLostError, PortTakenError, host_and_port
 from sparktf.collectives import connecting
+from sparktf.collectives.by_machine import with_shared_memory
 from sparktf.collectives.operations import Collectives
-from sparktf.collectives.shared_memory import SharedMemory
 from sparktf.collectives.tls import door
 from sparktf.collectives.tls.contexts import context_for
-from sparktf.collectives.tls.meeting import Meeting
-from sparktf.collectives.tls.transport import TlsTransport
-from tests.support.servers import free_port
+from tests.support.tls_ranks import KEY, meetings, run
 
 pytestmark = pytest.mark.timeout(60)
-KEY = Key.new(tls=True)
 LARGE = 1_000_003
-
-
-def meetings(size):
-    addresses = set()
-    while len(addresses) < size:
-        addresses.add(f"127.0.0.1:{free_port()}")
-    return [Meeting("a fit", rank, list(addresses), 20, KEY.credentials) for rank in range(size)]
-
-
-def run(plans, work, once_open=lambda: None):
-    """What each rank returned or raised."""
-    doors = [each.open_door() for each in plans]
-    once_open()
-    with ExitStack() as stack, ThreadPoolExecutor(len(plans)) as pool:
-
-        def one(meeting, opened):
-            try:
-                return work(stack.enter_context(closing(TlsTransport(meeting, opened))))
-            except Exception as error:
-                return error
-
-        return list(pool.map(one, plans, doors))
 
 
 def add_ones(transport):
@@ -81,7 +55,7 @@ def test_arrays_of_every_size_and_type_arrive(size):
 
 
 def later_step(transport):
-    transport.step += 1
+    transport.count_steps(1)
     return transport.sum_array(np.ones(3))
 
 
@@ -98,7 +72,7 @@ SLIPS = {
 @pytest.mark.parametrize(("size", "shares_memory"), [(2, False), (5, False), (3, True)])
 def test_no_rank_gets_a_sum_if_one_is_out_of_step(size, shares_memory, slip):
     def work(network):
-        transport = SharedMemory.among(Collectives(network)) if shares_memory else network
+        transport = with_shared_memory(network) if shares_memory else network
         return SLIPS[slip](transport) if transport.rank == 1 else add_ones(transport)
 
     results = run(meetings(size), work)
@@ -114,13 +88,13 @@ def test_all_notice_a_peer_that_is_gone():
 
 
 def test_a_failure_inside_a_graph_comes_out_as_itself(monkeypatch):
-    monkeypatch.setattr(connecting, "_transport", lambda worker, share_memory: worker.transport)
+    monkeypatch.setattr(connecting, "_transport", lambda worker: worker.transport)
 
     def work(transport):
         if transport.rank == 0:
             return transport.close()
         worker = SimpleNamespace(use_gpu=False, size=2, transport=transport)
-        with connecting.connect(worker, share_memory=False) as collectives:
+        with connecting.connect(worker) as collectives:
             return tf.function(collectives.sum)(tf.ones(2))
 
     assert type(run(meetings(2), work)[1]) is PeerLostError

@@ -32,6 +32,9 @@ class Door:
         self._selector.register(listener, selectors.EVENT_READ)
         threading.Thread(target=self._serve, daemon=True, name="sparktf-door").start()
 
+    def expect(self, more: Mapping[bytes, int]) -> None:
+        self._expected.update(more)
+
     def close(self) -> None:
         self._closed.set()
 

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sparktf.cluster.protocol import PeerLostError, PortTakenError, host_and_port
 from sparktf.collectives.rounds import peers_of
@@ -30,10 +30,18 @@ class Meeting:
     credentials: str = field(repr=False)
 
     def open_door(self) -> Door:
-        callers = [peer for peer in self._peers if peer < self.rank]
-        expected = {self._greeting(peer, self.rank): peer for peer in callers}
         context = context_for(self.credentials, is_server=True)
-        return Door(_listen(self.addresses[self.rank]), context, expected)
+        return Door(_listen(self.addresses[self.rank]), context, self.callers)
+
+    @property
+    def callers(self) -> dict[bytes, int]:
+        """The rank of each, by the greeting that it will send."""
+        return {self._greeting(peer, self.rank): peer for peer in self._peers if peer < self.rank}
+
+    def among(self, ranks: Sequence[int]) -> "Meeting":
+        addresses = [self.addresses[rank] for rank in ranks]
+        name = f"{self.name} subgroup"
+        return replace(self, name=name, rank=ranks.index(self.rank), addresses=addresses)
 
     def connect(self, door: Door) -> dict[int, Link]:
         """By the rank of the peer. One that cannot call in reports that itself."""

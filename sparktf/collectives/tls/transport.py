@@ -5,7 +5,7 @@ A message is a `Call` and then the bytes of plain arrays. Both ends work out its
 
 import select
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -17,15 +17,15 @@ from sparktf.collectives.rounds import Rounds
 from sparktf.collectives.tls.door import Door
 from sparktf.collectives.tls.link import Link
 from sparktf.collectives.tls.meeting import Meeting
-from sparktf.collectives.transport import ArrayTransport
+from sparktf.collectives.transport import ArrayTransport, Network
 
 
-class TlsTransport(ArrayTransport):
+class TlsTransport(ArrayTransport, Network):
     name = "TLS"
 
     def __init__(self, meeting: Meeting, door: Door) -> None:
         super().__init__(meeting.rank, len(meeting.addresses))
-        self._door, self._links = door, meeting.connect(door)
+        self._meeting, self._door, self._links = meeting, door, meeting.connect(door)
         self._rounds = Rounds(self.rank, self.size, self._swap)
         self._call = b""
 
@@ -36,6 +36,11 @@ class TlsTransport(ArrayTransport):
         door = meeting.open_door()
         worker.announce_listening()
         return cls(meeting, door)
+
+    def subgroup(self, ranks: Sequence[int]) -> "TlsTransport":
+        meeting = self._meeting.among(ranks)
+        self._door.expect(meeting.callers)  # one that calls too early tries again
+        return TlsTransport(meeting, self._door)
 
     def sum_array(self, array: np.ndarray) -> np.ndarray:
         with self._calling("sum", array):

@@ -1,15 +1,22 @@
 """Sums the workers' gradients: dense ones packed into one all-reduce, sparse ones in one gather."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from sparktf.collectives.operations import Collectives
+from sparktf.model.keras_internals import all_layers
+from sparktf.model.libraries import is_a
+from sparktf.model.state_access import weights_of
 
-# A larger model is sent in several buffers, the last layers first, while the rest is computed.
-_BUFFER_VALUES = 8 << 20
+# A larger model is sent in several buffers, the last layers first, while the rest is computed. The
+# first is small, to set out early. Each may hold twice the one before, to save round trips.
+_FIRST_BUFFER_VALUES = 1 << 18
+_MOST_BUFFER_VALUES = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -32,15 +39,15 @@ class Exchange:
         self._dtype = tf.float64 if wide else tf.float32
         self._sparse = [at for at, each in enumerate(gradients) if _is_sparse(each)]
         self._groups: list[list[_Dense]] = []
-        filled = _BUFFER_VALUES
+        room = 0
         for index, gradient in reversed(list(enumerate(gradients))):
             if gradient is None or _is_sparse(gradient):
                 continue
-            if filled >= _BUFFER_VALUES:
+            if room <= 0:
+                room = min(_FIRST_BUFFER_VALUES << len(self._groups), _MOST_BUFFER_VALUES)
                 self._groups.append([])
-                filled = 0
             self._groups[-1].append(_Dense(index, self._shapes[index], gradient.dtype))
-            filled += self._shapes[index].num_elements()
+            room -= self._shapes[index].num_elements()
 
     def pack(self, gradients: Sequence[Any], has_rows: tf.Tensor) -> Any:
         buffers = []
@@ -105,6 +112,18 @@ class Exchange:
             values = tf.cast(tf.reshape(values, [-1, *shape[1:]]), each.dtype)
             found.append(tf.IndexedSlices(values, indices, each.dense_shape))
         return found
+
+
+def takes_several_buffers(model: keras.Model) -> bool:
+    """Embeddings are left out, whose gradients are sparse."""
+    tables = {
+        id(weight)
+        for layer in all_layers(model)
+        if is_a(layer, "layers.Embedding")
+        for weight in layer.weights
+    }
+    dense = [weight for weight in weights_of(model) if id(weight) not in tables]
+    return sum(math.prod(weight.shape) for weight in dense) > _FIRST_BUFFER_VALUES
 
 
 def _is_sparse(gradient: object) -> bool:

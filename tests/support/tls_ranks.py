@@ -1,0 +1,34 @@
+"""Ranks that are threads, joined by TLS on loopback."""
+
+from contextlib import ExitStack, closing
+from multiprocessing.pool import ThreadPool
+
+from sparktf.cluster.keys import Key
+from sparktf.collectives.tls.meeting import Meeting
+from sparktf.collectives.tls.transport import TlsTransport
+from tests.support.servers import free_port
+
+KEY = Key.new(tls=True)
+
+
+def meetings(size):
+    addresses = set()
+    while len(addresses) < size:
+        addresses.add(f"127.0.0.1:{free_port()}")
+    return [Meeting("a fit", rank, list(addresses), 20, KEY.credentials) for rank in range(size)]
+
+
+def run(plans, work, once_open=lambda: None):
+    """What each rank returned or raised."""
+    doors = [each.open_door() for each in plans]
+    once_open()
+    # This pool does not wait for its threads, so a test's time limit holds even if they hang.
+    with ExitStack() as stack, ThreadPool(len(plans)) as pool:
+
+        def one(meeting, opened):
+            try:
+                return work(stack.enter_context(closing(TlsTransport(meeting, opened))))
+            except Exception as error:
+                return error
+
+        return pool.starmap(one, zip(plans, doors, strict=True), chunksize=1)
