@@ -19,7 +19,7 @@ from sparktf.model.signature.targets import Targets
 from sparktf.training.augmentation import Augmentation
 from sparktf.training.replica import Replica
 from sparktf.training.safety_net import SafetyNet
-from sparktf.training.step import compilation, padding
+from sparktf.training.step import compilation, embeddings, padding
 from sparktf.training.step.global_batch import GlobalBatch, Needs
 from sparktf.training.step.graph import StepGraph
 from sparktf.training.step.probe import Probe, make_variables
@@ -98,7 +98,7 @@ class Assembly:
             step = compilation.compiled_step(model, training, batch, needs, pads_labels)
         if model.run_eagerly:
             make_variables(model, training, self._sample(reader, training, range(rows or 1)))
-        step = compilation.without_table_copies(step, model)
+        step = embeddings.touching_only_used_rows(step, model)
         pads = self.preprocess is not None or any(feed.ragged for feed in self._feeds)
 
         def adjust(data: Any) -> Any:

@@ -121,6 +121,10 @@ UNCOMMON = {
     "clipped sparse adam": Case(
         lambda: embedded(keras.optimizers.Adam(0.01, global_clipnorm=0.1)), IDS
     ),
+    "adagrad": Case(lambda: embedded(keras.optimizers.Adagrad(0.1, clipnorm=0.5)), IDS),
+    "several buffers": Case(
+        lambda: dense(*(layers.Dense(n, "tanh") for n in (3, 600, 600))), SHORT
+    ),
     "xla": Case(lambda: classifier(jit_compile=True, metrics=["accuracy"]), SHORT),
     "eager": Case(lambda: classifier(run_eagerly=True, metrics=["accuracy"]), table(26)),
     "two outputs": Case(two_outputs, table(96), {"label_cols": ["weight", "label"]}),

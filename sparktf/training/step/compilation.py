@@ -39,22 +39,6 @@ def plain_step(step: Step, batch: GlobalBatch, needs: Needs, for_xla: bool = Fal
     return run
 
 
-def without_table_copies(step: Step, model: keras.Model) -> Step:
-    """Keras reads an embedding's whole table to look rows up in it.
-
-    After a sparse update TensorFlow copies a variable at each read, unless it is told not to.
-    """
-    embeddings = [each for each in all_layers(model) if isinstance(each, keras.layers.Embedding)]
-
-    def run(data: Any) -> Any:
-        for layer in embeddings:
-            for table in layer.trainable_weights:
-                tf.raw_ops.DisableCopyOnRead(resource=table.value.handle)
-        return step(data)
-
-    return run
-
-
 def compiled_step(
     model: keras.Model, training: bool, batch: GlobalBatch, needs: Needs, pads_labels: bool
 ) -> Step:
