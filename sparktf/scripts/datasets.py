@@ -9,12 +9,15 @@ from sparktf._options import is_spark_frame
 from sparktf.errors import SparkTFError
 from sparktf.scripts.staged_frame import StagedFrame
 
+# Going to the store again at every epoch would take longer than a small table's steps.
+_IN_MEMORY_BYTES = 32 << 20
+
 
 def gen_tensorflow_dataset(data: Any) -> tf.data.Dataset:
     """An unbatched data set of the rows of `data`, or of tuples of rows if `data` is a tuple.
 
     Each value is a NumPy array, a pandas DataFrame or Series, a list, or a Spark DataFrame that
-    was handed to `run_tensorflow_script`. Those are read from the store a block at a time.
+    was handed to `run_tensorflow_script`. A large one is read a block at a time.
     """
     values = [_checked(value) for value in (data if isinstance(data, tuple) else (data,))]
     lengths = [len(value) for value in values]
@@ -68,7 +71,10 @@ def _sliced(array: np.ndarray) -> tf.data.Dataset:
 
 
 def _streamed(frame: StagedFrame) -> tf.data.Dataset:
-    first = next(frame.blocks())
+    blocks = frame.blocks()
+    first = next(blocks)
+    if first.dtype != object and first[0].nbytes * len(frame) <= _IN_MEMORY_BYTES:
+        return _sliced(np.concatenate([first, *blocks]))
     dtype = tf.string if first.dtype == object else tf.as_dtype(first.dtype)
     block = tf.TensorSpec((None, *first.shape[1:]), dtype)
     rows = tf.data.Dataset.from_generator(frame.blocks, output_signature=block).unbatch()

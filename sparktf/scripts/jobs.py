@@ -16,7 +16,7 @@ PRELOAD = f"{__name__}:preload"
 
 def preload() -> None:
     """For the warm process. Users' code may want any part of Keras, so nothing is left out."""
-    import_module("sparktf.model.patches.strategies")
+    import_module("sparktf.scripts.shared_sums")
 
     from sparktf.model.keras_internals import check_tensorflow_has_not_started
 
@@ -28,8 +28,11 @@ def joined(worker: Worker) -> Iterator[None]:
     """Sets TF_CONFIG for the user's code, and tells the cluster's failures from the user's."""
     from sparktf.collectives.failures import recognising_cluster_failures
     from sparktf.model.patches.strategies import let_keras_use_several_workers
+    from sparktf.scripts.shared_sums import sum_in_shared_memory
 
     let_keras_use_several_workers()
+    if worker.may_share_memory:
+        sum_in_shared_memory(worker)
     worker.join_for_strategy()
     with recognising_cluster_failures(worker.size):
         yield

@@ -71,6 +71,45 @@ def test_keras_works_in_a_functions_own_strategy_and_only_with_the_mend(spark):
         assert needed == [True, True], "Keras no longer needs this patch"
 
 
+@pytest.mark.parametrize("shares_memory", [True, False])
+def test_a_functions_own_loop_gets_every_row_once_without_waiting(spark, set_conf, shares_memory):
+    def add_up():
+        import tensorflow as tf
+
+        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+
+        def uneven(context):
+            rank = context.input_pipeline_id
+            return tf.data.Dataset.range(100 * rank, 100 * rank + 3 + 4 * rank).batch(2)
+
+        @tf.function(reduce_retracing=True)
+        def total(batch):
+            return strategy.reduce("SUM", strategy.run(tf.reduce_sum, (batch,)), None)
+
+        @tf.function
+        def in_a_graph(dataset):
+            found = tf.constant(0, tf.int64)
+            for batch in dataset:
+                found += total(batch)
+            return found
+
+        whole = strategy.experimental_distribute_dataset(tf.data.Dataset.range(9).batch(4))
+        datasets = [whole, strategy.distribute_datasets_from_function(uneven)]
+        totals = [[int(total(batch)) for batch in each] for each in datasets * 2]
+        graph = total.get_concrete_function(tf.TensorSpec([None], tf.int64)).graph
+        return {
+            "totals": [*totals, [int(in_a_graph(each)) for each in datasets]],
+            "prefetches": not isinstance(iter(whole)._iterators[0]._iterator, tf.data.Iterator),
+            "uses grpc": "CollectiveReduceV2" in {op.type for op in graph.get_operations()},
+        }
+
+    set_conf("spark.sparktf.sharedMemory", shares_memory)
+    totals = [*[[6, 22, 8], [202, 207, 209, 106]] * 2, [36, 724]]
+    expected = {"totals": totals, "prefetches": False, "uses grpc": not shares_memory}
+
+    assert sparktf.run(add_up, num_workers=2) == [expected] * 2
+
+
 def test_a_script_gets_arguments_and_data_and_is_retried(spark, tmp_path, caplog):
     script = tmp_path / "my script.py"
     source = """

@@ -10,6 +10,7 @@ import pytest
 
 import sparktf
 from sparktf import SparkTFError
+from sparktf.scripts import datasets
 from sparktf.scripts.staged_frame import StagedFrame
 from sparktf.staging.tables import Part, Table
 from sparktf.store.location import Location
@@ -61,7 +62,8 @@ def test_values_that_are_no_tensor(data, message):
         sparktf.gen_tensorflow_dataset(data)
 
 
-def test_staged_rows_cost_one_python_call_a_block(staged, monkeypatch):
+@pytest.mark.parametrize("is_large", [False, True])
+def test_only_many_staged_rows_are_read_again_and_then_in_blocks(staged, monkeypatch, is_large):
     frame = staged({"id": np.arange(2**53, 2**53 + 3000)}, group=1000)
     sizes, blocks = [], StagedFrame.blocks
 
@@ -71,12 +73,13 @@ def test_staged_rows_cost_one_python_call_a_block(staged, monkeypatch):
             yield block
 
     monkeypatch.setattr(StagedFrame, "blocks", counted)
+    monkeypatch.setattr(datasets, "_IN_MEMORY_BYTES", 8 * 3000 - is_large)
     dataset = sparktf.gen_tensorflow_dataset(frame["id"])
     sizes.clear()
 
     assert len(dataset) == 3000
     assert next(iter(dataset.batch(3001))).numpy().tolist() == list(range(2**53, 2**53 + 3000))
-    assert sizes == [1000] * 3
+    assert sizes == ([1000] * 3 if is_large else [])
 
 
 def test_a_column_keeps_its_shape_and_a_frame_is_flat(staged):

@@ -3,13 +3,17 @@
 import functools
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from sparktf.model import keras_versions
+from sparktf.model.patches.strategy_input import has_one_cpu_replica, read_without_waiting
 from sparktf.model.private_names import find
+
+Sum = Callable[[tf.Tensor], tf.Tensor]
 
 
 def let_keras_use_several_workers() -> None:
@@ -26,6 +30,7 @@ def let_keras_use_several_workers() -> None:
             "Keras, or use KerasEstimator, which is not affected.",
             stacklevel=1,
         )
+    read_without_waiting()
     trainer: Any = sys.modules[keras.Model.train_step.__module__]
     build: Any = getattr(keras.Model, "_maybe_symbolic_build", None)
     reduce: Any = getattr(trainer, "reduce_per_replica", None)
@@ -40,13 +45,51 @@ def let_keras_use_several_workers() -> None:
 
     def reduce_whole_values(values: Any, strategy: Any, reduction: str) -> Any:
         if reduction in ("auto", "mean") and _is_multi_worker(strategy):
-            return tf.nest.map_structure(lambda log: strategy.reduce("MEAN", log, None), values)
+            return _mean_over_replicas(strategy, values)
         return reduce(values, strategy, reduction)
 
     if build:  # a Keras without the name is without the fault
         keras.Model._maybe_symbolic_build = functools.wraps(build)(build_from_local_batch)
     if reduce and keras_versions.reduces_logs_apart():
         trainer.reduce_per_replica = functools.wraps(reduce)(reduce_whole_values)
+
+
+def _mean_over_replicas(strategy: Any, logs: Any) -> Any:
+    flat = tf.nest.flatten(logs)
+    if flat and all(map(_is_one_float, flat)):
+        means = tf.unstack(strategy.reduce("MEAN", tf.stack(flat), None), len(flat))  # in one trip
+    else:
+        means = [strategy.reduce("MEAN", log, None) for log in flat]
+    return tf.nest.pack_sequence_as(logs, means)
+
+
+def _is_one_float(log: Any) -> bool:
+    return isinstance(log, tf.Tensor) and log.shape.rank == 0 and log.dtype == tf.float32
+
+
+def sum_through(connect: Callable[[int], Sum | None]) -> None:
+    """Gives each new strategy on CPUs another way to sum, if `connect` has one for its size."""
+    kind = tf.distribute.MultiWorkerMirroredStrategy
+    initialize = kind.__init__
+
+    @functools.wraps(initialize)
+    def initialize_and_connect(strategy: Any, *arguments: Any, **named: Any) -> None:
+        initialize(strategy, *arguments, **named)
+        if has_one_cpu_replica(strategy) and (own := connect(strategy.num_replicas_in_sync)):
+            operations = getattr(strategy.extended, "_cross_device_ops", None)
+            for launcher in getattr(operations, "_launchers", ()):
+                launcher.all_reduce = functools.partial(_all_reduce, own, launcher)
+
+    kind.__init__ = initialize_and_connect
+
+
+def _all_reduce(
+    own: Sum, launcher: Any, tensor: Any, control_input: Any = None, options: Any = None
+) -> tf.Tensor:
+    has_time_limit = launcher._options.merge(options).timeout_seconds
+    if has_time_limit or tf.__internal__.get_enclosing_xla_context() is not None:
+        return type(launcher).all_reduce(launcher, tensor, control_input, options)
+    return own(tf.convert_to_tensor(tensor))
 
 
 def stay_under(strategy: Any) -> None:
