@@ -9,7 +9,7 @@ from pathlib import Path
 
 import keras
 import workloads
-from contenders import epoch_clock
+from clocks import epoch_clock
 from keras import layers, ops
 
 import sparktf

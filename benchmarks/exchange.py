@@ -1,6 +1,8 @@
-"""Times one sum between two workers on each transport, and prints the cost model that follows.
+"""Times sums between network namespaces, and checks and prints the cost model. Needs root.
 
-Needs root: the workers are in two network namespaces, joined by a virtual cable.
+python -m benchmarks.exchange sums    one sum on each transport, and the model's table
+python -m benchmarks.exchange bytes   what two hosts of two workers send, with and without leaders
+python -m benchmarks.exchange model   the model beside 2, 4 and 8 workers on slow links
 """
 
 import json
@@ -11,24 +13,28 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from contextlib import ExitStack, contextmanager
 
+import psutil
+
+from benchmarks.clocks import spread
 from sparktf.cluster.environment import library_environment
 from sparktf.cluster.keys import Key
+from sparktf.collectives.rounds import SMALL_BYTES
+from tests.support.hosts import WORKERS, network
 
-SIZES = {"8 values": 8, "50,000": 50_000, "2 million": 2_000_000}
+SIZES = (8, 50_000, 2_000_000)
 # A step's computation for one worker's share, in ms, and the model's number of weights.
-MODELS = {"MLP, 256 rows each": (1.4, 49_665), "LeNet, 160 rows each": (40, 431_080)}
-MODELS["25 million weights"] = (1000, 25_000_000)
-HOSTS = ("10.0.0.1", "10.0.0.2")
-ROUNDS, REPEATS = 9, 50
+MODELS = {"MLP": (1.2, 49_665), "LeNet": (48, 431_080), "25 million weights": (300, 25_313_281)}
+SLEEP_MS = 50
+# What TCP carries of a link's bits, with packets of 1,500 bytes.
+PAYLOAD = 1448 / 1514
 
 
-def transports(rank, hosts, credentials):
+def connect(rank, hosts, credentials):
+    """By name: both networks, and each with shared memory if some workers have one host."""
     import tensorflow as tf
 
-    from sparktf.collectives.operations import Collectives
-    from sparktf.collectives.shared_memory import SharedMemory
+    from sparktf.collectives.by_machine import with_shared_memory
     from sparktf.collectives.strategy import StrategyTransport
     from sparktf.collectives.tls.meeting import Meeting
     from sparktf.collectives.tls.transport import TlsTransport
@@ -42,106 +48,140 @@ def transports(rank, hosts, credentials):
     os.environ["no_grpc_proxy"] = ",".join(hosts)  # noqa: SIM112
     leave_failure_detection_to_sparktf()
     tf.distribute.MultiWorkerMirroredStrategy()
-    meeting = Meeting("exchange", rank, addresses(8000), 60, credentials)
-    tls = TlsTransport(meeting, meeting.open_door())
-    shared = SharedMemory.among(Collectives(tls))
-    return [shared] if shared else [StrategyTransport(rank, 2, group=1000), tls]
+    meeting = Meeting("exchange", rank, addresses(8000), 120, credentials)
+    networks = [
+        TlsTransport(meeting, meeting.open_door()),
+        StrategyTransport(rank, len(hosts), group=1000),
+    ]
+    return {each.name: each for each in [*networks, *map(with_shared_memory, networks)]}
 
 
-def time_sums(rank, hosts, credentials):
+def time_steps(transports, sizes, rounds, repeats, sleep_ms):
     """In a worker. The transports take turns, so that they meet the same noise."""
     import tensorflow as tf
+
+    def compute(values):
+        time.sleep(sleep_ms / 1000)
+        return values
 
     def looping(transport):
         @tf.function
         def loop(values):
-            for _ in tf.range(REPEATS):
+            for _ in tf.range(repeats):
+                if sleep_ms:
+                    values = tf.reshape(
+                        tf.numpy_function(compute, [values], values.dtype), values.shape
+                    )
                 values = transport.sum(values, bulk=True)
             return values
 
         return loop
 
-    loops = {each.name: looping(each) for each in transports(rank, hosts, credentials)}
+    def sent():
+        transports["TLS"].sum(tf.zeros(1), bulk=False)  # once all have finished
+        return psutil.net_io_counters(pernic=True)["eth0"].bytes_sent
+
+    loops = {name: looping(transport) for name, transport in transports.items()}
     found = defaultdict(lambda: defaultdict(list))
-    for size, count in SIZES.items():
-        for turn in range(1 + ROUNDS):
+    for size in sizes:
+        for turn in range(1 + rounds):
             for name, loop in loops.items():
-                values, started = tf.ones(count), time.perf_counter()
-                assert loop(values)[-1] == 2**REPEATS
+                values, before, started = tf.zeros(size), sent(), time.perf_counter()
+                loop(values)
+                milliseconds = 1000 * (time.perf_counter() - started)
                 if turn:  # the first one traces
-                    found[name][size].append(1000 * (time.perf_counter() - started) / REPEATS)
+                    found[f"{name}, {size}"]["ms"].append(milliseconds / repeats)
+                    found[f"{name}, {size}"]["bytes"].append((sent() - before) / repeats)
     return found
 
 
-@contextmanager
-def namespaces():
-    names = [f"sparktf-{os.getpid()}-{host}" for host in HOSTS]
-
-    def ip(*words):
-        subprocess.run(["ip", *" ".join(words).split()], check=True)
-
-    with ExitStack() as stack:
-        for name in names:
-            ip("netns add", name)
-            stack.callback(ip, "netns delete", name)
-        ip("-netns", names[0], "link add eth0 type veth peer name eth0 netns", names[1])
-        for name, host in zip(names, HOSTS, strict=True):
-            for command in (
-                f"address add {host}/24 dev eth0",
-                "link set eth0 up",
-                "link set lo up",
-            ):
-                ip("-netns", name, command)
-        yield names
-
-
-def measure(places, hosts):
+def measure(hosts, **plan):
+    """With a worker on each of `hosts`. Gives rank 0's figures."""
     credentials, workers = Key.new(tls=True).credentials, []
+    addresses = [host.address for host in hosts]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     environment = library_environment(os.environ, (), cpus=1)
-    for rank, place in enumerate(places):
-        command = ["ip", "netns", "exec", place, sys.executable, __file__, "worker"]
+    for rank, host in enumerate(hosts):
+        command = host.command(sys.executable, "-m", "benchmarks.exchange", "worker")
         workers.append(subprocess.Popen(command, env=environment, **pipes))
-        print(json.dumps([rank, hosts, credentials]), file=workers[-1].stdin, flush=True)
+        request = json.dumps([[rank, addresses, credentials], plan])
+        print(request, file=workers[-1].stdin, flush=True)
     found = [json.loads(each.stdout.readline()) for each in workers]
     for each in workers:
         each.communicate()
     return found[0]
 
 
-def print_model(name, milliseconds, hops):
-    """With two workers a sum sends the array's size once. `hops` gives the number for W."""
-    hop = milliseconds["8 values"] / hops(2, 8)
-    large = SIZES["2 million"]
-    per_value = (milliseconds["2 million"] - hop * hops(2, large)) / large
-    print(f"{name}: {hop:.2f} ms a hop, {4e-3 / per_value:.0f} MB/s. Speed-up over one worker:")
-    for model, (compute, weights) in MODELS.items():
-        speedups = {}
-        for workers in (8, 16, 32, 64, 128, 256):
-            sending = 2 * (workers - 1) / workers * weights * per_value
-            step = compute + hop * hops(workers, weights) + sending
-            speedups[workers] = round(workers * compute / step, 1)
-        print(" ", model, speedups)
+def worker():
+    place, plan = json.loads(input())
+    print(json.dumps(time_steps(connect(*place), **plan)), flush=True)
+    sys.stdin.read()  # its peers may still need it
+    os._exit(0)
 
 
-def main():
-    with namespaces() as (one, other):
-        found = measure([one, other], HOSTS) | measure([one, one], [HOSTS[0]] * 2)
-    medians = defaultdict(dict)
-    for name, by_size in found.items():
-        for size, each in by_size.items():
-            medians[name][size] = statistics.median(each)
-            spread = f"({min(each):.2f} to {max(each):.2f})"
-            print(f"{name}, {size}: {medians[name][size]:.2f} ms {spread}")
-    print_model("gRPC", medians["strategy"], lambda workers, values: 2 * (workers - 1))
-    print_model(
-        "TLS", medians["TLS"], lambda workers, values: 1 + (values > 8) * 2 * math.log2(workers)
-    )
+def modelled_ms(transport, workers, values, hop_ms, bytes_per_ms):
+    """Of one sum of float32 values."""
+    size = 4 * values
+    hops, sent = 2 * (workers - 1), 2 * (workers - 1) / workers * size
+    if transport == "TLS" and size * (workers - 1) <= SMALL_BYTES:
+        hops, sent = math.log2(workers), (workers - 1) * size
+    elif transport == "TLS":
+        hops = 1 + 2 * math.log2(workers)
+    return hops * hop_ms + sent / bytes_per_ms
+
+
+def hop_and_bandwidth(found, transport):
+    small, large = (statistics.median(found[f"{transport}, {size}"]["ms"]) for size in SIZES[::2])
+    hop_ms = small / modelled_ms(transport, 2, SIZES[0], 1, math.inf)
+    sending_ms = large - modelled_ms(transport, 2, SIZES[-1], hop_ms, math.inf)
+    return hop_ms, 4 * SIZES[-1] / sending_ms
+
+
+def time_sums(hosts):
+    return measure(hosts, sizes=SIZES, rounds=9, repeats=20, sleep_ms=0)
+
+
+def sums():
+    with network(WORKERS) as (one, other):
+        found = time_sums([one, one]) | time_sums([one, other])
+    for name, each in sorted(found.items()):
+        print(f"{name}: {spread(each['ms'])} ms")
+    for transport in ("strategy", "TLS"):
+        hop_ms, bandwidth = hop_and_bandwidth(found, transport)
+        print(f"{transport}: {hop_ms:.2f} ms a hop, {bandwidth / 1000:.0f} MB/s. Speed-ups:")
+        for name, (compute, weights) in MODELS.items():
+            speedups = {}
+            for workers in (2, 4, 8, 16, 32, 64, 128, 256):
+                step = compute + modelled_ms(transport, workers, weights, hop_ms, bandwidth)
+                speedups[workers] = round(workers * compute / step, 1)
+            print(" ", name, speedups)
+
+
+def count_bytes():
+    with network(WORKERS) as (one, other):
+        found = measure([one, one, other, other], sizes=SIZES[-1:], rounds=3, repeats=3, sleep_ms=0)
+    for name, each in found.items():
+        print(
+            f"{name}: a host sends {statistics.median(each['bytes']) / (4 * SIZES[-1]):.3f} arrays"
+        )
+
+
+def model():
+    """At 100 Mbit/s, since two cores cannot fill eight faster links."""
+    sizes = [weights for _, weights in list(MODELS.values())[:2]]
+    with network([f"10.0.0.{2 + index}" for index in range(8)]) as hosts:
+        unlimited = time_sums(hosts[:2])
+        for host in hosts:
+            host.limit("100mbit")
+        for workers in (2, 4, 8):
+            found = measure(hosts[:workers], sizes=sizes, rounds=3, repeats=3, sleep_ms=SLEEP_MS)
+            for name, each in found.items():
+                transport, values = name.split(", ")
+                hop_ms, _ = hop_and_bandwidth(unlimited, transport)
+                exchange = modelled_ms(transport, workers, int(values), hop_ms, PAYLOAD * 1e5 / 8)
+                print(f"{workers} workers, {name}: {spread(each['ms'])} ms", end="; ")
+                print(f"the model gives {SLEEP_MS + exchange:.0f}", flush=True)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["worker"]:
-        print(json.dumps(time_sums(*json.loads(input()))), flush=True)
-        sys.stdin.read()  # its peer may still need it
-    else:
-        main()
+    {"sums": sums, "bytes": count_bytes, "model": model, "worker": worker}[sys.argv[1]]()

@@ -4,9 +4,11 @@ import itertools
 import json
 import resource
 import sys
+import tempfile
 import time
+from contextlib import suppress
 
-import run
+import psutil
 import workloads
 
 
@@ -86,7 +88,7 @@ def weights(megabytes, as_function):
     frame = workloads.session().range(128).selectExpr("id features", "1.0 label")
     started = time.perf_counter()
     KerasEstimator(model=build if as_function else build(), batch_size=64).fit(frame)
-    # The sampling in `run.measure` could miss a short peak.
+    # The sampling in `measure` could miss a short peak.
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
     return {"fit": time.perf_counter() - started, "driver_peak_mb": peak}
 
@@ -98,6 +100,26 @@ SUITES = {
     weights: [(400, 0), (400, 1)],
 }
 
+
+def measure(*arguments):
+    """A program's figures, and the peak resident memory of its largest Python process."""
+    command = [sys.executable, *map(str, arguments)]
+    peaks = {"driver_mb": 0, "worker_mb": 0}
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
+        process = psutil.Popen(command, stdout=out, stderr=errors)
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                for each in [process, *process.children(recursive=True)]:
+                    if each.name().startswith("python"):
+                        key = "driver_mb" if each is process else "worker_mb"
+                        peaks[key] = max(peaks[key], each.memory_info().rss >> 20)
+            time.sleep(0.25)
+        out.seek(0), errors.seek(0)
+        if process.returncode:
+            sys.exit(f"{arguments} failed:\n{errors.read()[-3000:]}")
+        return json.loads(out.read().splitlines()[-1]) | peaks
+
+
 if __name__ == "__main__":
     by_name = {suite.__name__: suite for suite in SUITES}
     if sys.argv[1:2] == ["--one"]:
@@ -106,5 +128,5 @@ if __name__ == "__main__":
     else:
         for name in sys.argv[1:] or by_name:
             for case in SUITES[by_name[name]]:
-                found = run.measure(sys.executable, __file__, "--one", name, *case)
+                found = measure(__file__, "--one", name, *case)
                 print(name, *case, found, flush=True)

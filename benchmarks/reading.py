@@ -1,59 +1,11 @@
-"""The contenders that do not train. Each figure is in rows per second."""
+"""Reads and shuffles Parquet with sparktf and with Petastorm, in rows per second."""
 
 import os
-import statistics
-import time
-from collections.abc import Iterator
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import workloads
-
-
-def alternating(actions, rows, rounds):
-    """After one round to warm up."""
-    seconds = {name: [] for name in actions}
-    for _ in range(rounds + 1):
-        for name, action in actions.items():
-            started = time.perf_counter()
-            action()
-            seconds[name].append(time.perf_counter() - started)
-    return {name: rows / statistics.median(each[1:]) for name, each in seconds.items()}
-
-
-def scoring(workload, rows, rounds, folder):
-    import keras
-    from pyspark.ml.functions import predict_batch_udf
-    from pyspark.sql import functions as F
-    from pyspark.sql.types import FloatType
-
-    from sparktf import KerasModel
-
-    frame = workloads.cached_frame(workloads.session(), workload, rows, folder)
-    network, file = workloads.model(keras, workload), f"{folder}/_model.keras"
-    network.save(file)
-
-    def make_predict():
-        import keras
-
-        return keras.saving.load_model(file).predict_on_batch
-
-    def first_value(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
-        return (pa.array(np.zeros(len(batch), "float32")) for batch in batches)
-
-    options = {"return_type": FloatType(), "batch_size": 4096, "input_tensor_shapes": [[64]]}
-    udfs = {
-        "predict_batch_udf": predict_batch_udf(make_predict, **options),
-        "no_model": F.arrow_udf(first_value, FloatType()),
-    }
-    frames = {name: frame.withColumn("prediction", udf("features")) for name, udf in udfs.items()}
-    frames["sparktf"] = KerasModel(model=network).transform(frame)
-    actions = {
-        name: lambda scored=scored: scored.agg(F.sum("prediction")).collect()
-        for name, scored in frames.items()
-    }
-    return alternating(actions, rows, rounds)
+from clocks import rows_per_second
 
 
 def reading(workload, rows, rounds, folder):
@@ -100,7 +52,7 @@ def reading(workload, rows, rounds, folder):
             assert sum(len(batch.label) for batch in batches) == rows
 
     actions = {"sparktf": with_sparktf, "petastorm_groups": in_row_groups, "petastorm": in_batches}
-    return alternating(actions, rows, rounds)
+    return rows_per_second(actions, rows, rounds)
 
 
-CONTENDERS = {"scoring": scoring, "reading": reading}
+CONTENDERS = {"reading": reading}

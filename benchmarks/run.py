@@ -3,73 +3,54 @@
 import argparse
 import json
 import os
-import statistics
+import subprocess
 import sys
-import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
+import numpy as np
+from clocks import spread
 
 HERE = Path(__file__).parent
 PEERS = Path(os.environ.get("SPARKTF_PEERS", HERE.parent / ".cache/peers"))
-PYTHONS = {name: PEERS / name / "bin/python" for name in ("horovod", "elephas")}
+PYTHONS = {"horovod": PEERS / "horovod/bin/python"}
 PYTHONS["reading"] = HERE.parent / ".venv-databricks-15.4/bin/python"
-# Name: the workload, then each contender's rows and epochs. Those that only give a time for each
-# step run fewer of them.
+# Name: the workload, its contenders, the rows, and the epochs or rounds.
 SUITES = {
-    "mlp": (
-        "mlp",
-        {"sparktf": (10**6, 5), "one_process": (10**6, 2), "sparktf_grpc": (500_000, 3)},
-    ),
-    "strategy": ("mlp", {"sparktf": (102_400, 3), "mended_keras": (102_400, 3)}),
-    "peers": ("mlp", dict.fromkeys(["sparktf", "horovod", "elephas"], (10**6, 5))),
-    "migrated": ("mlp", dict.fromkeys(["from_horovod", "horovod"], (10**6, 5))),
-    "lenet": ("lenet", dict.fromkeys(["sparktf", "one_process"], (16_000, 3))),
-    "embedding": ("embedding", {"sparktf": (200_000, 3), "mended_keras": (30_000, 3)}),
-    "tiny": ("mlp", {"sparktf": (1000, 2), "imports": (0, 0)}),
-    "scoring": ("mlp", {"scoring": (10**6, 3)}),
-    "reading": ("mlp", {"reading": (10**6, 3)}),
+    "fit": ("mlp", ["sparktf", "horovod"], 10**6, 5),
+    "migrated": ("mlp", ["from_horovod", "horovod"], 10**6, 5),
+    "tiny": ("mlp", ["sparktf"], 1000, 2),
+    "script": ("mlp", ["script_alone", "script", "script_grpc"], 235, 150),
+    "scoring": ("mlp", ["arrays", "vectors"], 10**6, 5),
+    "images": ("lenet", ["images"], 10_000, 5),
+    "cold": ("mlp", ["first_transform", "first_udf"], 10_000, 1),
+    "reading": ("mlp", ["reading"], 10**6, 5),
 }
+TAKE_TURNS_INSIDE = ("scoring", "images", "reading")
+NEED_HOROVOD = ("fit", "migrated")
 ACCURACY_MARGIN = 0.03
 
 
 def measure(python, *arguments):
-    """The contender's figures, and the peak resident memory of its largest Python process."""
     command = [str(python), *map(str, arguments)]
     if "horovod" in arguments:  # it tries every network interface
         command = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "-", *command]
     environment = os.environ | {"PYSPARK_PYTHON": str(python), "SPARK_LOCAL_IP": "127.0.0.1"}
-    peaks = {"driver_mb": 0, "worker_mb": 0}
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
-        process = psutil.Popen(command, env=environment, stdout=out, stderr=errors)
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                for each in [process, *process.children(recursive=True)]:
-                    if each.name().startswith("python"):
-                        key = "driver_mb" if each is process else "worker_mb"
-                        peaks[key] = max(peaks[key], each.memory_info().rss >> 20)
-            time.sleep(0.25)
-        out.seek(0), errors.seek(0)
-        if process.returncode:
-            sys.exit(f"{arguments} failed:\n{errors.read()[-3000:]}")
-        return json.loads(out.read().splitlines()[-1]) | peaks
+    environment.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # for every contender
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if run.returncode:
+        sys.exit(f"{arguments} failed:\n{run.stderr[-3000:]}")
+    return json.loads(run.stdout.splitlines()[-1])
 
 
 def report(results):
-    medians = {
-        name: {key: statistics.median(run[key] for run in runs) for key in runs[0]}
-        for name, runs in results.items()
-    }
+    """Returns whether the contenders have trained equally well."""
+    scores = []
     for name, runs in results.items():
-        own = medians.get("sparktf", {}) if name != "sparktf" else {}
-        for key, median in medians[name].items():
-            values = [run[key] for run in runs]
-            ratio = f"  {median / own[key]:.2f} x sparktf's" if own.get(key) else ""
-            spread = f"({min(values):,.3f} to {max(values):,.3f})"
-            print(f"  {name:<13}{key:<18}{median:>14,.3f} {spread}{ratio}", flush=True)
-    scores = [each["accuracy"] for each in medians.values() if "accuracy" in each]
+        for key in runs[0]:
+            values = np.ravel([run[key] for run in runs])
+            print(f"  {name:<17}{key:<18}{spread(values)}", flush=True)
+            if key == "accuracy":
+                scores.append(np.median(values))
     return not scores or max(scores) - min(scores) < ACCURACY_MARGIN
 
 
@@ -79,11 +60,11 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     unequal = []
-    for suite in arguments.suites or [name for name in SUITES if name not in ("peers", "migrated")]:
-        workload, contenders = SUITES[suite]
+    for suite in arguments.suites or [name for name in SUITES if name not in NEED_HOROVOD]:
+        workload, contenders, *size = SUITES[suite]
         results = {name: [] for name in contenders}
-        for _ in range(arguments.rounds):
-            for name, size in contenders.items():
+        for _ in range(1 if suite in TAKE_TURNS_INSIDE else arguments.rounds):
+            for name in contenders:
                 python = PYTHONS.get(name, sys.executable)
                 results[name].append(measure(python, HERE / "contenders.py", name, workload, *size))
         print(suite)

@@ -7,28 +7,32 @@ from pathlib import Path
 import numpy as np
 
 FASHION_MNIST = os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist")
-BATCH = {"mlp": 512, "lenet": 320, "embedding": 512}
-# After a short run, LeNet's accuracy moves by 0.03 with the rows' order. So all get one order.
-SHUFFLE = {"mlp": True, "lenet": False, "embedding": True}
+BATCH = {"mlp": 512, "lenet": 320, "large": 256, "embedding": 512, "small_embedding": 512}
+TABLE_ROWS = {"embedding": 1_000_000, "small_embedding": 20_000}
 HELD_OUT = 10_000
 
 
-def model(keras, workload, rate=1e-3):
+def model(keras, workload, rate=1e-3, optimizer=None, wrap=lambda optimizer: optimizer, **options):
+    """`optimizer` names the embeddings' one, and `options` go to `compile`."""
     layers = keras.layers
     keras.utils.set_random_seed(0)
-    loss, optimizer = "binary_crossentropy", keras.optimizers.Adam(rate)
+    loss = "binary_crossentropy"
     if workload == "mlp":
         parts = [keras.Input((64,)), layers.Dense(256, "relu"), layers.Dense(128, "relu")]
         parts += [layers.Dense(1, "sigmoid")]
-    elif workload == "embedding":
+        optimizer = keras.optimizers.Adam(rate)
+    elif workload == "large":
+        parts = [keras.Input((64,)), *(layers.Dense(2048, "relu") for _ in range(7))]
+        parts += [layers.Dense(1, "sigmoid")]
+        optimizer = keras.optimizers.SGD(10 * rate, momentum=0.9)
+    elif workload in TABLE_ROWS:
         parts = [
             keras.Input((2,), dtype="int64"),
-            layers.Embedding(1_000_000, 32),
+            layers.Embedding(TABLE_ROWS[workload], 32),
             layers.Flatten(),
         ]
         parts += [layers.Dense(16, "relu"), layers.Dense(1, "sigmoid")]
-        # Adam would rewrite the whole table at every step, and that would be all there is to time.
-        optimizer = keras.optimizers.SGD(0.5)
+        optimizer = getattr(keras.optimizers, optimizer)(0.01 if optimizer == "Adam" else 0.5)
     else:
         parts = [keras.Input((28, 28, 1))]
         for filters in (20, 50):
@@ -36,17 +40,18 @@ def model(keras, workload, rate=1e-3):
         parts += [layers.Flatten(), layers.Dense(500, "tanh"), layers.Dense(10, "softmax")]
         loss, optimizer = "sparse_categorical_crossentropy", keras.optimizers.RMSprop(rate)
     network = keras.Sequential(parts)
-    network.compile(optimizer, loss, metrics=["accuracy"])
+    network.compile(wrap(optimizer), loss, metrics=["accuracy"], **options)
     return network
 
 
 def arrays(workload, rows, seed=0):
     random = np.random.default_rng(seed)
-    if workload == "mlp":
+    if workload in ("mlp", "large"):
         x = random.standard_normal((rows, 64), "float32")
         return x, (x[:, 0] * x[:, 1] + x[:, 2] > 0).astype("float32")
-    if workload == "embedding":
-        x = np.stack([random.integers(0, 100, rows), random.integers(100, 10**6, rows)], 1)
+    if workload in TABLE_ROWS:
+        rare = random.integers(100, TABLE_ROWS[workload], rows)
+        x = np.stack([random.integers(0, 100, rows), rare], 1)
         return x, (x[:, 0] % 2).astype("float32")
     part = "t10k" if seed else "train"
 
@@ -64,11 +69,11 @@ def accuracy(network, workload):
     return float(np.mean((scores.argmax(1) if scores.shape[1] > 1 else scores[:, 0] > 0.5) == y))
 
 
-def session(**conf):
+def session(master="local[2]", **conf):
     from pyspark.sql import SparkSession
 
     conf = {"spark.driver.memory": "6g", "spark.ui.showConsoleProgress": "false", **conf}
-    return SparkSession.builder.master("local[2]").config(map=conf).getOrCreate()
+    return SparkSession.builder.master(master).config(map=conf).getOrCreate()
 
 
 def cached_frame(spark, workload, rows, folder, vectors=False):
