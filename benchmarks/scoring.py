@@ -68,7 +68,7 @@ def with_no_model(frame, kind):
     def zeros(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
         return (pa.array(np.zeros(len(batch), "float32")) for batch in batches)
 
-    features = F.unwrap_udt("features") if kind == "vectors" else "features"
+    features = F.unwrap_udt("features")["values"] if kind == "vectors" else "features"
     return frame.withColumn("prediction", F.arrow_udf(zeros, "float")(features))
 
 

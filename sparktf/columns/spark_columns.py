@@ -121,12 +121,19 @@ class InSql:
             if each.field is None or each.is_vector or as_patterns or "${" in each.field:
                 name = f"{prefix}{len(helpers)}"
                 column = F.col(each.reference)
-                helpers[name] = F.unwrap_udt(column) if each.is_vector else column
+                helpers[name] = _unwrapped(column) if each.is_vector else column
             else:
                 name = each.reference
             names.append(each.conversion.format(name))
         added = [column.alias(name) for name, column in helpers.items()]
         return cls(frame.select("*", *added) if added else frame, names, list(helpers))
+
+
+def _unwrapped(vector: Column) -> Column:
+    """A dense Vector's indices are null, and many null arrays make Spark's Arrow writer crawl."""
+    fields = F.unwrap_udt(vector)
+    no_indices = F.array().cast(T.ArrayType(T.IntegerType(), containsNull=False))
+    return fields.withField("indices", F.coalesce(fields["indices"], no_indices))
 
 
 def _case_matters(spark: SparkSession) -> bool:
