@@ -16,22 +16,23 @@ CORE_TESTS = tests/faults/test_resuming.py $(patsubst %,tests/integration/test_%
 OLDEST = databricks-15.4
 STACKS = $(basename $(notdir $(wildcard tests/stacks/*.txt)))
 
-.PHONY: demo test test-faults test-fronts test-oldest test-stacks test-release test-more bench lint
+.PHONY: demo test test-faults test-interfaces test-oldest test-stacks test-release test-more bench lint
+.PHONY: docs
 .PHONY: test-slow test-legacy test-tf-keras test-tables test-exactness test-generated test-cloud test-cluster test-packing test-gpu downloads
 
 demo: .venv/ready
-	$(call run,.venv) examples/digits.py
+	@$(call run,.venv) scripts/demo.py
 
 test: .venv/ready
 	$(call run,.venv) $(IN_PAIRS) tests/unit tests/integration
 
-test-exactness test-faults test-fronts test-release test-tables test-legacy: .venv/ready
+test-exactness test-faults test-interfaces test-release test-tables test-legacy: .venv/ready
 	$(call run,.venv) $(IN_PAIRS) tests/$(@:test-%=%)
 
 # Those six in one run, the longest file first, so that no core waits for the end of a lane.
 test-more: .venv/ready
 	$(call run,.venv) $(IN_PAIRS) --no-loadscope-reorder \
-		tests/release tests/exactness tests/faults tests/tables tests/legacy tests/fronts
+		tests/release tests/exactness tests/faults tests/tables tests/legacy tests/interfaces
 
 # The tests of exactness, resuming and saving once more, on models of tf_keras.
 test-tf-keras: .venv/ready
@@ -61,9 +62,17 @@ test-gpu: .venv/gpu-ready
 	$(INSTALL) 'tensorflow[and-cuda]'
 	@touch $@
 
-# SUITES=peers needs benchmarks/install-peers first.
+# SUITES=fit needs benchmarks/install-peers first.
 bench: .venv/ready .venv-$(OLDEST)/ready
 	$(call run,.venv) benchmarks/run.py $(SUITES)
+
+docs: .venv/docs-ready
+	.venv/bin/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . build/docs
+	@echo Open build/docs/README.html
+
+.venv/docs-ready: .venv/ready
+	$(INSTALL) furo myst-parser sphinx
+	@touch $@
 
 lint: .venv/ready
 	.venv/bin/ruff check .

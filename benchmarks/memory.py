@@ -1,6 +1,5 @@
-"""Peak memory and time as rows, classes, columns and weights grow: `memory.py [SUITE ...]`."""
+"""Peak memory and time as rows, classes and weights grow: `memory.py [SUITE ...]`."""
 
-import itertools
 import json
 import resource
 import sys
@@ -40,7 +39,7 @@ def rows(width, count):
     return {"fit": time.perf_counter() - started}
 
 
-def classes(count, with_vectors):
+def classes(count):
     """`transform` of 10,000 rows in one task."""
     import keras
 
@@ -48,37 +47,19 @@ def classes(count, with_vectors):
 
     frame = workloads.session().range(0, 10_000, 1, 1).selectExpr("array_repeat(id / 1e4, 16) x")
     network = keras.Sequential([keras.Input((16,)), keras.layers.Dense(count, "softmax")])
-    unwanted = {} if with_vectors else {"probability_col": "", "raw_prediction_col": ""}
-    model = KerasModel(model=network, feature_cols=["x"], task="classification", **unwanted)
+    model = KerasModel(model=network, feature_cols=["x"], task="classification")
     started = time.perf_counter()
     model.transform(frame).write.format("noop").mode("overwrite").save()
     return {"transform": time.perf_counter() - started}
 
 
-def columns(count):
-    """The lazy call of `transform`, after a first one on another model."""
-    import keras
-
-    from sparktf import KerasModel
-
-    spark = workloads.session()
-    for size in (2, count):
-        names = [f"x{index}" for index in range(size)]
-        frame = spark.sql(f"select {', '.join(f'rand() {name}' for name in names)} from range(9)")
-        network = keras.Sequential([keras.Input((size,)), keras.layers.Dense(1)])
-        model = KerasModel(model=network, feature_cols=names)
-        started = time.perf_counter()
-        model.transform(frame)
-    return {"transform": time.perf_counter() - started}
-
-
-def weights(megabytes, as_function):
+def weights(megabytes):
     """A fit of an embedding with Adam, whose state is twice as large again."""
     import keras
 
     from sparktf import KerasEstimator
 
-    def build(config=None):
+    def build():
         table = keras.layers.Embedding(megabytes * 10**6 // 256, 64)
         ends = [keras.layers.Flatten(), keras.layers.Dense(1)]
         network = keras.Sequential([keras.Input((1,), dtype="int64"), table, *ends])
@@ -87,17 +68,16 @@ def weights(megabytes, as_function):
 
     frame = workloads.session().range(128).selectExpr("id features", "1.0 label")
     started = time.perf_counter()
-    KerasEstimator(model=build if as_function else build(), batch_size=64).fit(frame)
+    KerasEstimator(model=build(), batch_size=64).fit(frame)
     # The sampling in `measure` could miss a short peak.
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
     return {"fit": time.perf_counter() - started, "driver_peak_mb": peak}
 
 
 SUITES = {
-    rows: [(64, 10**6), (64, 10**7), (25_000, 10_000), (25_000, 50_000)],
-    classes: list(itertools.product([100, 2000, 20_000], [0, 1])),
-    columns: [(100,), (1000,), (3000,)],
-    weights: [(400, 0), (400, 1)],
+    rows: [(64, 10**6), (64, 10**7), (25_000, 50_000)],
+    classes: [(100,), (20_000,)],
+    weights: [(400,)],
 }
 
 

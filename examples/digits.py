@@ -4,7 +4,6 @@ import os
 import sys
 
 os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import keras
 from pyspark.ml.evaluation import MulticlassClassificationEvaluator
@@ -13,8 +12,7 @@ from sklearn.datasets import load_digits
 
 from sparktf import KerasEstimator
 
-builder = SparkSession.builder.master("local[2]")
-spark = builder.config("spark.ui.showConsoleProgress", "false").getOrCreate()
+spark = SparkSession.builder.master("local[2]").getOrCreate()
 images, labels = load_digits(return_X_y=True)
 rows = list(zip((images / 16).tolist(), labels.tolist(), strict=True))
 digits = spark.createDataFrame(rows, "features array<float>, label int")

@@ -1,7 +1,7 @@
 """Every difference between Spark versions and between classic Spark and Spark Connect.
 
-Only this module, `broadcasts` and `executors` reach into the JVM. pyspark-client has neither py4j
-nor SparkContext, so neither is imported before it is known to exist.
+Only this package reaches into the JVM. pyspark-client has neither py4j nor SparkContext, so neither
+is imported before it is known to exist.
 """
 
 import json

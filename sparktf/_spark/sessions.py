@@ -1,4 +1,4 @@
-"""Finds the running SparkSession, or starts one, for the fronts that are not handed a DataFrame."""
+"""Finds the running SparkSession, or starts one, for functions that are not handed a DataFrame."""
 
 import os
 import sys

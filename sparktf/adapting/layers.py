@@ -11,7 +11,7 @@ from sparktf.adapting import inputs, job
 from sparktf.columns.feeds import Feed
 from sparktf.errors import SparkTFError
 from sparktf.inference.passes import SharedFunction, TablePass
-from sparktf.model import adaptable, keras_internals
+from sparktf.model import adaptable, preprocessing_internals
 from sparktf.model.signature import ColumnSpec, Signature, assign, planning
 from sparktf.model.signature.targets import check_feed
 from sparktf.staging.tables import Prepared
@@ -26,7 +26,7 @@ class LayerAdaptation:
             layers = dict(layer.preprocessors)
             groups = assign(columns, list(layers), "dict", "`columns`", "feature")
             self._columns = dict(zip(layers, groups, strict=True))
-            adapted = keras_internals.adapted_features(layer)
+            adapted = preprocessing_internals.adapted_features(layer)
             self._layers = {name: layers[name] for name in adapted}
         elif isinstance(columns, Mapping):
             raise SparkTFError("`columns` must be a list. Only a FeatureSpace takes a dict.")
@@ -52,7 +52,7 @@ class LayerAdaptation:
             for name, layer in self._layers.items():
                 found[name] = layer, columns[name]
                 if isinstance(layer, keras.layers.TextVectorization):
-                    found[name] = keras_internals.tokenized(layer, columns[name])
+                    found[name] = preprocessing_internals.tokenized(layer, columns[name])
             return [[inputs.observed(layer, given)] for layer, given in found.values()]
 
         function = SharedFunction.of(spark, observe, signature)
@@ -66,14 +66,16 @@ class LayerAdaptation:
 
     def finish(self) -> None:
         if isinstance(self._root, keras.utils.FeatureSpace):
-            keras_internals.finish_feature_space(self._root)
+            preprocessing_internals.finish_feature_space(self._root)
 
     def _feed(self, name: str, layer: keras.Layer, data: Prepared) -> Feed:
         columns = self._columns[name]
         own = planning.own_feed(layer.name, columns, data)
         shape, dtype = own.shape, keras.config.floatx()
         if isinstance(layer, keras.layers.Normalization):
-            shape = keras_internals.normalized_shape(layer) or shape or (1,) * len(layer.axis)
+            shape = (
+                preprocessing_internals.normalized_shape(layer) or shape or (1,) * len(layer.axis)
+            )
         elif isinstance(layer, keras.layers.IntegerLookup):
             dtype = "int64"
         elif not isinstance(layer, keras.layers.Discretization):

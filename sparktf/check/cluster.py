@@ -47,6 +47,10 @@ def check_cluster(spark: SparkSession, *, store: str | None = None, timeout: flo
 
     Returns:
         Whether there is nothing to change.
+
+    Example::
+
+        sparktf.check_cluster(spark, store="s3a://bucket/sparktf")
     """
     if not hasattr(spark, "createDataFrame"):
         raise SparkTFError(f"check_cluster needs a SparkSession, not {type(spark).__name__}.")

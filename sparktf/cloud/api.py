@@ -36,10 +36,33 @@ def run(
     dry_run: bool = False,
     **unknown: Any,
 ) -> Any:
-    """Runs a script or notebook on a chief and `worker_count` workers. See docs/cloud.md.
+    """Runs a script or notebook on a chief and `worker_count` workers, on Spark or on Vertex AI.
 
-    With `docker_config` the job goes to Vertex AI, and otherwise to Spark. The result is a dict
-    with "job_id" and "docker_image". Inside the job, `run` does nothing and returns None.
+    Args:
+        entry_point: A .py or .ipynb file; by default the calling one.
+        requirements_txt: A pip requirements file, installed for this job alone.
+        docker_config: A `DockerConfig` or "auto". It sends the job to Vertex AI.
+        distribution_strategy: "auto", or None for code that makes its own.
+        chief_config: A `MachineConfig`, or "auto".
+        worker_config: The same for each worker.
+        worker_count: Replicas besides the chief.
+        entry_point_args: The job's `sys.argv[1:]`.
+        stream_logs: Whether to show the job's output here until it ends.
+        job_labels: On Vertex AI, the job's labels.
+        service_account: On Vertex AI, the account that it runs as.
+        project: On Vertex AI, the Google Cloud project.
+        region: On Vertex AI, the region.
+        output_dir: On Vertex AI, a gs:// folder for the job's output.
+        tensorboard: On Vertex AI, a TensorBoard instance.
+        credentials: On Vertex AI, Google credentials in place of the default ones.
+        dry_run: On Vertex AI, sends nothing, and returns the Dockerfile, the job and its files.
+
+    Returns:
+        A dict with "job_id" and "docker_image". Inside the job, None: there it does nothing.
+
+    Example::
+
+        sparktf.cloud.run("train.py", worker_count=3, stream_logs=True)
     """
     if remote():
         return None

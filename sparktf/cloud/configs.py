@@ -18,6 +18,8 @@ _BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]")
 
 
 class AcceleratorType(Enum):
+    """The kinds of accelerator that a `MachineConfig` can name. A job with a TPU is refused."""
+
     NO_ACCELERATOR = "CPU"
     NVIDIA_TESLA_K80 = "K80"
     NVIDIA_TESLA_P100 = "P100"

@@ -1,5 +1,6 @@
 """Takes Arrow columns apart: scalars, nested lists and Spark's Vectors."""
 
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -38,7 +39,7 @@ class ColumnType:
         return len(kinds) == 1
 
 
-def row_count(columns: Columns) -> int:
+def row_count(columns: Mapping[str, Sized]) -> int:
     return len(next(iter(columns.values())))
 
 

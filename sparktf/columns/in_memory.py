@@ -63,16 +63,12 @@ def as_arrays(values: Mapping[str, Any]) -> Named:
     return named
 
 
-def row_count(named: Named) -> int:
-    return len(next(iter(named.values())))
-
-
 def to_columns(named: Named, start: int = 0, end: int | None = None) -> Columns:
     return {name: _to_arrow(name, array[start:end]) for name, array in named.items()}
 
 
 def batches(named: Named) -> Iterator[Columns]:
-    rows = row_count(named)
+    rows = arrays.row_count(named)
     size = max(1, rows * _BATCH_BYTES // max(1, sum(array.nbytes for array in named.values())))
     return (to_columns(named, start, start + size) for start in range(0, rows, size))
 

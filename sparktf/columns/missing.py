@@ -13,7 +13,7 @@ from sparktf.errors import SparkTFError
 @dataclass(frozen=True)
 class MissingRule:
     mode: str  # "error", "skip" or "keep"
-    passed_on: frozenset[str]  # columns whose gaps reach the model, as NaN or as ""
+    passed_on: frozenset[str]  # columns whose missing values reach the model, as NaN or as ""
 
     @classmethod
     def of(cls, mode: str, features: Mapping[str, ColumnType]) -> "MissingRule":
@@ -22,14 +22,14 @@ class MissingRule:
         return cls(mode, frozenset(fillable if mode == "keep" else ()))
 
     def inspect(self, columns: Columns) -> tuple[np.ndarray | None, dict[str, int]]:
-        """Which rows are complete (None if all are), and each column's count of gaps."""
-        gaps = {
+        """Which rows are complete (None if all are), and each column's count of missing values."""
+        absent = {
             name: found
             for name, array in columns.items()
             if name not in self.passed_on and (found := arrays.missing_rows(array)).any()
         }
-        complete = ~np.logical_or.reduce(list(gaps.values())) if gaps else None
-        return complete, {name: int(found.sum()) for name, found in gaps.items()}
+        complete = ~np.logical_or.reduce(list(absent.values())) if absent else None
+        return complete, {name: int(found.sum()) for name, found in absent.items()}
 
     def enforce(self, counts: Mapping[str, int], among: str = "") -> None:
         if not counts or self.mode == "skip":

@@ -1,1 +1,1 @@
-"""Private: the driver's side of training and evaluation, shared by every front."""
+"""Private: the driver's side of training and evaluation, shared by every interface."""

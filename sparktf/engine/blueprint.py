@@ -55,13 +55,7 @@ class Blueprint:
                 "adapt=True takes only Keras 3's layers. Call the adapt() of tf_keras's layers "
                 "yourself, or give them their vocabularies, before the fit."
             )
-        self._parcel = self._packed()
-
-    @property
-    def parcel(self) -> user_code.Parcel:
-        if self._parcel[0] is not self.source:
-            self._parcel = self._packed()
-        return self._parcel[1]
+        self.parcel = self._packed()
 
     def signature(self, data: Prepared) -> Signature:
         request = self._request
@@ -83,9 +77,7 @@ class Blueprint:
 
     def set_total_steps(self, steps: int) -> None:
         if self.takes_steps:
-            self.source = replace(
-                self.source, build=partial(_build_for, self._request.model, steps)
-            )
+            self._change_source(build=partial(_build_for, self._request.model, steps))
 
     def adapt(self, spark: SparkSession, signature: Signature, rows: TablePass, run: Run) -> bool:
         """Whether the model has changed. A run keeps its states, since quantiles may vary."""
@@ -97,7 +89,7 @@ class Blueprint:
             adaptation = Adaptation(self.source, signature, self._request.preprocess)
             states = adaptation.find_states(spark, rows, self._request.resources.use_gpu)
             run.adapted.write(json.dumps(states).encode())
-        self.source = replace(self.source, adapted=states)
+        self._change_source(adapted=states)
         self.model = self.source.load(optimizer_state=False)
         return True
 
@@ -110,15 +102,20 @@ class Blueprint:
                 raise SparkTFError(f"{name} has not been adapted. {advice}")
             adaptable.report_missing_state(found, root, advice)
 
-    def _packed(self) -> tuple[ModelSource, user_code.Parcel]:
+    def _change_source(self, **changes: Any) -> None:
+        self.source = replace(self.source, **changes)
+        self.parcel = self._packed()
+
+    def _packed(self) -> user_code.Parcel:
         request = self._request
-        arguments = request.preprocess, self.callbacks, request.model
-        return self.source, user_code.Parcel(self.source, *arguments)
+        return user_code.Parcel(self.source, request.preprocess, self.callbacks, request.model)
 
 
 def _build_for(build: Callable[..., Any], total_steps: int, config: dict[str, Any]) -> Any:
     takes_config = len(inspect.signature(build).parameters) > 1
-    return build(*[config] * takes_config, total_steps=total_steps)
+    if takes_config:
+        return build(config, total_steps=total_steps)
+    return build(total_steps=total_steps)
 
 
 def _check_compiled(given: Any, copy: keras.Model) -> None:

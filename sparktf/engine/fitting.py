@@ -3,26 +3,23 @@
 import io
 import logging
 import time
-from collections import deque
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from sparktf._spark import settings
+from sparktf._spark.progress_bar import without_progress_bar
 from sparktf.batches.loading import Layout
 from sparktf.batches.reader import ReadingPlan
 from sparktf.cluster import preflight, security
 from sparktf.cluster.keys import Key
 from sparktf.cluster.launcher import launch
-from sparktf.cluster.output import show_output, tagged
-from sparktf.cluster.protocol import Event
 from sparktf.cluster.warm.plan import WarmPlan
-from sparktf.columns.arrays import ColumnType
-from sparktf.engine import callback_setup, class_weights
+from sparktf.engine import callback_setup, class_weights, refusals
 from sparktf.engine.blueprint import Blueprint
 from sparktf.engine.fingerprint import preprocess_fingerprint
-from sparktf.engine.progress import Progress
+from sparktf.engine.listener import Listener
 from sparktf.engine.request import FitRequest
 from sparktf.engine.rows import Rows
 from sparktf.engine.runs import Run, open_run
@@ -36,7 +33,7 @@ from sparktf.model.libraries import is_a, switches
 from sparktf.model.patches.checks import check_keras_and_tensorflow
 from sparktf.model.saved import files
 from sparktf.model.saved.trained_model import TrainedModel
-from sparktf.model.signature import Signature, fixed_batch, planning
+from sparktf.model.signature import Signature, fixed_batch
 from sparktf.model.signature.targets import plan_targets
 from sparktf.staging import petastorm_tables
 from sparktf.staging.tables import Prepared
@@ -53,7 +50,6 @@ from sparktf.training.step.exchange import takes_several_buffers
 _LOG = logging.getLogger("sparktf")
 # Counted in one pass over the rows, so that more epochs continue the very same arithmetic.
 _STEPS_WORTH_XLA = 200
-_LOG_LINES = 10_000
 
 
 @dataclass(frozen=True)
@@ -67,16 +63,15 @@ class Fit:
     def __init__(self, rows: Rows, request: FitRequest) -> None:
         """Refuses all that it can without reading a row."""
         self._rows, self._request, self._spark = rows, request, rows.spark
-        _check_combination(request)
+        refusals.check_combination(request)
         if request.reader == "petastorm":
             petastorm_tables.check_installed()
         types = rows.types(request.selection)
         gpus.hide_from_driver()
         check_keras_and_tensorflow()
         self._blueprint = Blueprint(request)
-        self._check_types(types)
-        if request.validation_data is not None:
-            self._check_validation_types(types)
+        refusals.check_feature_types(request, self._blueprint.model, types)
+        refusals.check_validation_types(request, rows, types)
         callbacks = self._blueprint.callbacks
         self._backup = callback_setup.Backup.among(callbacks)
         self._files = callback_setup.file_targets(callbacks, request.resources.timeout)
@@ -87,8 +82,6 @@ class Fit:
         self._auto_xla = settings.flag(self._spark, settings.AUTO_XLA, default=True)
         self._resources = security.with_transport(self._spark, resources)
         preflight.check_cluster(self._spark, self._resources)
-        self._step_seconds = 0.0
-        self._verdicts: dict[int, bool] = {}
 
     def run(self) -> FitResult:
         request, backup = self._request, self._backup
@@ -102,13 +95,13 @@ class Fit:
             data = self._stage(store)
             staged = time.monotonic()
             job = self._plan(data, workspace, run)
-            outcome = self._launch(job, workspace, run)
+            outcome, steps = self._launch(job, workspace, run)
             ended = time.monotonic()
             trained = self._collect(outcome)
             state = ModelState(outcome.state.read()) if outcome.state else None
         if backup and not request.run_id:
             backup.finish(run.directory)
-        saving, steps = outcome.saving_seconds, self._step_seconds
+        saving = outcome.saving_seconds
         phases = {"staging": staged - began, "start-up": ended - staged - steps - saving}
         _log_times(phases | {"steps": steps, "finish": saving + time.monotonic() - ended})
         return FitResult(trained, outcome.history, state)
@@ -120,29 +113,6 @@ class Fit:
         with io.BytesIO(packed) if isinstance(packed, bytes) else packed.reading() as file:
             files.unpack(file, trained.directory)
         return trained
-
-    def _check_types(self, types: Mapping[str, ColumnType]) -> None:
-        request = self._request
-        declared = not request.preprocess and planning.declared_signature(
-            self._blueprint.model, request.feature_cols
-        )
-        for feed in declared.features if declared else ():
-            feed.check_types(types)
-
-    def _check_validation_types(self, types: Mapping[str, ColumnType]) -> None:
-        try:
-            found = self._rows.beside(self._request.validation_data).types(self._request.selection)
-        except SparkTFError as error:
-            raise SparkTFError(
-                f"In validation_data: {error} A Pipeline's earlier stages do not transform it; "
-                "there, use validation_col."
-            ) from None
-        for name, own in types.items():
-            if not own.is_like(found[name]):
-                raise SparkTFError(
-                    f"Column {name!r} has another type in validation_data than in the training "
-                    "rows. Cast it to the same."
-                )
 
     def _stage(self, store: Location) -> Prepared:
         request = self._request
@@ -156,7 +126,7 @@ class Fit:
         return data.validated_on(held_out)
 
     def _plan(self, data: Prepared, workspace: Workspace, run: Run) -> FitJob:
-        request, backup, blueprint = self._request, self._backup, self._blueprint
+        request, blueprint = self._request, self._blueprint
         signature = blueprint.signature(data)
         blueprint.check_state(signature)
         targets = plan_targets(signature, request.label_cols, request.weight_col, data)
@@ -185,97 +155,81 @@ class Fit:
         )
         if blueprint.adapt(self._spark, signature, training, run):
             signature = blueprint.signature(data)
-        checkpoints = CheckpointPlan(
-            run.directory,
-            self._checkpoint_seconds,
-            wanted=bool(run.outlives_failure or request.resources.max_retries),
-            kept=run.name is not None,
-            every_epoch=backup is not None,
-            every_steps=backup.every_steps if backup else None,
-            is_resumed=run.is_resumed,
-            other_owner=run.other_owner,
-        )
         loop = LoopPlan(
             request.epochs,
             request.steps_per_epoch,
-            checkpoints,
+            self._checkpoint_plan(run),
             run.outbox,
             self._files,
             request.resources.timeout,
             asks_driver=request.on_epoch is not None,
         )
-        code, result = blueprint.parcel.send(workspace.directory), workspace.directory / "trained"
-        auto_xla = self._auto_xla and reading.training.steps >= _STEPS_WORTH_XLA
-        state = workspace.directory / "state" if request.wants_state else None
-        read = self._rows.reading(reading)
-        overlaps = takes_several_buffers(blueprint.model)
-        options = seed, _layer_seeds(request), request.exact, auto_xla, overlaps
-        return FitJob(code, signature, targets, read, loop, *options, result, state)
+        return FitJob(
+            code=blueprint.parcel.send(workspace.directory),
+            signature=signature,
+            targets=targets,
+            reading=self._rows.reading(reading),
+            loop=loop,
+            seed=seed,
+            layer_seeds=_layer_seeds(request),
+            exact=request.exact,
+            auto_xla=self._auto_xla and reading.training.steps >= _STEPS_WORTH_XLA,
+            overlaps=takes_several_buffers(blueprint.model),
+            result=workspace.directory / "trained",
+            state=workspace.directory / "state" if request.wants_state else None,
+        )
 
     def _identity(self, data: Prepared, signature: Signature) -> Mapping[str, Any]:
         """What a fit must share with the run that it resumes."""
         names = ["feature_cols", "label_cols", "weight_col", "class_weight", "validation_col"]
         names += ["validation_split", "batch_size", "steps_per_epoch", "shuffle", "adapt"]
-        names += ["epochs"] * self._blueprint.takes_steps
+        if self._blueprint.takes_steps:
+            names.append("epochs")
         counts = {"rows": data.rows, "training_rows": data.training.rows}
         counts["values"] = data.fingerprint
         given = {name: getattr(self._request, name) for name in names}
         preprocess = preprocess_fingerprint(self._request.preprocess, signature)
         return {"model": self._blueprint.fingerprint, **preprocess, **counts, **given}
 
-    def _launch(self, job: FitJob, workspace: Workspace, run: Run) -> FitOutcome:
-        request = self._request
+    def _checkpoint_plan(self, run: Run) -> CheckpointPlan:
+        return CheckpointPlan(
+            run.directory,
+            self._checkpoint_seconds,
+            wanted=bool(run.outlives_failure or self._request.resources.max_retries),
+            kept=run.name is not None,
+            every_epoch=self._backup is not None,
+            every_steps=self._backup.every_steps if self._backup else None,
+            is_resumed=run.is_resumed,
+            other_owner=run.other_owner,
+        )
+
+    def _launch(self, job: FitJob, workspace: Workspace, run: Run) -> tuple[FitOutcome, float]:
+        """With the seconds that the steps took."""
+        spark, request = self._spark, self._request
         key = Key.new(self._resources.tls)
         delivery = Delivery(self._files, key, run.is_resumed and run.other_owner is None)
-        output: deque[str] = deque(maxlen=_LOG_LINES)
-        most = request.resources.num_workers if request.resources.min_workers else None
-        with closing(Progress(request.epochs, request.verbose, request.title, most)) as progress:
-
-            def on_event(event: Event) -> bool | None:
-                if event["kind"] == "log":
-                    show_output(event, bool(request.verbose))
-                    output.append(tagged(event))
-                elif event["kind"] == "gpus":
-                    preflight.check_gpus_are_distinct(event["by_rank"])
-                elif event["kind"] == "files":
-                    delivery.empty(run.outbox)
-                elif event["kind"] == "transport":
-                    name = event["name"]
-                    _LOG.info("Transport between workers: %s.", name, extra={"transport": name})
-                elif event["kind"] == "progress":
-                    progress.show(event)
-                    self._step_seconds = progress.seconds
-                    if request.on_progress:
-                        request.on_progress(event)
-                elif event["kind"] == "epoch":
-                    return self._stops_after(event["epoch"], event["logs"])
-                return None
-
-            description = f"sparktf: training {self._blueprint.model.name} {request.title}".rstrip()
+        description = f"sparktf: training {self._blueprint.model.name} {request.title}".rstrip()
+        with without_progress_bar(spark) if request.verbose else nullcontext():
+            listener = Listener(request, delivery, run.outbox)
+            arguments = QuickStart(job), self._resources, listener, description, self._warm, key
             try:
-                arguments = QuickStart(job), self._resources, on_event, description, self._warm
-                outcome = launch(self._spark, workspace, *arguments, key)[0]
+                outcome = launch(spark, workspace, *arguments)[0]
             except BaseException:
                 with suppress(StoreError):  # which must not hide the fit's own error
                     delivery.empty(run.outbox.briefly())
                 raise
             finally:
-                run.keep_log(output)
+                listener.progress.close()
+                run.keep_log(listener.output)
         delivery.empty(run.outbox)
-        return outcome
-
-    def _stops_after(self, epoch: int, logs: dict[str, Any]) -> bool:
-        """Relaunched workers may end an epoch again."""
-        if epoch not in self._verdicts and self._request.on_epoch:
-            self._verdicts[epoch] = bool(self._request.on_epoch(epoch, logs))
-        return self._verdicts[epoch]
+        return outcome, listener.progress.seconds
 
 
 def _layer_seeds(request: FitRequest) -> list[Any]:
     """A model's random layers go on from their state, as in Keras, or else follow the fit's seed.
 
     In a program without a seed of its own that state is arbitrary, and would undo a given `seed`.
-    A front that fits one model again and again would repeat it.
+    Orca's Estimator, which fits one model again and again, would repeat it.
     """
     is_arbitrary = request.seed is not None and not seeds.is_program_seeded()
     if is_arbitrary or request.wants_state or not is_a(request.model, "Model"):
@@ -286,26 +240,3 @@ def _layer_seeds(request: FitRequest) -> list[Any]:
 def _log_times(seconds: Mapping[str, float]) -> None:
     spent = ", ".join(f"{name} {value:.1f} s" for name, value in seconds.items())
     _LOG.info("The fit took: %s.", spent, extra={"phases": seconds})
-
-
-def _check_combination(request: FitRequest) -> None:
-    if request.model is None:
-        raise SparkTFError(
-            "Set `model` to a compiled Keras model or to a function that builds one."
-        )
-    if request.config and is_a(request.model, "Model"):
-        raise SparkTFError("`config` has no effect on a finished model. Make `model` a function.")
-    if request.resources.least_workers > request.resources.num_workers:
-        raise SparkTFError(
-            f"min_workers={request.resources.min_workers} is above "
-            f"num_workers={request.resources.num_workers}, the most that the fit may use. Lower "
-            "min_workers, or raise num_workers."
-        )
-    if request.validation_split and request.validation_col:
-        raise SparkTFError("Set validation_split or validation_col, not both.")
-    if request.validation_data is not None and (request.validation_split or request.validation_col):
-        raise SparkTFError("With validation_data, leave out validation_split and validation_col.")
-    if request.class_weight and request.weight_col:
-        raise SparkTFError(
-            "Set class_weight or weight_col, not both. Multiply the class weights into the column."
-        )

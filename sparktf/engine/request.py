@@ -1,4 +1,4 @@
-"""What a front asks of the engine."""
+"""What an interface asks of the engine."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -54,4 +54,4 @@ class FitRequest(Request):
     resumable: bool = False  # whether the user could give a second try a `run_id`
     task: str = "auto"
     title: str = ""  # tells this fit's progress from that of others
-    wants_state: bool = False  # for a front that goes on from this fit with the same model
+    wants_state: bool = False  # for Orca, which goes on from this fit with the same model

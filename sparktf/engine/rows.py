@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class RowSource(ABC):
-    """For a front whose rows are not just one DataFrame."""
+    """For an interface whose rows are not just one DataFrame."""
 
     @abstractmethod
     def types(self, selection: Selection) -> dict[str, ColumnType]: ...

@@ -1,4 +1,4 @@
-"""Private: the Spark ML front. Import its classes from `sparktf`."""
+"""Private: the Spark ML interface. Import its classes from `sparktf`."""
 
 import os
 

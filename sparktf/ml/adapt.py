@@ -23,10 +23,20 @@ def adapt(
     missing: str = "error",
     store: str | os.PathLike[str] | None = None,
 ) -> _Layer:
-    """Keras's `adapt` over all rows of a DataFrame, on the cluster. Changes and returns `layer`.
+    """Keras's `adapt` over all rows of a DataFrame, on the cluster.
 
-    Several columns are put side by side. A FeatureSpace takes one for each feature, as a list or
-    by the features' names. `missing` and `store` mean what KerasEstimator's Params do.
+    Args:
+        layer: A preprocessing layer or a FeatureSpace, which is changed.
+        frame: The rows to learn from.
+        columns: One column, or several to put side by side. A FeatureSpace takes one for each
+            feature, as a list or by the features' names.
+        missing: As for `KerasEstimator`.
+        store: As for `KerasEstimator`.
+
+    Returns:
+        The layer.
+
+    Example::
 
         origins = sparktf.adapt(keras.layers.StringLookup(), flights, "origin")
         embedding = keras.layers.Embedding(origins.vocabulary_size(), 8)

@@ -1,10 +1,10 @@
 """KerasEstimator. Saved estimators name this module, so the class stays here."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pyspark.ml import Estimator
 from pyspark.ml.param import Param
@@ -19,26 +19,79 @@ from sparktf.engine.rows import Rows
 from sparktf.errors import SparkTFError
 from sparktf.ml import persistence, tracking, tuning
 from sparktf.ml.model import COLUMN_PARAMS, KerasModel, check_frame
-from sparktf.ml.params import TrainingParams
+from sparktf.ml.params import (
+    DEFAULTS,
+    ColumnNames,
+    TrainingParams,
+    documenting_params,
+    implemented_by,
+)
+
+if TYPE_CHECKING:
+    import keras
 
 _Path = str | os.PathLike[str]
 
 
+@documenting_params
 class KerasEstimator(Estimator[KerasModel], TrainingParams, MLReadable[Any], MLWritable):
     """Trains a Keras model on a DataFrame, with `num_workers` Spark tasks.
 
-    Each keyword is a Spark Param of the same name; `explainParams()` describes them all.
+    It is a Spark ML Estimator, whose `fit(dataset)` returns a `KerasModel`. Each keyword is a Spark
+    Param of the same name.
 
-        estimator = KerasEstimator(model=compiled, feature_cols=["features"], num_workers=2)
+    Example::
+
+        estimator = KerasEstimator(model=network, feature_cols=["a", "b"], num_workers=2)
         predictions = estimator.fit(train).transform(test)
     """
 
     _callers_run: str | None = None  # in MLflow
 
-    def __init__(self, **params: Any) -> None:
+    def _set_up(self, **params: Any) -> None:
         super().__init__()
         self._grid_params: list[str] = []
         self.setParams(**params)
+
+    @implemented_by(_set_up)
+    def __init__(
+        self,
+        *,
+        model: "keras.Model | KerasModel | Callable[..., keras.Model] | None" = DEFAULTS["model"],
+        feature_cols: ColumnNames = DEFAULTS["feature_cols"],
+        label_cols: ColumnNames = DEFAULTS["label_cols"],
+        epochs: int = DEFAULTS["epochs"],
+        batch_size: int = DEFAULTS["batch_size"],
+        num_workers: int = DEFAULTS["num_workers"],
+        min_workers: int | None = DEFAULTS["min_workers"],
+        use_gpu: bool = DEFAULTS["use_gpu"],
+        preprocess: Callable[..., Any] | None = DEFAULTS["preprocess"],
+        adapt: bool = DEFAULTS["adapt"],
+        missing: Literal["error", "skip", "keep"] = DEFAULTS["missing"],
+        weight_col: str | Mapping[str, str] | None = DEFAULTS["weight_col"],
+        class_weight: Mapping[Any, float] | Literal["balanced"] | None = DEFAULTS["class_weight"],
+        validation_split: float | None = DEFAULTS["validation_split"],
+        validation_col: str | None = DEFAULTS["validation_col"],
+        validation_data: DataFrame | None = DEFAULTS["validation_data"],
+        steps_per_epoch: int | None = DEFAULTS["steps_per_epoch"],
+        shuffle: bool = DEFAULTS["shuffle"],
+        seed: int | None = DEFAULTS["seed"],
+        exact: bool = DEFAULTS["exact"],
+        callbacks: "Sequence[keras.callbacks.Callback]" = DEFAULTS["callbacks"],
+        on_epoch: Callable[[int, dict[str, Any]], Any] | None = DEFAULTS["on_epoch"],
+        config: Mapping[str, Any] = DEFAULTS["config"],
+        verbose: int = DEFAULTS["verbose"],
+        task: Literal["auto", "classification", "regression", "raw"] = DEFAULTS["task"],
+        prediction_col: str = DEFAULTS["prediction_col"],
+        probability_col: str = DEFAULTS["probability_col"],
+        raw_prediction_col: str = DEFAULTS["raw_prediction_col"],
+        predicted_label_col: str = DEFAULTS["predicted_label_col"],
+        store: str | os.PathLike[str] | None = DEFAULTS["store"],
+        run_id: str | None = DEFAULTS["run_id"],
+        max_retries: int = DEFAULTS["max_retries"],
+        timeout: float = DEFAULTS["timeout"],
+        reader: Literal["arrow", "petastorm"] = DEFAULTS["reader"],
+    ) -> None: ...
 
     def copy(self, extra: dict[Param[Any], Any] | None = None) -> "KerasEstimator":
         # This is all that a stage of a Pipeline sees of a tuner's grid.
@@ -52,7 +105,15 @@ class KerasEstimator(Estimator[KerasModel], TrainingParams, MLReadable[Any], MLW
     def fit_on_parquet(self, path: _Path | Sequence[_Path]) -> KerasModel:
         """Trains on Parquet files, where possible without copying them.
 
-        `path` is a file, a folder or a pattern, or a list of those.
+        Args:
+            path: A file, a folder or a pattern, or a list of those.
+
+        Returns:
+            The trained model, as from `fit`.
+
+        Example::
+
+            model = estimator.fit_on_parquet("s3a://bucket/prepared")
         """
         given = path if isinstance(path, list | tuple) and path else [path]
         paths = [to.required("path", to.path, each) for each in given]
@@ -91,9 +152,9 @@ class KerasEstimator(Estimator[KerasModel], TrainingParams, MLReadable[Any], MLW
         start, signature = self._values()["model"], result.trained.signature
         if isinstance(start, KerasModel):
             model._set(**start._given(["config"]))
-        return (
-            model if signature.unservable else model._set(task=signature.resolve_task(request.task))
-        )
+        if not signature.unservable:
+            model._set(task=signature.resolve_task(request.task))
+        return model
 
     def _with_inherited_params(self) -> "KerasEstimator":
         start = self._values()["model"]

@@ -3,9 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pyspark.ml import Model
 from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
@@ -20,7 +20,13 @@ from sparktf.errors import SparkTFError
 from sparktf.inference.column_feeds import feeds_of
 from sparktf.inference.transform import Transform
 from sparktf.ml import curves, persistence
-from sparktf.ml.params import SharedParams
+from sparktf.ml.params import (
+    DEFAULTS,
+    ColumnNames,
+    SharedParams,
+    documenting_params,
+    implemented_by,
+)
 from sparktf.model.saved import exporting
 from sparktf.model.saved.trained_model import TrainedModel
 from sparktf.store.locating import locate
@@ -39,10 +45,20 @@ COLUMN_PARAMS = ["feature_cols", "label_cols", "weight_col", "missing", "task", 
 COLUMN_PARAMS += ["probability_col", "raw_prediction_col", "predicted_label_col"]
 
 
+@documenting_params
 class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
-    """A trained Keras model that appends its predictions to DataFrames.
+    """A trained Keras model, whose `transform(dataset)` appends its predictions to a DataFrame.
 
-    It comes from `KerasEstimator.fit`, or wraps a model that was trained elsewhere:
+    It comes from `KerasEstimator.fit`, or wraps a model that was trained elsewhere. The keywords
+    after the first four are Spark Params, for `transform` and `evaluate`.
+
+    Args:
+        model: A Keras model, a KerasModel, a .keras or .h5 file, or a SavedModel's directory.
+        preprocess: As for `KerasEstimator`.
+        output: The name of a layer to take the result from, or of one output of a SavedModel.
+        signature: The SavedModel's signature to call; by default "serving_default".
+
+    Example::
 
         KerasModel(model="classifier.keras", feature_cols=["features"]).transform(frame)
     """
@@ -53,7 +69,7 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
     # In place of `_network`, until a DataFrame tells the types that `preprocess` gets.
     _waiting: "Wrapping | None" = None
 
-    def __init__(
+    def _set_up(
         self,
         *,
         model: "keras.Model | KerasModel | str | os.PathLike[str]",
@@ -62,11 +78,6 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
         signature: str | None = None,
         **params: Any,
     ) -> None:
-        """`model` is a Keras model, a KerasModel, a .keras or .h5 file, or a SavedModel.
-
-        `preprocess` is as KerasEstimator's. `output` names a layer to take the result from, or one
-        of the outputs of a SavedModel's `signature`.
-        """
         from sparktf.model import gpus
         from sparktf.model.saved import foreign
         from sparktf.model.saved.wrapping import Wrapping
@@ -76,7 +87,8 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
         output = to.optional("output", to.text, output)
         given: Any = model
         if isinstance(model, KerasModel):
-            given, kept = model._trained(), ("feature_cols", "missing") if output else COLUMN_PARAMS
+            given = model._trained()
+            kept = ["feature_cols", "missing"] if output else COLUMN_PARAMS
             params = model._given(kept) | params
         columns = self.setParams(**params)._values()["feature_cols"]
         self._history = {}
@@ -99,12 +111,41 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
         if not self._waiting.needs_columns:
             self._trained()
 
+    @implemented_by(_set_up)
+    def __init__(
+        self,
+        *,
+        model: "keras.Model | KerasModel | str | os.PathLike[str]",
+        preprocess: Callable[..., Any] | None = None,
+        output: str | None = None,
+        signature: str | None = None,
+        feature_cols: ColumnNames = DEFAULTS["feature_cols"],
+        label_cols: ColumnNames = DEFAULTS["label_cols"],
+        batch_size: int = DEFAULTS["batch_size"],
+        num_workers: int = DEFAULTS["num_workers"],
+        use_gpu: bool = DEFAULTS["use_gpu"],
+        missing: Literal["error", "skip", "keep"] = DEFAULTS["missing"],
+        weight_col: str | Mapping[str, str] | None = DEFAULTS["weight_col"],
+        config: Mapping[str, Any] = DEFAULTS["config"],
+        verbose: int = DEFAULTS["verbose"],
+        task: Literal["auto", "classification", "regression", "raw"] = DEFAULTS["task"],
+        prediction_col: str = DEFAULTS["prediction_col"],
+        probability_col: str = DEFAULTS["probability_col"],
+        raw_prediction_col: str = DEFAULTS["raw_prediction_col"],
+        predicted_label_col: str = DEFAULTS["predicted_label_col"],
+        store: str | os.PathLike[str] | None = DEFAULTS["store"],
+        max_retries: int = DEFAULTS["max_retries"],
+        timeout: float = DEFAULTS["timeout"],
+    ) -> None: ...
+
     @property
     def classes(self) -> list[str] | dict[str, list[str]] | None:
         """The text labels in the order of the classes; by name if there are several outputs."""
         outputs = () if self._waiting else self._network.signature.outputs
         found = {each.name: list(each.classes) for each in outputs if each.classes}
-        return (found if len(outputs) > 1 else next(iter(found.values()))) if found else None
+        if not found:
+            return None
+        return found if len(outputs) > 1 else found[outputs[0].name]
 
     @property
     def history(self) -> dict[str, list[Any]]:
@@ -117,24 +158,58 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
         return self._waiting.source.load() if self._waiting else self._network.keras_model
 
     def plot_history(self) -> "Figure":
-        """The learning curves, a panel for each metric. A notebook shows it; `savefig` keeps it."""
+        """Draws the learning curves. Needs the `plot` extra.
+
+        Returns:
+            A Matplotlib figure with a panel for each metric, which a notebook shows by itself.
+
+        Example::
+
+            model.plot_history().savefig("curves.png")
+        """
         return curves.plot(self._history)
 
     def evaluate(self, dataset: DataFrame) -> dict[str, Any]:
-        """The loss and the metrics over all rows, computed on the cluster."""
+        """Computes the loss and the metrics on the cluster.
+
+        Args:
+            dataset: Rows with the feature and label columns.
+
+        Returns:
+            Each value over all rows, by its name in Keras.
+
+        Example::
+
+            model.evaluate(test)["loss"]
+        """
         from sparktf.engine.evaluation import evaluate
 
         with closing(Rows(check_frame(dataset).sparkSession, dataset)) as rows:
             return evaluate(self._trained(dataset), rows, self._as(Request))
 
     def export(self, path: str | os.PathLike[str]) -> None:
-        """Writes a .keras or .h5 file, or a SavedModel for any other path. None needs sparktf."""
+        """Writes the model in a format that loads without sparktf.
+
+        Args:
+            path: A path or URI. One that ends in .keras or .h5 gives that file, and any other a
+                SavedModel, which includes `preprocess`.
+
+        Example::
+
+            model.export("classifier.keras")
+        """
         exporting.export(self._trained(), locate(os.fspath(path)))
 
     def register_udf(self, name: str) -> None:
         """Makes the model a SQL function of the feature columns, in order, in the active session.
 
-        It returns a struct of the columns that `transform` appends, with arrays for Vectors.
+        The function returns a struct of the columns that `transform` appends, with arrays in place
+        of Vectors.
+
+        Args:
+            name: The function's name in SQL.
+
+        Example::
 
             model.register_udf("delay")
             spark.sql("SELECT delay(origin, distance).prediction FROM flights")

@@ -2,9 +2,11 @@
 
 import copy
 import difflib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
-from functools import partial
-from typing import Any, TypeVar
+from functools import partial, wraps
+from typing import Any, TypeVar, cast
 
 from pyspark.ml.param import Param, Params
 
@@ -14,6 +16,9 @@ from sparktf.errors import SparkTFError
 
 _Self = TypeVar("_Self", bound="SharedParams")
 _Record = TypeVar("_Record")
+_Method = TypeVar("_Method", bound=Callable[..., None])
+
+ColumnNames = Sequence[str] | Mapping[str, str | Sequence[str]]
 
 DEFAULTS: dict[str, Any] = {}
 
@@ -21,6 +26,30 @@ DEFAULTS: dict[str, Any] = {}
 def _param(name: str, default: Any, convert: to.Converter, doc: str) -> Param[Any]:
     DEFAULTS[name] = default
     return Param(Params._dummy(), name, doc, partial(to.optional, name, convert))
+
+
+def implemented_by(function: Callable[..., None]) -> Callable[[_Method], _Method]:
+    """For a method that only shows editors its keywords. `function` gets those that were given.
+
+    A Param that is set to its default differs from one that is unset, which a signature hides.
+    """
+
+    def decorate(signature: _Method) -> _Method:
+        @wraps(signature)
+        def method(self: Any, **given: Any) -> None:
+            function(self, **given)
+
+        return cast(_Method, method)
+
+    return decorate
+
+
+def documenting_params(cls: type[_Self]) -> type[_Self]:
+    """Adds what each Param means to the docstring, for `help` and for the reference."""
+    names = [name for name in inspect.signature(cls).parameters if name in DEFAULTS]
+    lines = [f"    {name}: {getattr(cls, name).doc}" for name in names if hasattr(cls, name)]
+    cls.__doc__ = "\n".join([inspect.cleandoc(cls.__doc__ or ""), "", "Keyword Args:", *lines])
+    return cls
 
 
 class SharedParams(Params):
@@ -121,7 +150,18 @@ class SharedParams(Params):
         self._setDefault(**{each.name: copy.copy(DEFAULTS[each.name]) for each in self.params})
 
     def setParams(self: _Self, **params: Any) -> _Self:
-        """Sets Params by name, and returns this object."""
+        """Sets Params by name.
+
+        Args:
+            **params: Keywords as for the constructor. None stands for a default.
+
+        Returns:
+            This object.
+
+        Example::
+
+            estimator.setParams(epochs=10, num_workers=4)
+        """
         known = [each.name for each in self.params]
         for name in params:
             if name not in known:

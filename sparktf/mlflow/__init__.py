@@ -25,16 +25,36 @@ def autolog(disable: bool = False) -> None:
     """From now on, every `KerasEstimator.fit` logs its Params, and its metrics as they come.
 
     They go to the caller's active run, or to a new one. Each fit of a tuner gets a child run.
+
+    Args:
+        disable: True switches the logging off again.
+
+    Example::
+
+        sparktf.mlflow.autolog()
+        with mlflow.start_run():
+            model = estimator.fit(train)
     """
     _check_installed()
     tracking.logs_every_fit = not to.required("disable", to.flag, disable)
 
 
 def log_model(model: KerasModel, name: str = "model", **options: Any) -> Any:
-    """Logs a model that MLflow serves with TensorFlow alone, and returns its ModelInfo.
+    """Logs a model that MLflow serves with TensorFlow alone.
 
     It takes the feature columns by name, and gives the columns that `transform` appends.
-    `options` go to `mlflow.pyfunc.log_model`, as `registered_model_name` does.
+
+    Args:
+        model: The model to log.
+        name: Its name within the run.
+        **options: For `mlflow.pyfunc.log_model`, such as `registered_model_name`.
+
+    Returns:
+        MLflow's ModelInfo.
+
+    Example::
+
+        uri = sparktf.mlflow.log_model(model, "classifier").model_uri
     """
     _check_installed()
     import mlflow

@@ -45,16 +45,16 @@ class Served:
     def _complete_rows(self, rows: pd.DataFrame) -> np.ndarray:
         complete, mode = np.ones(len(rows), bool), self._about["missing"]
         for name, kind in self._about["types"].items():
-            gaps = np.array([_has_gap(cell) for cell in rows[name]], bool)
+            absent = np.array([_is_missing(cell) for cell in rows[name]], bool)
             feeds = [each for each in self._about["features"] if name in each["columns"]]
             takes_gaps = all(each["dtype"].startswith(("float", "string")) for each in feeds)
             if mode == "keep" and takes_gaps and not (kind["depth"] and rows[name].isna().any()):
                 continue
-            if gaps.any() and mode != "skip":
+            if absent.any() and mode != "skip":
                 raise ValueError(
-                    f"Column {name!r} has a null, NaN or infinity in row {gaps.argmax()}."
+                    f"Column {name!r} has a null, NaN or infinity in row {absent.argmax()}."
                 )
-            complete &= ~gaps
+            complete &= ~absent
         return complete
 
     def _scored(self, rows: pd.DataFrame) -> list[pd.DataFrame]:
@@ -120,9 +120,9 @@ class Served:
         return [raw.tolist(), probability.tolist(), index.astype(np.float64), *labels]
 
 
-def _has_gap(cell: Any) -> bool:
+def _is_missing(cell: Any) -> bool:
     if isinstance(cell, list | tuple | np.ndarray):
-        return any(map(_has_gap, cell))
+        return any(map(_is_missing, cell))
     return bool(pd.isna(cell)) or (isinstance(cell, float | np.floating) and bool(np.isinf(cell)))
 
 

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 
 from sparktf.errors import SparkTFError
-from sparktf.model import keras_internals
+from sparktf.model import preprocessing_internals
 from sparktf.model.keras_internals import all_layers
 
 State = dict[str, Any]
@@ -28,7 +28,7 @@ def without_state(root: keras.Layer) -> list[keras.Layer]:
 
 def lacks_state(layer: keras.Layer) -> bool:
     if isinstance(layer, LOOKUPS):
-        return not keras_internals.has_vocabulary(layer)
+        return not preprocessing_internals.has_vocabulary(layer)
     if isinstance(layer, keras.layers.Discretization):
         return layer.num_bins is not None and not layer.bin_boundaries
     if layer.input_mean is not None:
@@ -77,7 +77,7 @@ def give_states(root: keras.Layer, states: Mapping[int, State]) -> None:
         give_state(layers[position], state)
     for space in all_layers(root):
         if isinstance(space, keras.utils.FeatureSpace) and set(layers) & set(all_layers(space)):
-            keras_internals.finish_feature_space(space)
+            preprocessing_internals.finish_feature_space(space)
 
 
 def fragile_states(root: keras.Layer) -> dict[str, State]:
@@ -90,7 +90,9 @@ def fragile_states(root: keras.Layer) -> dict[str, State]:
             and layer.bin_boundaries
         ):
             states[str(at)] = {"boundaries": list(map(float, layer.bin_boundaries))}
-        elif isinstance(layer, LOOKUPS) and (learned := keras_internals.learned_in_config(layer)):
+        elif isinstance(layer, LOOKUPS) and (
+            learned := preprocessing_internals.learned_in_config(layer)
+        ):
             states[str(at)] = {"vocabulary": learned[0], "idf": learned[1]}
     return states
 
@@ -119,4 +121,4 @@ def _give_vocabulary(layer: keras.Layer, tokens: list[Any], idf: list[float] | N
     lines = list(map(str, tokens))
     fits_in_file = "\n".join(lines).splitlines() == lines and idf is None
     in_config = not fits_in_file or layer.input_vocabulary is not None
-    keras_internals.set_vocabulary(layer, tokens, idf, in_config)
+    preprocessing_internals.set_vocabulary(layer, tokens, idf, in_config)

@@ -1,4 +1,6 @@
-"""Every private Keras and TensorFlow name that sparktf reads, and why. See also patches/.
+"""Every private Keras and TensorFlow name that sparktf reads, and why.
+
+See also preprocessing_internals.py and patches/.
 
 patches/checks.py tries those of layers, losses and optimizers before a fit. Only the tests cover
 a table's handle, and the names that cost no more than speed or a hint.
@@ -11,7 +13,6 @@ from types import FunctionType
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from sparktf.model import private_names
@@ -117,57 +118,6 @@ def seed_states(model: keras.Model) -> list[keras.Variable]:
 
 def is_seed_state(variable: keras.Variable) -> bool:
     return variable.name == "seed_generator_state"
-
-
-def has_vocabulary(lookup: keras.Layer) -> bool:
-    with tf.init_scope():
-        return bool(lookup.lookup_table.size())
-
-
-def set_vocabulary(
-    lookup: keras.Layer, tokens: list[Any], idf: list[float] | None, in_config: bool
-) -> None:
-    """`in_config` makes it count as given to the constructor."""
-    if not has_vocabulary(lookup):  # a copy of an empty TextVectorization takes its size as final
-        lookup._frozen_vocab_size = None
-    lookup.set_vocabulary(tokens, idf_weights=idf)
-    if in_config:
-        lookup.input_vocabulary = np.array(tokens, object)
-        lookup.input_idf_weights = None if idf is None else np.array(idf)
-        lookup._has_input_vocabulary = lookup._sparktf_learned = True
-
-
-def learned_in_config(lookup: keras.Layer) -> tuple[list[Any], list[float] | None] | None:
-    """What `set_vocabulary` has put there."""
-    if not getattr(lookup, "_sparktf_learned", False):
-        return None
-    idf = lookup.input_idf_weights
-    return lookup.input_vocabulary.tolist(), None if idf is None else idf.tolist()
-
-
-def tokenized(vectorization: keras.Layer, texts: tf.Tensor) -> tuple[keras.Layer, Any]:
-    """A TextVectorization's lookup, and what that gets for the texts."""
-    return vectorization._lookup_layer, vectorization._preprocess(texts)
-
-
-def adapted_features(space: keras.Layer) -> list[str]:
-    """The names of those of a FeatureSpace that learn from data."""
-    layers = {name: space.preprocessors[name] for name in space._list_adaptable_preprocessors()}
-    # Keras lists these too, and then fails on them.
-    is_fixed = [getattr(each, "input_vocabulary", None) is not None for each in layers.values()]
-    return [name for name, fixed in zip(layers, is_fixed, strict=True) if not fixed]
-
-
-def normalized_shape(layer: keras.Layer) -> tuple[int | None, ...]:
-    """Of one row, for a Normalization. Empty until it is built."""
-    return tuple(layer._build_input_shape[1:]) if layer.built else ()
-
-
-def finish_feature_space(space: keras.Layer) -> None:
-    """What its `adapt` does once the layers within it have their state."""
-    space._is_adapted = True
-    space.get_encoded_features()
-    space.built = space._sublayers_built = True
 
 
 def outputs_within(model: keras.Model, layer: keras.Layer) -> list[Any]:

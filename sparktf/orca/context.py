@@ -40,7 +40,26 @@ def init_orca_context(
     conf: Mapping[str, Any] | None = None,
     **unknown: Any,
 ) -> Any:
-    """Returns the SparkContext, or on Spark Connect the session. A running one is reused."""
+    """Starts a SparkSession, unless one is running.
+
+    Args:
+        cluster_mode: "local" (the default), "standalone", "yarn", "k8s" or "spark-submit".
+        cores: For each node. A node is an executor.
+        memory: Each node's heap, such as "4g".
+        num_nodes: How many executors to ask for.
+        driver_memory: The driver's heap.
+        driver_cores: The driver's cores.
+        master: The master's URL, for "standalone" and "k8s".
+        container_image: The executors' image, for "k8s".
+        conf: More Spark confs.
+
+    Returns:
+        The SparkContext, or on Spark Connect the session.
+
+    Example::
+
+        init_orca_context("yarn", num_nodes=2, cores=4, memory="4g")
+    """
     refuse_unknown(init_orca_context, unknown)
     if not isinstance(conf, Mapping | None):
         raise SparkTFError(f"conf must be a dict of Spark confs, not {type(conf).__name__}.")
@@ -49,9 +68,7 @@ def init_orca_context(
     )
     spark = sessions.running()
     if spark is None:
-        given = {
-            k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in (conf or {}).items()
-        }
+        given = {name: _as_conf(value) for name, value in (conf or {}).items()}
         spark = _start(cluster, cluster.conf() | given)
     elif conf or cluster_mode not in (None, "spark-submit"):
         _LOG.warning("Using the running SparkSession, with its own master, resources and confs.")
@@ -86,6 +103,10 @@ def resources(spark: SparkSession, workers_per_node: int) -> Resources:
         threads=cores // workers_per_node or None,
         min_workers=1 if allocation.is_dynamic(spark) else None,
     )
+
+
+def _as_conf(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _start(cluster: Cluster, conf: dict[str, str]) -> SparkSession:

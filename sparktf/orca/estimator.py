@@ -30,7 +30,14 @@ _Path = str | os.PathLike[str]
 
 
 class Estimator:
-    """Made by `from_keras`. docs/migrating.md describes the kinds of `data`."""
+    """Holds one Keras model, and trains it on the cluster. Make it with `from_keras`.
+
+    Example::
+
+        estimator = Estimator.from_keras(model_creator=build, workers_per_node=2)
+        estimator.fit(frame, epochs=5, feature_cols=["features"], label_cols=["label"])
+        estimator.save("lenet")
+    """
 
     def __init__(self, held: HeldModel | None, config: dict[str, Any], per_node: int) -> None:
         self._loaded, self._config, self._workers_per_node = held, config, per_node
@@ -48,7 +55,15 @@ class Estimator:
         backend: str = "spark",
         **unknown: Any,
     ) -> "Estimator":
-        """From a compiled model, or a function that makes one. With neither, call `load`."""
+        """From a compiled model, or a function that makes one. With neither, call `load`.
+
+        Args:
+            keras_model: A compiled model, which `fit` changes.
+            model_creator: A function of `config` that returns a compiled model.
+            config: For `model_creator` and for data functions.
+            workers_per_node: Workers on each executor, which share its cores.
+            backend: Only "spark".
+        """
         to.refuse_unknown(cls.from_keras, unknown)
         workers_per_node = to.required("workers_per_node", to.whole(1), workers_per_node)
         to.optional("backend", to.one_of("spark"), backend)
@@ -85,7 +100,26 @@ class Estimator:
         verbose: int = 1,
         **unknown: Any,
     ) -> dict[str, list[Any]]:
-        """Goes on from the present weights and optimizer, and returns Keras's history."""
+        """Trains on from the present weights and optimizer.
+
+        Args:
+            data: A Spark or pandas DataFrame, arrays, a list of shards, a `tf.data.Dataset`, or a
+                function of `config` and `batch_size` that returns one.
+            epochs: How many epochs to train for.
+            batch_size: Rows for each update, over all workers together.
+            steps_per_epoch: Needed for an endless dataset.
+            validation_data: Of the same kinds as `data`.
+            validation_steps: How many of its batches to use.
+            callbacks: Keras callbacks.
+            class_weight: A weight for each class index.
+            feature_cols: For a DataFrame, the inputs' columns.
+            label_cols: For a DataFrame, the labels' columns.
+            data_config: More entries for the `config` that a data function gets.
+            verbose: 0 is silent.
+
+        Returns:
+            Each metric's value in each epoch.
+        """
         to.refuse_unknown(self.fit, unknown)
         epochs = to.required("epochs", to.whole(1), epochs)
         batch_size = to.required("batch_size", to.whole(1), batch_size)
@@ -126,7 +160,16 @@ class Estimator:
         verbose: int = 1,
         **unknown: Any,
     ) -> dict[str, Any]:
-        """The loss and the metrics: as "validation_loss" in Orca's form, and "loss" in Zoo's."""
+        """Computes the loss and the metrics on the cluster.
+
+        Args:
+            data: As for `fit`, like the other arguments.
+            num_steps: How many batches to use.
+
+        Returns:
+            A dict, with keys like "validation_loss" after a `model_creator` and like "loss" after a
+            `keras_model`.
+        """
         to.refuse_unknown(self.evaluate, unknown)
         batch_size = to.required("batch_size", to.whole(1), batch_size)
         extent = Extent("num_steps", to.optional("num_steps", to.whole(1), num_steps))
@@ -153,12 +196,18 @@ class Estimator:
         data_config: Mapping[str, Any] | None = None,
         **unknown: Any,
     ) -> Any:
-        """DataFrames and shards come back with "prediction" added. The rest gives arrays."""
+        """Scores rows: a Spark DataFrame on the cluster, and other data at the driver.
+
+        Args:
+            data: As for `fit`, like the other arguments.
+            steps: How many batches of a dataset to use.
+
+        Returns:
+            A DataFrame, a dict or shards with "prediction" added. For other data, arrays.
+        """
         to.refuse_unknown(self.predict, unknown)
-        roles, batch_size = (
-            _roles(feature_cols, None),
-            to.required("batch_size", to.whole(1), batch_size),
-        )
+        roles = _roles(feature_cols, None)
+        batch_size = to.required("batch_size", to.whole(1), batch_size)
         if _is_pipeline(data):
             batched = self._batched(data, roles, batch_size, data_config)
             batched.first()
@@ -191,10 +240,12 @@ class Estimator:
         self._loaded = model_files.load(self._loaded, _location(filepath), custom_objects or {})
 
     def save_weights(self, filepath: _Path, **unknown: Any) -> None:
+        """Writes the weights as one HDF5 file, to a path or URI."""
         to.refuse_unknown(self.save_weights, unknown)
         model_files.save_weights(self._held.model, _location(filepath))
 
     def load_weights(self, filepath: _Path, **unknown: Any) -> None:
+        """Reads a file that `save_weights` wrote."""
         to.refuse_unknown(self.load_weights, unknown)
         model_files.load_weights(self._held.model, _location(filepath))
 
@@ -224,13 +275,13 @@ class Estimator:
         return Batched.of(data, config, batch_size, self._held.model)
 
     def _request_fields(self, roles: Roles, batch_size: int, verbose: int) -> dict[str, Any]:
-        if not roles.label_cols and getattr(self._held.model, "loss", None) is not None:
-            model = self._held.model
-            if not overrides(model, "train_step"):
-                raise SparkTFError(
-                    "The model's loss needs labels, and the data has none. Give label_cols for a "
-                    "DataFrame, and (x, y) or {'x': x, 'y': y} otherwise."
-                )
+        model = self._held.model
+        has_loss = getattr(model, "loss", None) is not None
+        if has_loss and not roles.label_cols and not overrides(model, "train_step"):
+            raise SparkTFError(
+                "The model's loss needs labels, and the data has none. Give label_cols for a "
+                "DataFrame, and (x, y) or {'x': x, 'y': y} otherwise."
+            )
         return {
             **vars(roles),
             "batch_size": batch_size,

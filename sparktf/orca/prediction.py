@@ -10,6 +10,7 @@ import tensorflow as tf
 from pyspark.ml.functions import array_to_vector
 
 from sparktf.columns import in_memory, spark_columns
+from sparktf.columns.arrays import row_count
 from sparktf.columns.in_memory import Named, Roles
 from sparktf.columns.missing import MissingRule
 from sparktf.errors import SparkTFError
@@ -61,7 +62,7 @@ def _predict(held: HeldModel, signature: Signature, shards: Iterable[Named], siz
     rule, results = MissingRule.of("error", {}), []
     for shard in shards:
         features = {name: shard[name] for name in used}
-        for start in range(0, in_memory.row_count(features), size):
+        for start in range(0, row_count(features), size):
             batch = in_memory.to_columns(features, start, start + size)
             rule.enforce(rule.inspect(batch)[1])
             types = {name: in_memory.column_type(name, array) for name, array in batch.items()}

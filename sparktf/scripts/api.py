@@ -35,7 +35,22 @@ def run(
     use_gpu: bool = False,
     **unknown: Any,
 ) -> list[Any]:
-    """Calls `fn(*args, **kwargs)` on each worker with TF_CONFIG set. Returns results by rank."""
+    """Calls a function on each of several workers, with TF_CONFIG set for a strategy of its own.
+
+    Args:
+        fn: The function. It is pickled, with all that it refers to.
+        num_workers: How many Spark tasks call it.
+        args: Its positional arguments.
+        kwargs: Its keyword arguments.
+        use_gpu: Whether each worker uses the GPU that Spark assigned to its task.
+
+    Returns:
+        What each worker's call returned, by rank.
+
+    Example::
+
+        histories = sparktf.run(train, num_workers=4, kwargs={"epochs": 3})
+    """
     to.refuse_unknown(run, unknown)
     if not callable(fn):
         raise SparkTFError(
@@ -66,7 +81,24 @@ def run_tensorflow_script(
     session: SparkSession | None = None,
     **unknown: Any,
 ) -> dict[str, str]:
-    """Runs a script as `__main__` on each worker, with TF_CONFIG set and `data` as its globals."""
+    """Runs a script as `__main__` on each of several workers, with TF_CONFIG set.
+
+    Args:
+        script: The path of a Python file, or an open file.
+        n_workers: How many Spark tasks run it.
+        data: Globals for the script: arrays, pandas values or Spark DataFrames.
+        gpu: Whether each worker uses the GPU that Spark assigned to its task.
+        command_argv: The script's `sys.argv[1:]`.
+        retry_when_fail: Whether to start all workers again after a failure, up to twice.
+        session: The SparkSession; by default the running one.
+
+    Returns:
+        A dict whose "status" is "ok". A failure raises.
+
+    Example::
+
+        run_tensorflow_script("train.py", n_workers=2, data={"train": frame})
+    """
     to.refuse_unknown(run_tensorflow_script, unknown)
     n_workers = to.required("n_workers", to.whole(1), n_workers)
     gpu = to.optional("gpu", to.flag, gpu) or False  # None is Mars's default

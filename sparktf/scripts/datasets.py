@@ -14,10 +14,18 @@ _IN_MEMORY_BYTES = 32 << 20
 
 
 def gen_tensorflow_dataset(data: Any) -> tf.data.Dataset:
-    """An unbatched data set of the rows of `data`, or of tuples of rows if `data` is a tuple.
+    """Makes a `tf.data.Dataset` of the rows of a script's data.
 
-    Each value is a NumPy array, a pandas DataFrame or Series, a list, or a Spark DataFrame that
-    was handed to `run_tensorflow_script`. A large one is read a block at a time.
+    Args:
+        data: A NumPy array, a pandas DataFrame or Series, a list, or a Spark DataFrame that was
+            handed to `run_tensorflow_script`. Or a tuple of those, whose rows are paired.
+
+    Returns:
+        An unbatched dataset. It reads a large Spark DataFrame a block at a time.
+
+    Example::
+
+        batches = gen_tensorflow_dataset((train["features"], train["label"])).batch(32)
     """
     values = [_checked(value) for value in (data if isinstance(data, tuple) else (data,))]
     lengths = [len(value) for value in values]

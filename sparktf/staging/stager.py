@@ -66,7 +66,7 @@ class Stager:
     def stage_unchecked(
         self, frame: DataFrame, names: list[str], description: str
     ) -> tuple[Table, pa.Schema]:
-        """Every column as it is, whatever its type and its gaps. `names` replace the frame's."""
+        """Every column as it is, whatever its type and its nulls. `names` replace the frame's."""
         scan = Scan(plain_names(names), rule=None, destination=self._new_directory())
         with compat.bounded_arrow_batches(frame.sparkSession):
             found = self.scan(frame, partial(_by_name, names), scan, description)
@@ -114,11 +114,17 @@ def _by_name(names: list[str], batches: Iterator[pa.RecordBatch]) -> Iterator[Co
 def _prepared(selection: Selection, types: Types, found: Findings) -> Prepared:
     flag = selection.validation_col
     if found.skipped:
-        _LOG.warning("Left out %s rows with gaps in %s.", f"{found.skipped:,}", list(found.missing))
+        _LOG.warning(
+            "Left out %s rows with missing values in %s.", f"{found.skipped:,}", list(found.missing)
+        )
     if not found.training:
         why = "The DataFrame is empty"
         if found.validation or found.skipped:
-            why = f"Every row is marked in {flag!r}" if found.validation else "Every row has a gap"
+            why = (
+                f"Every row is marked in {flag!r}"
+                if found.validation
+                else "Every row has a missing value"
+            )
         raise SparkTFError(f"{why}, so there is nothing to work on.")
     if flag is not None and not found.validation:
         raise SparkTFError(

@@ -16,6 +16,7 @@ from sparktf.batches.order import Position, Schedule, boundary
 from sparktf.batches.reader import BatchGroup, Reader, ReadingPlan
 from sparktf.collectives.operations import Collectives
 from sparktf.columns import in_memory
+from sparktf.columns.arrays import row_count
 from sparktf.columns.in_memory import Named
 from sparktf.errors import SparkTFError
 from sparktf.store.sealed import SealedFile
@@ -76,7 +77,7 @@ class StreamReader(Reader):
         if not self._received:
             self._received.extend(self._share_next_batches())
         batch = self._received.popleft()
-        total = in_memory.row_count(batch)
+        total = row_count(batch)
         start, end = (boundary(total, rank, self._workers) for rank in (self._rank, self._rank + 1))
         columns = in_memory.to_columns(batch, start, end) if end > start else None
         tensors = [feed.convert(columns) for feed in self._source.layout.feeds] if columns else None
@@ -88,7 +89,7 @@ class StreamReader(Reader):
             dataset = dataset.take(self._stream.steps)
         for element in dataset.repeat().skip(done).prefetch(tf.data.AUTOTUNE).as_numpy_iterator():
             batch = in_memory.name_parts(element)[0]
-            if in_memory.row_count(batch):
+            if row_count(batch):
                 yield batch
         raise SparkTFError("The dataset has no more rows here. Check that workers see its files.")
 

@@ -19,7 +19,7 @@ from sparktf import SparkTFError
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-def test_keras_works_in_a_functions_own_strategy_and_only_with_the_mend(spark):
+def test_keras_works_in_a_functions_own_strategy_and_only_with_the_patches(spark):
     def train(x, y, *, rate):
         import keras
         import tensorflow as tf

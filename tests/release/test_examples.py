@@ -18,14 +18,9 @@ from tests.support.models import classifier, frame_of, table
 from tests.support.snippets import snippet
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["README.md", "docs/training.md", "docs/columns.md", "docs/faults.md", "docs/saving.md"]
-PAGES += [
-    "docs/elastic.md",
-    "docs/tables.md",
-    "docs/experiments.md",
-    "docs/serving.md",
-    "docs/keras2.md",
-]
+# In this order, since each uses names of those before it.
+TOPICS = ["training", "columns", "faults", "elastic", "tables", "experiments", "saving", "keras2"]
+PAGES = ["README.md", *(f"docs/{topic}.md" for topic in TOPICS)]
 
 
 @pytest.fixture
@@ -74,6 +69,17 @@ def own_mlflow(tmp_path, monkeypatch):
     mlflow.set_tracking_uri(None)
 
 
+def test_the_tutorial(spark, tmp_path, own_mlflow):
+    names = {"__name__": "__main__"}
+    exec(snippet("docs/tutorial.md", changes={'"delay-model"': repr(str(tmp_path / "m"))}), names)
+
+    assert names["model"].classes == ["fine", "late"]
+    assert names["auc"] > 0.68
+    (served,) = names["served"].predict(names["flight"])["probability"]
+    scored = names["model"].transform(spark.createDataFrame(names["flight"])).first()
+    np.testing.assert_allclose(served, scored.probability, atol=1e-6)
+
+
 @pytest.mark.full
 def test_flights(accuracy_of, own_mlflow):
     assert accuracy_of("flights.py", 2) > 0.75
@@ -102,7 +108,7 @@ def test_the_snippets_of_the_docs(spark, tmp_path, own_mlflow, capsys):
     assert float(capsys.readouterr().out.splitlines()[0]) > 0.99
 
 
-def test_the_snippets_of_the_fronts(spark, tmp_path, monkeypatch, capsys):
+def test_the_snippets_of_the_other_interfaces(spark, tmp_path, monkeypatch, capsys):
     """Orca takes the running session for the cluster, which the cluster tests start for real."""
     monkeypatch.chdir(tmp_path)
     Path("train.py").write_text("import sys; print(len(globals().get('train', '')), sys.argv[1:])")

@@ -1,11 +1,13 @@
+import inspect
 from functools import partial
 from operator import itemgetter
 
 import numpy as np
 import pytest
 
-from sparktf import KerasEstimator, SparkTFError
+from sparktf import KerasEstimator, KerasModel, SparkTFError
 from sparktf._options import has_parameter
+from sparktf.ml.params import DEFAULTS
 
 
 @pytest.mark.parametrize(
@@ -40,6 +42,24 @@ def test_params_behave_as_in_spark_ml():
     assert "(default: 32, current: 8)" in estimator.explainParams()
     with pytest.raises(TypeError):
         KerasEstimator(None)
+
+
+@pytest.mark.parametrize("kind", [KerasEstimator, KerasModel])
+def test_the_signature_and_the_docstring_show_every_param(kind):
+    params = {name for name in DEFAULTS if hasattr(kind, name)}
+    keywords = inspect.signature(kind).parameters
+    own = {"model", "preprocess", "output", "signature"} if kind is KerasModel else set()
+
+    assert set(keywords) == params | own
+    for name in params:
+        assert keywords[name].default == DEFAULTS[name]
+        assert f"{name}: {getattr(kind, name).doc}" in kind.__doc__
+
+
+def test_only_the_keywords_that_are_given_count_as_set():
+    estimator = KerasEstimator(missing="error")
+
+    assert [each.name for each in estimator.params if estimator.isSet(each)] == ["missing"]
 
 
 def test_petastorm_beside_a_new_pyarrow_says_what_works(monkeypatch):

@@ -11,7 +11,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from sparktf.model import keras_internals, keras_versions, private_names
+from sparktf.model import keras_internals, keras_versions, preprocessing_internals, private_names
 from sparktf.model.patches.replacing import Patch, Replacement, replacing
 
 _saving = private_names.find("keras.src.saving:saving_lib")
@@ -72,7 +72,7 @@ def layers_without_state() -> Iterator[None]:
     plain = dict(vars(lookup))
 
     def save(name: str, layer: keras.Layer, destination: Any) -> None:
-        if keras_internals.has_vocabulary(layer):
+        if preprocessing_internals.has_vocabulary(layer):
             plain[name](layer, destination)
 
     def load_variables(layer: keras.Layer, store: Any) -> None:

@@ -20,6 +20,16 @@ def all_gather(tensor: Any) -> Any:
 
     For a model or a `train_step` that compares rows with each other. Every worker must make the
     same calls. On one worker, in plain Keras and with `exact=False`, it returns its argument.
+
+    Args:
+        tensor: A dense tensor with one entry for each of this worker's rows.
+
+    Returns:
+        A tensor with one entry for each row of the whole batch.
+
+    Example::
+
+        scores = ops.matmul(queries, ops.transpose(sparktf.all_gather(candidates)))
     """
     gather = _current.get()
     if gather is None:

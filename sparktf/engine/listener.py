@@ -1,0 +1,52 @@
+"""What the driver does with the events of a fit's workers."""
+
+import logging
+from collections import deque
+from typing import Any
+
+from sparktf.cluster import preflight
+from sparktf.cluster.output import show_output, tagged
+from sparktf.cluster.protocol import Event
+from sparktf.engine.progress import Progress
+from sparktf.engine.request import FitRequest
+from sparktf.store.location import Location
+from sparktf.training.outbox import Delivery
+
+_LOG = logging.getLogger("sparktf")
+_LOG_LINES = 10_000
+
+
+class Listener:
+    def __init__(self, request: FitRequest, delivery: Delivery, outbox: Location) -> None:
+        self._request, self._delivery, self._outbox = request, delivery, outbox
+        most_workers = request.resources.num_workers if request.resources.min_workers else None
+        self.progress = Progress(request.epochs, request.verbose, request.title, most_workers)
+        self.output: deque[str] = deque(maxlen=_LOG_LINES)
+        self._stops_after: dict[int, bool] = {}
+
+    def __call__(self, event: Event) -> bool | None:
+        """Only the end of an epoch gets an answer: whether to stop."""
+        match event["kind"]:
+            case "log":
+                show_output(event, bool(self._request.verbose))
+                self.output.append(tagged(event))
+            case "gpus":
+                preflight.check_gpus_are_distinct(event["by_rank"])
+            case "files":
+                self._delivery.empty(self._outbox)
+            case "transport":
+                name = event["name"]
+                _LOG.info("Transport between workers: %s.", name, extra={"transport": name})
+            case "progress":
+                self.progress.show(event)
+                if self._request.on_progress:
+                    self._request.on_progress(event)
+            case "epoch":
+                return self._ask_user(event["epoch"], event["logs"])
+        return None
+
+    def _ask_user(self, epoch: int, logs: dict[str, Any]) -> bool:
+        """Once, although relaunched workers may end an epoch again."""
+        if epoch not in self._stops_after and self._request.on_epoch:
+            self._stops_after[epoch] = bool(self._request.on_epoch(epoch, logs))
+        return self._stops_after[epoch]
