@@ -15,3 +15,8 @@ def check_format_version(what: str, found: int, supported: int) -> None:
 
 def missing_extra(problem: str, extra: str) -> SparkTFError:
     return SparkTFError(f"{problem}. Install sparktf with its `{extra}` extra.")
+
+
+def counted(count: int, noun: str) -> str:
+    """Like "1 row" or "1,000 rows"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -12,7 +12,7 @@ from typing import Any
 
 import cloudpickle
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
 import sparktf
 from sparktf import _store_access
@@ -26,6 +26,7 @@ LIBRARIES = {
     "TensorFlow": ("tensorflow", "tensorflow-cpu", "tensorflow-aarch64", "tf-nightly"),
     "Keras": ("keras", "keras-nightly"),
 }
+_MOST_TASKS = 2000
 _MARKED = re.compile(r"<sparktf>(.*?)</sparktf>", re.S)
 # Spark's worker imports these itself, before `checked` can run.
 _NO_ARROW = re.compile(r"No module named '(pyarrow|pandas|numpy)'")
@@ -160,3 +161,8 @@ class SparkAction:
                 f"{sys.executable}."
             ) from None
         raise self._error
+
+
+def numbered(spark: SparkSession, count: int) -> DataFrame:
+    """The numbers below `count`, with a task for each unless they are very many."""
+    return spark.range(0, count, 1, min(count, _MOST_TASKS))

@@ -214,15 +214,16 @@ class Watcher:
         """One that no supervisor is left to report."""
         now = time.monotonic()
         ending = self._spark_failure() if job_ended else None
-        for rank in set(self._team.lost_ranks(now)) - self._done:
+        if lost := set(self._team.lost_ranks(now)) - self._done:
+            rank = min(lost)
             executor = self._team.members[rank].place["executor"]
             return self._lost_task(self._who(rank), executors.removal_reason(self._spark, executor))
         if ending:
             return ending
-        for rank in set(self._team.silent_ranks(now)) - self._done:
+        if silent := set(self._team.silent_ranks(now)) - self._done:
             self._check_store_has_room()
             silence = f"gave no sign of life for timeout={self._resources.timeout:g} s."
-            return Ending("lost", f"{self._who(rank)} {silence}")
+            return Ending("lost", f"{self._who(min(silent))} {silence}")
         has_waited = now - self._failed_at > _FIRST_CAUSE_SECONDS
         return self._failures[0] if self._failures and has_waited else None
 

@@ -147,12 +147,14 @@ def size_of(shape: Shape) -> int:
 
 
 def _own_shape(extents: Extents, hint: Shape) -> Shape:
-    # Where every row is null or empty there is no length to see, and any will do.
-    hinted = [*hint, *[None] * len(extents)]
-    return tuple(
-        (hinted[axis] or 0) if low > high else low if low == high else None
-        for axis, (low, high) in enumerate(extents)
-    )
+    shape: list[int | None] = []
+    for axis, (shortest, longest) in enumerate(extents):
+        if shortest > longest:  # every row is null or empty, so any length will do
+            hinted = hint[axis] if axis < len(hint) else None
+            shape.append(hinted or 0)
+        else:
+            shape.append(shortest if shortest == longest else None)
+    return tuple(shape)
 
 
 def _stack_on_last_axis(shapes: Sequence[Shape]) -> bool:
@@ -185,4 +187,4 @@ def _dense_column(source: pa.Array, shape: Shape, dtype: str, column: str) -> np
 
 def _describe(extents: Extents) -> str:
     lengths = [f"{low} to {high}" if low < high else str(max(high, 0)) for low, high in extents]
-    return f"({', '.join(lengths)}{',' * (len(lengths) == 1)})"
+    return f"({lengths[0]},)" if len(lengths) == 1 else f"({', '.join(lengths)})"

@@ -7,7 +7,7 @@ import numpy as np
 
 from sparktf.columns import arrays
 from sparktf.columns.arrays import Columns, ColumnType
-from sparktf.errors import SparkTFError
+from sparktf.errors import SparkTFError, counted
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,7 @@ class MissingRule:
         if not counts or self.mode == "skip":
             return
         listed = ", ".join(
-            f"column {name!r} in {count:,} row{'s' * (count != 1)}"
-            for name, count in counts.items()
+            f"column {name!r} in {counted(count, 'row')}" for name, count in counts.items()
         )
         advice = 'Fill or drop such rows. KerasEstimator and KerasModel also take missing="skip".'
         if self.mode == "keep":

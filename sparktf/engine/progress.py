@@ -89,7 +89,8 @@ class Progress:
         ended = event["point"] == "epoch"
         step = "" if ended else f", step {event['step']}/{event['steps']}"
         line = f"{epoch}{step}: {details}"
-        pause = _LINE_SECONDS if not ended else 0 if self._verbose == 2 else _EPOCH_LINE_SECONDS
+        between_epochs = 0 if self._verbose == 2 else _EPOCH_LINE_SECONDS
+        pause = between_epochs if ended else _LINE_SECONDS
         if time.monotonic() - self._printed >= pause:
             _print(line)
             self._printed, self._unprinted = time.monotonic(), ""

@@ -14,7 +14,7 @@ from sparktf._spark.tasks import SparkAction
 from sparktf.columns import arrays
 from sparktf.columns.arrays import Columns
 from sparktf.engine.request import Request
-from sparktf.errors import SparkTFError
+from sparktf.errors import SparkTFError, counted
 from sparktf.inference.failing_rows import Failure, by_halves
 from sparktf.inference.passes import SharedFunction, TablePass
 from sparktf.model.signature import Signature, graphs, tensors
@@ -71,7 +71,7 @@ def _without_failures(
         )
     if len(failed) == table.rows:
         raise _all_fail(first)
-    count = f"{len(failed):,} {noun}{'s' * (len(failed) > 1)}"
+    count = counted(len(failed), noun)
     _LOG.warning("Left out %s on which `preprocess` fails. The first is %s.", count, first)
     return ThinnedTable.of(table, np.array(failed))
 

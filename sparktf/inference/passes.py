@@ -10,6 +10,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from sparktf._spark import compat
+from sparktf._spark.tasks import numbered
 from sparktf.batches.split import Split
 from sparktf.columns import arrays
 from sparktf.columns.arrays import Columns
@@ -18,7 +19,6 @@ from sparktf.inference import cache
 from sparktf.model.signature import Signature
 from sparktf.staging.tables import Table
 
-_MOST_TASKS = 2000
 _VALUES_IN_A_CALL = 1 << 22
 
 
@@ -28,8 +28,7 @@ class TablePass:
     split: Split | None = None  # whose validation rows are left out
 
     def tasks(self, spark: SparkSession) -> DataFrame:
-        count = len(self.table.parts)
-        return spark.range(0, count, 1, min(count, _MOST_TASKS))
+        return numbered(spark, len(self.table.parts))
 
     def read(self, tasks: Iterator[pa.RecordBatch]) -> Iterator[tuple[np.ndarray, Columns]]:
         """In a task: batches, each with its rows' numbers."""

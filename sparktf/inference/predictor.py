@@ -92,7 +92,7 @@ class Predictor:
         has_preprocess = self.signature.input_form == "columns"
         problem = f"The model fails on a row, {failure.described(columns)}."
         if not (has_preprocess and self.rule.mode == "skip"):
-            advice = ', or set missing="skip" to get null' * has_preprocess
+            advice = ', or set missing="skip" to get null' if has_preprocess else ""
             raise SparkTFError(f"{problem} Correct or drop such rows{advice}.")
         _LOG.warning("%s Its prediction is null.", problem)
 

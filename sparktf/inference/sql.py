@@ -29,8 +29,8 @@ def register(spark: SparkSession, name: str, transform: Transform, trained: Trai
     if predictor.task == "raw":
         kinds = [type_of(output, text=T.StringType()) for output in outputs]
     elif predictor.task == "classification":
-        last = kinds[-1 - bool(outputs[0].classes) :]
-        kinds = [*[T.ArrayType(T.DoubleType())] * len(predictor.vectors), *last]
+        last = kinds[-2:] if outputs[0].classes else kinds[-1:]
+        kinds = [*(T.ArrayType(T.DoubleType()) for _ in predictor.vectors), *last]
     names = transform.added_names(predictor.task, outputs)
     pairs = zip(names, kinds, strict=True)
     struct = T.StructType([T.StructField(each, kind) for each, kind in pairs if each])

@@ -96,7 +96,8 @@ class Transform:
     def added_names(self, task: str, outputs: tuple[Output, ...]) -> list[str]:
         name = self.prediction_col
         if task == "classification":
-            return [*self._vectors.values(), name, *[self.predicted_label_col] * _has_text(outputs)]
+            label = [self.predicted_label_col] if _has_text(outputs) else []
+            return [*self._vectors.values(), name, *label]
         return [f"{name}_{each.name}" if len(outputs) > 1 and name else name for each in outputs]
 
     def _result_fields(self, task: str, outputs: tuple[Output, ...]) -> list[T.DataType]:
@@ -105,14 +106,13 @@ class Transform:
             return [type_of(each, text=T.BinaryType()) for each in outputs]
         if task == "regression":
             return [T.DoubleType()]
-        vector: list[T.DataType] = (
-            [T.DoubleType()] * 2 if has_two_classes(outputs[0]) else [_DOUBLES]
-        )
-        return [
-            *vector * len(self._vectors),
-            T.DoubleType(),
-            *[T.StringType()] * _has_text(outputs),
-        ]
+        fields: list[T.DataType] = []
+        for _ in self._vectors:
+            fields += [T.DoubleType()] * 2 if has_two_classes(outputs[0]) else [_DOUBLES]
+        fields.append(T.DoubleType())
+        if _has_text(outputs):
+            fields.append(T.StringType())
+        return fields
 
 
 def _output_columns(task: str, outputs: tuple[Output, ...], fields: list[Column]) -> list[Column]:
@@ -123,8 +123,8 @@ def _output_columns(task: str, outputs: tuple[Output, ...], fields: list[Column]
         ]
     if task == "regression":
         return fields
-    count = len(fields) - 1 - _has_text(outputs)
-    scores, (prediction, *label) = fields[:count], fields[count:]
+    split = -2 if _has_text(outputs) else -1
+    scores, (prediction, *label) = fields[:split], fields[split:]
     if has_two_classes(outputs[0]):
         scores = [F.array(*scores[start : start + 2]) for start in range(0, len(scores), 2)]
     vectors = [F.when(prediction.isNotNull(), array_to_vector(each)) for each in scores]

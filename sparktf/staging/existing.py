@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
 from sparktf._spark import compat
+from sparktf._spark.tasks import numbered
 from sparktf.columns.arrays import Columns, ColumnType
 from sparktf.columns.spark_columns import FrameColumns
 from sparktf.errors import SparkTFError
@@ -25,7 +26,6 @@ from sparktf.store.locating import locate, spark_spelling
 from sparktf.store.location import Location
 
 _LOG = logging.getLogger("sparktf")
-_MOST_SCAN_TASKS = 2000
 # A reader holds a quarter of the cache at a time, and mixes well with 8 row groups in that.
 _GROUPS_PER_CACHE = 32
 _TOO_LARGE = "its row groups are too large to shuffle within the cache"
@@ -49,7 +49,9 @@ class ParquetSource:
     def __init__(self, spark: SparkSession, paths: Sequence[str], selection: Selection) -> None:
         self._spark, self._selection = spark, selection
         self._paths = list(dict.fromkeys(map(spark_spelling, paths)))
-        self._name = self._paths[0] + " and the other paths" * (len(self._paths) > 1)
+        self._name = self._paths[0]
+        if len(self._paths) > 1:
+            self._name += " and the other paths"
         self._given = [locate(compat.qualified(spark, path), spark) for path in self._paths]
         files, partitions = self._list()
         self._footers: list[Footer] = []
@@ -161,9 +163,7 @@ class ParquetSource:
         return ExistingTable(parts, names, {name: each.type for name, each in self._stored.items()})
 
     def _tasks(self, table: Table) -> tuple[DataFrame, Decoder]:
-        count = len(table.parts)
-        numbers = self._spark.range(0, count, 1, min(count, _MOST_SCAN_TASKS))
-        return numbers, partial(_read_parts, table)
+        return numbered(self._spark, len(table.parts)), partial(_read_parts, table)
 
     def _staged_for_size(self, table: Table, stager: Stager) -> Prepared:
         """By Spark if it can, since it divides a large file among tasks."""

@@ -136,10 +136,8 @@ class Loop:
         every_steps = self._plan.checkpoints.every_steps
         every, before = every_steps, lambda step: None
         if callbacks.each_train_batch:
-            every, before = (
-                keras_versions.steps_per_execution(self._model),
-                callbacks.list.on_train_batch_begin,
-            )
+            every = keras_versions.steps_per_execution(self._model)
+            before = callbacks.list.on_train_batch_begin
         saved = cursor.step
         self._replica.check_step_is_current(is_first=not (cursor.epoch or cursor.step))
         for pause in self._training.run(

@@ -71,4 +71,4 @@ def _batches(signature: Signature, groups: Iterable[BatchGroup]) -> Iterator[lis
 
 def _shown(row: Any) -> str:
     text = repr(row.to_list() if tensors.is_ragged(row) else np.asarray(row).tolist())
-    return text[:_SHOWN_CHARACTERS] + "..." * (len(text) > _SHOWN_CHARACTERS)
+    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}..."

@@ -57,10 +57,8 @@ class StepRunner:
             decisions = [stretch, is_due()] if self._collectives.rank == 0 else [0, 0]
             weighted = metrics.weighted(self._own, fraction)
             (stretch, due), *averaged = self._collectives.sum_arrays([decisions, *weighted])
-            self._stretch, self._averaged = (
-                int(stretch),
-                dict(zip(self._own, averaged, strict=True)),
-            )
+            self._stretch = int(stretch)
+            self._averaged = dict(zip(self._own, averaged, strict=True))
             step += count
             yield Pause(step, rows, metrics.plain(self._averaged), bool(due))
 

@@ -17,10 +17,8 @@ _losses = find("tf_keras.src.utils:losses_utils")
 _normalization = find("tf_keras.src.layers.normalization:batch_normalization")
 _Normalization = _normalization.BatchNormalizationBase
 _plain_masking, _plain_reduction = _losses.apply_valid_mask, _losses.compute_weighted_loss
-_plain_moments, _plain_fused = (
-    _Normalization._moments,
-    _normalization.tf.compat.v1.nn.fused_batch_norm,
-)
+_plain_moments = _Normalization._moments
+_plain_fused = _normalization.tf.compat.v1.nn.fused_batch_norm
 _LEAST_FUSED_EPSILON = 1.001e-5
 
 

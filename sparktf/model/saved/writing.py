@@ -74,7 +74,7 @@ def _named_with_labels(signature: Signature, result: Any) -> dict[str, tf.Tensor
             index = tf.cast(tf.reshape(scores, [-1]) > (0 if output.logits else 0.5), tf.int64)
         else:
             index = tf.argmax(scores, axis=1)
-        name = "predictedLabel" + f"_{output.name}" * (len(values) > 1)
+        name = f"predictedLabel_{output.name}" if len(values) > 1 else "predictedLabel"
         named[name] = tf.gather(tf.constant(output.classes), index)
     return named
 

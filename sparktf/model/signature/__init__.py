@@ -99,7 +99,7 @@ class Signature:
                 return "classification"
             return "regression" if is_value else "raw"
         if not {"classification": is_value or is_vector, "regression": is_value, "raw": True}[task]:
-            needed = "one value" + " or one vector" * (task == "classification")
+            needed = "one value or one vector" if task == "classification" else "one value"
             shapes = {output.name: output.shape for output in self.outputs}
             raise SparkTFError(
                 f'task="{task}" needs a model that gives {needed} for each row, and this one gives '

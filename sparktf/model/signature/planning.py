@@ -139,9 +139,9 @@ def _guesses(model: keras.Model, feature_cols: ColumnSpec, data: Prepared) -> It
         groups = assign(feature_cols, list(feature_cols), "dict", "feature_cols", "input")
         arrangements = [("dict", dict(zip(feature_cols, groups, strict=True)))]
     else:
-        arrangements = [("list", {name: (name,) for name in feature_cols})] * (
-            len(feature_cols) > 1
-        )
+        arrangements = []
+        if len(feature_cols) > 1:
+            arrangements.append(("list", {name: (name,) for name in feature_cols}))
         own = [own_feed(name, (name,), data) for name in feature_cols]
         mixed = len({feed.dtype == "string" for feed in own}) > 1
         if len(own) == 1 or not (mixed or any(feed.ragged for feed in own)):

@@ -115,9 +115,8 @@ def _label_feed(output: Output, columns: tuple[str, ...], data: Prepared, pads: 
     if output.loss == "sparse":
         shape = output.shape[:-1]
     whole = all(data.types[name].dtype.startswith(("int", "uint")) for name in columns)
-    dtype = (
-        "int64" if whole and not known else "float64" if output.dtype == "float64" else "float32"
-    )
+    floating = "float64" if output.dtype == "float64" else "float32"
+    dtype = "int64" if whole and not known else floating
     feed = Feed(f"the label of {output.name}", columns, dtype, shape)
     feed = replace(feed, ragged=pads and None in shape)
     check_feed(feed, data)
