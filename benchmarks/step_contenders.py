@@ -10,7 +10,7 @@ import workloads
 from clocks import epoch_clock, step_ms
 
 EPOCHS = 3
-STEPS = {"mlp": 1000, "lenet": 20, "large": 3, "embedding": 1000, "small_embedding": 1000}
+STEPS = {"mlp": 1000, "lenet": 20, "large": 8, "embedding": 1000, "small_embedding": 1000}
 ROWS = {"large": 60_000}  # as in a real fit, an epoch here is far shorter than a pass
 
 

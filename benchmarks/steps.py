@@ -1,6 +1,7 @@
 """Times a step on two workers beside its baselines, in alternation.
 
 python -m benchmarks.steps SUITE [ROUNDS]
+python -m benchmarks.steps gigabit ROUNDS [mlp] [lenet] [large]
 
 `machine` and `embeddings` use local[2]. `hosts` and `gigabit` need root: they use a standalone
 cluster of two network namespaces with one core each.
@@ -118,21 +119,21 @@ def hosts(folder, rounds):
             yield "mlp, tuned Keras", tuned_keras("mlp")
 
 
-def gigabit(folder, rounds):
+def gigabit(folder, rounds, *workloads):
     with sparktf_on_hosts(folder, rate="1gbit") as fit:
         for _ in range(rounds):
-            for workload in HOROVOD_SETTINGS:
+            for workload in workloads or HOROVOD_SETTINGS:
                 for transport in TRANSPORTS:
                     yield f"{workload}, {transport}", fit(workload, transport=transport)
                 yield f"{workload}, Horovod", horovod(workload)
 
 
-def main(suite, rounds="3"):
+def main(suite, rounds="3", *workloads):
     suites = {each.__name__: each for each in (machine, embeddings, hosts, gigabit)}
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # for every contender
     found = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
-        for name, milliseconds in suites[suite](folder, int(rounds)):
+        for name, milliseconds in suites[suite](folder, int(rounds), *workloads):
             print(f"{name}: {milliseconds:.3f}", file=sys.stderr)
             found[name].append(milliseconds)
     for name in sorted(found):

@@ -15,6 +15,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from sparktf.errors import SparkTFError
 from sparktf.model import private_names
 from sparktf.model.libraries import is_a, is_legacy
 
@@ -153,3 +154,11 @@ def check_tensorflow_has_not_started() -> None:
     context = private_names.find("tensorflow.python.eager.context:context_safe")()
     if context is not None and (context._initialized or context._physical_devices is not None):
         raise RuntimeError("importing the libraries has started TensorFlow")
+
+
+def uses_onednn() -> bool:
+    """TensorFlow chooses it by the processor, unless TF_ENABLE_ONEDNN_OPTS is set."""
+    try:
+        return bool(private_names.find("tensorflow.python.util._pywrap_util_port:IsMklEnabled")())
+    except SparkTFError:
+        return False

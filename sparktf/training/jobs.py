@@ -29,6 +29,7 @@ from sparktf.training.loop import Loop
 from sparktf.training.metrics import jsonable
 from sparktf.training.not_finite import NotFiniteError, first_nan_row
 from sparktf.training.plans import LoopPlan
+from sparktf.training.step.compilation import overlap_beats_xla
 from sparktf.training.streams import Reading, open_readers
 
 
@@ -93,7 +94,8 @@ class FitJob:
         assembly = Assembly(
             model, self.signature, self.targets, in_graph, collectives, self.exact, augmenting
         )
-        parts = assembly.for_training(*open_readers(self.reading, collectives), self.auto_xla)
+        auto_xla = self.auto_xla and not (self.overlaps and overlap_beats_xla(collectives))
+        parts = assembly.for_training(*open_readers(self.reading, collectives), auto_xla)
         try:
             return model, preprocess, Loop(worker, self.loop, collectives, *parts, callbacks).run()
         except NotFiniteError as error:

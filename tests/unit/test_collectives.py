@@ -10,6 +10,7 @@ from sparktf.cluster.protocol import PeerLostError, PortTakenError
 from sparktf.collectives.failures import recognising_cluster_failures
 from sparktf.collectives.fake import on_fake_workers
 from sparktf.training.replica import Replica
+from sparktf.training.step import compilation
 from sparktf.training.step.exchange import Exchange
 
 
@@ -75,6 +76,15 @@ def test_replicas_start_alike_forgive_rounding_and_refuse_more():
             replica.check_agreement()
 
     assert on_fake_workers(3, work) == [None] * 3
+
+
+def test_workers_on_unlike_processors_agree_on_xla(monkeypatch):
+    answers = [False, True, False, False, False]
+    monkeypatch.setattr(compilation, "uses_onednn", answers.pop)
+
+    assert on_fake_workers(1, compilation.overlap_beats_xla) == [False]
+    assert on_fake_workers(2, compilation.overlap_beats_xla) == [False] * 2
+    assert on_fake_workers(3, compilation.overlap_beats_xla) == [True] * 3
 
 
 def test_a_failing_worker_is_lost_to_its_peers():

@@ -7,8 +7,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from sparktf.collectives.operations import Collectives
+from sparktf.collectives.shared_memory import SharedMemory
 from sparktf.model.copying import custom_objects
-from sparktf.model.keras_internals import all_layers
+from sparktf.model.keras_internals import all_layers, uses_onednn
 from sparktf.model.keras_versions import can_hold_back_updates
 from sparktf.model.libraries import overrides
 from sparktf.model.patches import steps as patches
@@ -29,6 +31,14 @@ def is_simple(model: keras.Model) -> bool:
     """Whether it is made wholly of Keras's own parts that mix no rows, and that XLA speeds up."""
     kinds = {type(layer).__name__ for layer in all_layers(model)}
     return kinds <= _FASTER_WITH_XLA and not custom_objects.find(model)
+
+
+def overlap_beats_xla(collectives: Collectives) -> bool:
+    """For a large model. XLA computes all gradients before one can be sent, and gains little over
+    oneDNN. All workers must ask together.
+    """
+    is_local = collectives.size == 1 or isinstance(collectives.transport, SharedMemory)
+    return not is_local and collectives.anyone(uses_onednn())
 
 
 def plain_step(step: Step, batch: GlobalBatch, needs: Needs, for_xla: bool = False) -> Step:
