@@ -17,8 +17,9 @@ ratios = [float(ratio) for *_, ratio in rows]
 labels = [f"{measure}: {peer}" for measure, peer, _ in rows]
 bars = panel.barh(labels, [ratio - 1 for ratio in ratios], left=1, log=True)
 panel.bar_label(bars, [f"{ratio}x" for *_, ratio in rows], padding=3)
-panel.set_xticks([1, 2, 5, 10, 20, 50, 100], ["1x", "2x", "5x", "10x", "20x", "50x", "100x"])
-panel.set_xlim(1, 1.6 * max(ratios))
+panel.set_xticks([0.5, 1, 2, 5], ["0.5x", "1x", "2x", "5x"])
+panel.set_xlim(0.5, 1.3 * max(ratios))
+panel.axvline(1, color="black", linewidth=0.8)
 panel.minorticks_off()
 panel.set_xlabel("sparktf's speed over the other's, on two cores (log scale)")
 panel.spines[["top", "right"]].set_visible(False)

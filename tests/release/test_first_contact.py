@@ -4,7 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
+pytestmark = pytest.mark.full  # each starts a JVM of its own
 
 
 def test_the_demo_shows_its_progress_and_result_alone():
