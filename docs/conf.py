@@ -12,8 +12,6 @@ html_show_copyright = False
 myst_heading_anchors = 3
 default_role = "code"
 autodoc_member_order = "bysource"
-autodoc_typehints = "description"
-autodoc_typehints_description_target = "documented_params"
 maximum_signature_line_length = 80
 
 
