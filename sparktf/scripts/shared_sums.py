@@ -3,8 +3,8 @@
 import functools
 
 from sparktf.cluster.worker import Worker
-from sparktf.collectives import shared_memory
-from sparktf.collectives.operations import Collectives
+from sparktf.collectives.by_machine import with_shared_memory
+from sparktf.collectives.shared_memory import SharedMemory
 from sparktf.collectives.strategy import StrategyTransport, group_of
 from sparktf.model.patches.strategies import Sum, sum_through
 
@@ -15,9 +15,9 @@ def sum_in_shared_memory(worker: Worker) -> None:
         if replicas != worker.size or replicas == 1:  # the script has made a cluster of its own
             return None
         network = StrategyTransport(worker.rank, worker.size, group_of(worker))
-        found = shared_memory.on_each_machine(Collectives(network))
-        if found is None or found[0].size < worker.size:
+        transport = with_shared_memory(network)
+        if not isinstance(transport, SharedMemory):
             return None
-        return functools.partial(found[0].sum, bulk=False)
+        return functools.partial(transport.sum, bulk=False)
 
     sum_through(connect)
