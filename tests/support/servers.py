@@ -11,10 +11,17 @@ import psutil
 # For JVMs that live a minute, in which the optimizing compiler costs more than it gains.
 QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
+_reservations = []
+
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """A port for a server that starts later. It stays bound here, so the kernel hands it to no
+    other socket meanwhile, and a server can still listen on it, as servers set SO_REUSEADDR."""
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    _reservations.append(reservation)
+    return reservation.getsockname()[1]
 
 
 def program(name):

@@ -12,10 +12,8 @@ KEY = Key.new(tls=True)
 
 
 def meetings(size):
-    addresses = set()
-    while len(addresses) < size:
-        addresses.add(f"127.0.0.1:{free_port()}")
-    return [Meeting("a fit", rank, list(addresses), 20, KEY.credentials) for rank in range(size)]
+    addresses = [f"127.0.0.1:{free_port()}" for _ in range(size)]
+    return [Meeting("a fit", rank, addresses, 20, KEY.credentials) for rank in range(size)]
 
 
 def run(plans, work, once_open=lambda: None):
