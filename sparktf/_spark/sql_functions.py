@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import to_arrow_type
 
-from sparktf._spark import compat
+from sparktf._spark import udfs
 from sparktf.errors import SparkTFError
 
 Function = Callable[[Iterator[Sequence[pa.Array]]], Iterator[pa.StructArray]]
@@ -27,8 +27,8 @@ def register(spark: SparkSession, name: str, function: Function, result: T.Struc
         for batch in function([*map(_from_pandas, _as_tuple(each))] for each in batches):
             yield pa.Table.from_arrays(batch.flatten(), names=result.names).to_pandas()
 
-    with compat.without_pandas_warning():
-        if compat.has_arrow_udfs(spark):
+    with udfs.without_pandas_warning():
+        if udfs.has_arrow_udfs(spark):
             udf = F.arrow_udf(on_arrow, result)  # type: ignore[call-overload]
         else:
             udf = F.pandas_udf(on_pandas, result)  # type: ignore[call-overload]

@@ -16,7 +16,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 import sparktf
 from sparktf import _store_access
-from sparktf._spark import compat
+from sparktf._spark import compat, udfs
 from sparktf.errors import SparkTFError
 
 Task = Callable[[Iterator[Any]], Iterator[Any]]
@@ -87,9 +87,10 @@ def mapped(
         try:
             yield from function(batches)
         except SparkTFError as error:
+            # In two pieces, or the traceback's quote of this line would look like a message.
             raise RuntimeError("<spark" + f"tf>{error}</sparktf>") from None
 
-    with compat.without_pandas_warning():
+    with udfs.without_pandas_warning():
         return frame.mapInArrow(checked(task, libraries), schema, barrier=barrier)
 
 

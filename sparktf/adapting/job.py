@@ -50,7 +50,9 @@ def _summarise(
     for _, columns in rows.read(tasks):
         for places in function.groups(columns):
             for layer, calls in enumerate(function(arrays.take(columns, places))):
-                held[layer] += [summaries[layer].of_batch(list(map(np.asarray, x))) for x in calls]
+                for tensors in calls:
+                    observed = [np.asarray(each) for each in tensors]
+                    held[layer].append(summaries[layer].of_batch(observed))
                 if len(held[layer]) >= _HELD_PIECES:
                     yield from release(layer)
     for layer in list(held):

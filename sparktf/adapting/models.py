@@ -72,9 +72,8 @@ class Adaptation:
             for layer, state in zip(ready, found, strict=True):
                 _check_embeddings(layer, names[layer], state, trace)
                 states[layers.index(layer)] = state
-            _LOG.info(
-                "Adapted %s.", textwrap.shorten(", ".join(map(names.__getitem__, ready)), 500)
-            )
+            adapted = ", ".join(names[layer] for layer in ready)
+            _LOG.info("Adapted %s.", textwrap.shorten(adapted, 500))
         return states
 
     def _copy(self, states: dict[int, State]) -> tuple[keras.Model, list[keras.Layer]]:

@@ -125,7 +125,7 @@ class Tokens(Summary):
     def of_batch(self, arrays: Sequence[np.ndarray]) -> pa.Table:
         tokens, places, documents, document_count = arrays
         counts = np.bincount(places, minlength=len(tokens))
-        having = counts * 0
+        having = np.zeros_like(counts)
         if self.with_idf and len(tokens):
             having = np.bincount(np.unique(documents * len(tokens) + places) % len(tokens))
         keys = pa.concat_arrays([self._keys(tokens), pa.nulls(1, pa.binary())])

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from sparktf._arithmetic import ceil_div
 from sparktf.batches.order import Position, Schedule, Window, batch_sizes, boundary, cuts
 
 _Piece = range | np.ndarray
@@ -46,7 +47,7 @@ class _Deal:
         self._schedule, self._pieces, self._workers, self._keys = schedule, pieces, workers, keys
         self._ends = np.cumsum([len(piece) for piece in pieces])
         self._rows = int(self._ends[-1])
-        self._steps = -(-self._rows // schedule.batch_size)
+        self._steps = ceil_div(self._rows, schedule.batch_size)
         self._cuts = cuts(0, self._steps, schedule.window_steps(workers))
 
     def windows(self, rank: int, done: int) -> Iterator[Window]:

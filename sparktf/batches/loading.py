@@ -12,6 +12,8 @@ from sparktf.staging.tables import Prepared, Table
 
 Tensors = list[list[np.ndarray]]  # what `Feed.convert` gives, for each feed
 
+_SHUFFLING_BYTES = 24  # each row costs a few row numbers while it is shuffled
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -38,8 +40,8 @@ class Layout:
             held += dense if finished[-1] else stored
             converted += dense
             densifies = densifies or stays_sparse
-        # Each row also costs a few row numbers while it is shuffled.
-        return cls(tuple(feeds), tuple(finished), held + 24, max(converted, 1), densifies)
+        held += _SHUFFLING_BYTES
+        return cls(tuple(feeds), tuple(finished), held, max(converted, 1), densifies)
 
 
 class LoadedRows:
@@ -57,9 +59,8 @@ class LoadedRows:
                 if finished:
                     (tensor,) = feed.convert(columns)
                     if index not in self._tensors:
-                        self._tensors[index] = _allocate(
-                            (len(rows), *tensor.shape[1:]), tensor.dtype
-                        )
+                        shape = (len(rows), *tensor.shape[1:])
+                        self._tensors[index] = _allocate(shape, tensor.dtype)
                     self._tensors[index][filled : filled + count] = tensor
             for name, found in chunks.items():
                 found.append(columns[name])
@@ -68,12 +69,13 @@ class LoadedRows:
 
     def take(self, positions: np.ndarray) -> Tensors:
         columns = {name: chunks.take(positions) for name, chunks in self._chunks.items()}
-        return [
-            [self._tensors[index].take(positions, axis=0)] if finished else feed.convert(columns)
-            for index, (feed, finished) in enumerate(
-                zip(self._layout.feeds, self._layout.finished, strict=True)
-            )
-        ]
+        tensors = []
+        for index, feed in enumerate(self._layout.feeds):
+            if self._layout.finished[index]:
+                tensors.append([self._tensors[index].take(positions, axis=0)])
+            else:
+                tensors.append(feed.convert(columns))
+        return tensors
 
 
 def _allocate(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

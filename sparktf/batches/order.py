@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from sparktf._arithmetic import ceil_div
+
 
 @dataclass(frozen=True)
 class Position:
@@ -45,7 +47,7 @@ class Schedule:
 
     @property
     def steps(self) -> int:
-        return -(-self.rows // self.batch_size)
+        return ceil_div(self.rows, self.batch_size)
 
     def advance(self, position: Position, steps: int, workers: int) -> Position:
         """`steps` must not go beyond the end of the pass."""
@@ -60,7 +62,7 @@ class Schedule:
         return _Lanes(self, self.block_rows, position.passes, workers).windows(position.steps, rank)
 
     def window_steps(self, workers: int) -> int:
-        return max(1, self.window_rows // -(-self.batch_size // workers))
+        return max(1, self.window_rows // ceil_div(self.batch_size, workers))
 
     def random(self, *keys: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, len(keys), *keys])
@@ -85,12 +87,14 @@ class _Lanes:
         # Rows are shuffled within a window, and otherwise its length has no effect on them.
         longest = schedule.window_steps(1 if schedule.shuffle else workers)
         self._cuts = cuts(0, schedule.steps, longest)
+        # The rows that all lower lanes have used by the start and by the end of each window.
         whole, rest = np.divmod(np.minimum(np.array(self._cuts) * size, schedule.rows), size)
         lanes = np.arange(self._count + 1)[:, None, None]
         below = whole * boundary(size, lanes, self._count) + boundary(rest, lanes, self._count)
         lane_rows = np.diff(np.diff(below, axis=0), axis=2)
-        mixed = blocks // self._count
+        mixed = blocks // self._count  # the blocks that feed one lane in one window
         self._lengths = np.diff(boundary(lane_rows, np.arange(mixed + 1), mixed), axis=2)
+        # The blocks lie end to end in the table, in this order.
         order = np.arange(self._lengths.size)
         if schedule.shuffle:
             schedule.random(passes).shuffle(order)
@@ -125,7 +129,7 @@ class _Lanes:
 
 def cuts(first: int, end: int, longest: int) -> list[tuple[int, int]]:
     """Equal parts, since a short last window would be poorly mixed."""
-    count = -(-(end - first) // longest)
+    count = ceil_div(end - first, longest)
     return list(pairwise(first + (end - first) * index // count for index in range(count + 1)))
 
 
@@ -135,7 +139,7 @@ def batch_sizes(rows: int, batch_size: int, first: int, end: int) -> np.ndarray:
 
 def boundary(total: Any, part: Any, parts: Any) -> Any:
     """Where one of near-equal parts begins, for numbers, arrays or tensors. Part 0 has a row."""
-    return -(-total * part // parts)
+    return ceil_div(total * part, parts)
 
 
 def _runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from sparktf._arithmetic import ceil_div
 from sparktf.batches.loading import Layout, LoadedRows, Tensors
 from sparktf.batches.order import Position, Schedule, Window
 from sparktf.batches.split import Split
@@ -48,7 +49,7 @@ class ReadingPlan:
         seed: int,
         validation_split: float | None = None,
     ) -> "ReadingPlan":
-        share = -(-min(batch_size, data.rows) // workers) * layout.tensor_row_bytes
+        share = ceil_div(min(batch_size, data.rows), workers) * layout.tensor_row_bytes
         if share > _LARGEST_SHARE_BYTES:
             raise SparkTFError(
                 f"One worker's share of a batch would take {share / 2**30:.1f} GiB, and the limit "
@@ -155,12 +156,12 @@ class Reader:
     @property
     def share_rows(self) -> int:
         """The most that a worker has at one step."""
-        return -(-min(self.schedule.batch_size, self.schedule.rows) // self._workers)
+        return ceil_div(min(self.schedule.batch_size, self.schedule.rows), self._workers)
 
     def read(self, steps: int) -> Iterator[BatchGroup]:
         """Exactly `steps` steps, going on into the next pass if need be."""
         layout = self._source.layout
-        share_bytes = layout.tensor_row_bytes * -(-self.schedule.batch_size // self._workers)
+        share_bytes = layout.tensor_row_bytes * ceil_div(self.schedule.batch_size, self._workers)
         longest = 1 if layout.densifies else max(1, int(_GROUP_BYTES / share_bytes))
         while steps:
             group = self._next_group(min(steps, longest))

@@ -92,8 +92,10 @@ def _own_rules(directory: Path) -> _Rules:
 
 def _inherited_rules(directory: Path) -> _Rules:
     """Those of the enclosing repository, unless they ignore the entry point's whole directory."""
+    if (directory / ".git").exists():
+        return []
     rules: _Rules = []
-    for parent in () if (directory / ".git").exists() else directory.parents:
+    for parent in directory.parents:
         rules = _own_rules(parent) + rules
         if (parent / ".git").exists():
             return [] if _is_ignored(directory, rules) else rules

@@ -26,10 +26,10 @@ def read_requirements(given: Any, including: tuple[Path, ...] = ()) -> str:
         raise SparkTFError(f"The requirements file {file} includes itself.")
     text = ""
     for line in lines:
-        other = _INCLUDE.fullmatch(line)
-        text += (
-            read_requirements(file.parent / other[1], (*including, file)) if other else line + "\n"
-        )
+        if other := _INCLUDE.fullmatch(line):
+            text += read_requirements(file.parent / other[1], (*including, file))
+        else:
+            text += line + "\n"
     return text
 
 

@@ -27,16 +27,18 @@ class ColumnType:
         return self.dtype.startswith("float")
 
     @property
+    def is_integer(self) -> bool:
+        return self.dtype.startswith(("int", "uint"))
+
+    @property
     def is_time(self) -> bool:
         return self.origin in ("date", "timestamp")
 
     def is_like(self, other: "ColumnType") -> bool:
         """Whether both can feed the same input, whatever the widths of their numbers."""
-        kinds = {
-            (each.dtype == "string", each.depth, each.origin * each.is_time)
-            for each in (self, other)
-        }
-        return len(kinds) == 1
+        if (self.is_time or other.is_time) and self.origin != other.origin:
+            return False
+        return self.depth == other.depth and (self.dtype == "string") == (other.dtype == "string")
 
 
 def row_count(columns: Mapping[str, Sized]) -> int:

@@ -41,8 +41,9 @@ def check_feature_types(request: FitRequest, model: keras.Model, types: Types) -
     if request.preprocess:
         return
     declared = planning.declared_signature(model, request.feature_cols)
-    for feed in declared.features if declared else ():
-        feed.check_types(types)
+    if declared:
+        for feed in declared.features:
+            feed.check_types(types)
 
 
 def check_validation_types(request: FitRequest, rows: Rows, types: Types) -> None:

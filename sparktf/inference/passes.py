@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from sparktf._spark import compat
+from sparktf._arithmetic import ceil_div
+from sparktf._spark import compat, udfs
 from sparktf._spark.tasks import numbered
 from sparktf.batches.split import Split
 from sparktf.columns import arrays
@@ -68,7 +69,7 @@ class SharedFunction:
         from sparktf.model.signature.tensors import serving_spec
 
         packed = graph_files.packed(function, serving_spec(signature))
-        fetch = compat.share_bytes(spark, packed)
+        fetch = udfs.share_bytes(spark, packed)
         return cls(uuid.uuid4().hex, fetch, signature, use_gpu, compat.is_local(spark))
 
     def __call__(self, columns: Columns) -> Any:
@@ -84,4 +85,4 @@ class SharedFunction:
         most = 1 if any(feed.ragged_rank > 1 for feed in features) else _VALUES_IN_A_CALL // widest
         ragged = [columns[feed.columns[0]] for feed in features if feed.ragged]
         for alike in arrays.of_equal_lengths(ragged, np.arange(arrays.row_count(columns))):
-            yield from np.array_split(alike, -(-len(alike) // max(most, 1)))
+            yield from np.array_split(alike, ceil_div(len(alike), max(most, 1)))

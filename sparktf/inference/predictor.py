@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from sparktf._arithmetic import ceil_div
 from sparktf.columns import arrays
 from sparktf.columns.arrays import Columns, ColumnType
 from sparktf.columns.feeds import size_of
@@ -144,7 +145,7 @@ class Predictor:
                 most = 1
             elif ragged:
                 alike = arrays.of_equal_lengths([columns[feed.columns[0]] for feed in ragged], rows)
-        return [part for each in alike for part in np.array_split(each, -(-len(each) // most))]
+        return [part for each in alike for part in np.array_split(each, ceil_div(len(each), most))]
 
     def _predict(self, serve: cache.Serve, batch: Columns, rows: np.ndarray) -> pa.StructArray:
         from sparktf.model.signature import tensors

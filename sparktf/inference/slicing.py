@@ -9,6 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from sparktf._arithmetic import ceil_div
+
 
 def in_slices(serve: Callable[[Any], Any], spec: Any, rows: int) -> Callable[[Any], Any]:
     """For a model whose inputs and outputs have one shape for all rows."""
@@ -24,7 +26,7 @@ def in_slices(serve: Callable[[Any], Any], spec: Any, rows: int) -> Callable[[An
             pairs = zip(arrays, tf.nest.flatten(serve_slice(index)), strict=True)
             return index + 1, [array.write(index, output) for array, output in pairs]
 
-        count = -(-tf.shape(tf.nest.flatten(inputs)[0])[0] // rows)
+        count = ceil_div(tf.shape(tf.nest.flatten(inputs)[0])[0], rows)
         empty = [
             tf.TensorArray(each.dtype, count, infer_shape=False)
             for each in tf.nest.flatten(outputs)

@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import to_arrow_schema
 
-from sparktf._spark import compat
+from sparktf._spark import compat, udfs
 from sparktf._spark.tasks import checked
 from sparktf.cluster import preflight
 from sparktf.cluster.protocol import Resources
@@ -50,7 +50,7 @@ class Transform:
         resolved = [columns.resolve(name) for name in predictor.columns]
         predictor = predictor.for_types([each.type for each in resolved])
         sql = InSql.of(frame, resolved)
-        predicted = compat.apply_arrow_function(
+        predicted = udfs.apply_arrow_function(
             frame.sparkSession,
             checked(predictor, libraries=False),
             sql.names,
@@ -158,5 +158,5 @@ def _check_names_are_free(columns: FrameColumns, names: list[str]) -> None:
 def _fetcher(spark: SparkSession, trained: TrainedModel) -> Callable[[], bytes]:
     cluster = compat.context_of(spark) or spark
     if trained not in _shared or _shared[trained][0] is not cluster:
-        _shared[trained] = cluster, compat.share_bytes(spark, trained.packed(files.SAVED_MODEL))
+        _shared[trained] = cluster, udfs.share_bytes(spark, trained.packed(files.SAVED_MODEL))
     return _shared[trained][1]

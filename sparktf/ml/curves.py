@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sparktf._arithmetic import ceil_div
 from sparktf.errors import SparkTFError, missing_extra
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ def plot(history: Mapping[str, list[Any]]) -> "Figure":
     except ImportError:
         raise missing_extra("Plots need matplotlib", "plot") from None
     columns = min(len(names), _MOST_COLUMNS)
-    rows = -(-len(names) // columns)
+    rows = ceil_div(len(names), columns)
     figure = pyplot.figure(figsize=(4.2 * columns, 3.2 * rows), layout="constrained")
     # Left open, it would appear twice in a notebook: as pyplot's figure and as the cell's value.
     pyplot.close(figure)

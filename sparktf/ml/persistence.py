@@ -9,7 +9,7 @@ from typing import Any
 
 from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReader, MLWriter
 
-from sparktf._spark import compat
+from sparktf._spark import compat, hadoop
 from sparktf._store_access import check_no_credentials
 from sparktf.errors import SparkTFError, check_format_version
 from sparktf.ml import remote_files
@@ -55,7 +55,7 @@ class Writer(MLWriter):
                 if isinstance(part, bytes):
                     Path(directory, name).write_bytes(part)
                 local = Path(directory, name) if isinstance(part, bytes) else part
-                compat.upload_tree(spark, local, f"{path}/{name}")
+                hadoop.upload_tree(spark, local, f"{path}/{name}")
 
 
 class Reader(MLReader[Any]):
@@ -87,7 +87,7 @@ class Reader(MLReader[Any]):
                 stage = remote_files.stage_directory(spark, self._path)
                 remote_files.download(spark, stage / name, destination)
             else:
-                compat.download_tree(spark, f"{self._path}/{name}", destination)
+                hadoop.download_tree(spark, f"{self._path}/{name}", destination)
         except Exception as error:
             reason = " ".join(str(error).splitlines()[:2])
             raise SparkTFError(f"Cannot read the {name} saved in {self._path}: {reason}") from None

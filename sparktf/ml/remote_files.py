@@ -14,7 +14,7 @@ from urllib.parse import unquote
 from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
-from sparktf._spark import compat
+from sparktf._spark import udfs
 from sparktf._spark.tasks import SparkAction
 from sparktf.errors import SparkTFError
 from sparktf.store.locating import locate
@@ -49,7 +49,7 @@ def upload(spark: SparkSession, parts: Mapping[str, Path | bytes], stage: Locati
                 continue
             for file in sorted(part.rglob("*")):
                 archive.write(file, name / file.relative_to(part))
-    fetch = compat.share_bytes(spark, bundle.getvalue())
+    fetch = udfs.share_bytes(spark, bundle.getvalue())
     _on_executor(spark, partial(_unpack, fetch, stage), "saving")
 
 

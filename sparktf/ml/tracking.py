@@ -84,10 +84,12 @@ class _Tracker(Untracked):
         return replace(request, callbacks=others, on_progress=self._note)
 
     def finish(self, history: Mapping[str, list[Any]], trained: TrainedModel) -> None:
-        # A worker that was lost may not have reported its last epochs.
-        for epoch in () if self._every_steps else range(max(map(len, history.values()), default=0)):
-            logs = {name: values[epoch] for name, values in history.items() if epoch < len(values)}
-            self._log_metrics(logs, epoch)
+        if not self._every_steps:
+            # A worker that was lost may not have reported its last epochs.
+            epochs = max(map(len, history.values()), default=0)
+            for epoch in range(epochs):
+                logs = {name: each[epoch] for name, each in history.items() if epoch < len(each)}
+                self._log_metrics(logs, epoch)
         if self._callback is not None:
             with _only_warning():
                 self._describe(trained.load_keras_model(optimizer_state=False))

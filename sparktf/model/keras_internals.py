@@ -44,13 +44,11 @@ def own_layers(layer: keras.Layer) -> list[keras.Layer]:
 
 def drops_mask(layer: keras.Layer) -> bool:
     """Whether, in a functional graph, it takes a masked sequence and gives an unmasked one."""
-    for node in () if is_a(layer, "Model") else getattr(layer, "_inbound_nodes", ()):
+    if is_a(layer, "Model") or layer.supports_masking:
+        return False
+    for node in getattr(layer, "_inbound_nodes", ()):
         is_masked = any(mask_of(each) is not None for each in tf.nest.flatten(node.input_tensors))
-        if (
-            is_masked
-            and not layer.supports_masking
-            and len(tf.nest.flatten(node.output_tensors)[0].shape) > 2
-        ):
+        if is_masked and len(tf.nest.flatten(node.output_tensors)[0].shape) > 2:
             return True
     return False
 

@@ -39,8 +39,9 @@ def classes(*names: str) -> tuple[Any, ...]:
 @functools.cache
 def _classes(names: tuple[str, ...], legacy: Any) -> tuple[Any, ...]:
     found = [attrgetter(name)(keras) for name in names]
-    for name in names if legacy else ():
-        found += [attrgetter(each)(legacy) for each in _LEGACY_NAMES.get(name, [name])]
+    if legacy:
+        for name in names:
+            found += [attrgetter(each)(legacy) for each in _LEGACY_NAMES.get(name, [name])]
     return tuple(found)
 
 

@@ -105,7 +105,9 @@ class Together(RowSource):
 
     def types(self, selection: Selection) -> dict[str, ColumnType]:
         types = self.data.types(selection)
-        for name, other in self.validation.types(selection).items() if self.validation else ():
+        if not self.validation:
+            return types
+        for name, other in self.validation.types(selection).items():
             own = types[name]
             if other.depth != own.depth or (other.dtype == "string") != (own.dtype == "string"):
                 raise SparkTFError(f"{name!r} is {own} in data, but {other} in validation_data.")

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
-from sparktf._spark import compat
+from sparktf._spark import compat, hadoop
 from sparktf._spark.tasks import numbered
 from sparktf.columns.arrays import Columns, ColumnType
 from sparktf.columns.spark_columns import FrameColumns
@@ -29,6 +29,7 @@ _LOG = logging.getLogger("sparktf")
 # A reader holds a quarter of the cache at a time, and mixes well with 8 row groups in that.
 _GROUPS_PER_CACHE = 32
 _TOO_LARGE = "its row groups are too large to shuffle within the cache"
+_SETS_APART = "rows have to be set apart"
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class ParquetSource:
         self._name = self._paths[0]
         if len(self._paths) > 1:
             self._name += " and the other paths"
-        self._given = [locate(compat.qualified(spark, path), spark) for path in self._paths]
+        self._given = [locate(hadoop.qualified(spark, path), spark) for path in self._paths]
         files, partitions = self._list()
         self._footers: list[Footer] = []
         self._stored: dict[str, StoredColumn] = {}  # the used top-level columns of the files
@@ -76,22 +77,19 @@ class ParquetSource:
         sizes = [size for footer in self._footers for size in footer.group_bytes]
         if not (self._decodes or _shuffles_well(sum(sizes), max(sizes), cache_bytes)):
             return self._staged_for_size(table, stager)
-        if self._selection.validation_col is None:
-            scan = Scan(
-                table.stored_names,
-                self._selection.rule(self.types),
-                targets=self._selection.targets,
-            )
-            found = stager.scan(*self._tasks(table), scan, "sparktf: checking Parquet")
-            if not found.skipped:
-                largest = max(rows for part in table.parts for rows in part.group_rows)
-                # The footers' sizes are those after encoding, which may be far smaller.
-                size = sum(profile.size for profile in found.profiles.values())
-                if self._decodes or _shuffles_well(size, size * largest / table.rows, cache_bytes):
-                    checked = self.types, found.profiles, found.fingerprint
-                    return Prepared(table, None, *checked, largest)
-                return self._staged_for_size(table, stager)
-        return self._staged("rows have to be set apart", table, stager)
+        if self._selection.validation_col is not None:
+            return self._staged(_SETS_APART, table, stager)
+        rule = self._selection.rule(self.types)
+        scan = Scan(table.stored_names, rule, targets=self._selection.targets)
+        found = stager.scan(*self._tasks(table), scan, "sparktf: checking Parquet")
+        if found.skipped:
+            return self._staged(_SETS_APART, table, stager)
+        largest = max(rows for part in table.parts for rows in part.group_rows)
+        # The footers' sizes are those after encoding, which may be far smaller.
+        size = sum(profile.size for profile in found.profiles.values())
+        if not (self._decodes or _shuffles_well(size, size * largest / table.rows, cache_bytes)):
+            return self._staged_for_size(table, stager)
+        return Prepared(table, None, self.types, found.profiles, found.fingerprint, largest)
 
     def _list(self) -> tuple[list[Location], DataFrame]:
         """In the order of the given paths, and then of their names."""

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from sparktf._arithmetic import ceil_div
 from sparktf.columns import fingerprints
 from sparktf.columns.arrays import Columns
 from sparktf.columns.missing import MissingRule
@@ -142,7 +143,7 @@ def _row_groups(batches: list[pa.RecordBatch]) -> Iterator[pa.Table]:
         size += batch.nbytes
         if size >= _GROUP_BYTES or batch is batches[-1]:
             table = pa.Table.from_batches(joined)
-            step = -(-table.num_rows // max(1, round(size / _GROUP_BYTES)))
+            step = ceil_div(table.num_rows, max(1, round(size / _GROUP_BYTES)))
             yield from (table.slice(start, step) for start in range(0, table.num_rows, step))
             joined, size = [], 0
 

@@ -9,7 +9,7 @@ from functools import partial
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from sparktf._spark import compat
+from sparktf._spark import udfs
 from sparktf._spark.tasks import SparkAction
 from sparktf.columns.arrays import Columns, ColumnType
 from sparktf.columns.spark_columns import FrameColumns, InSql
@@ -44,7 +44,7 @@ class Stager:
         pairs = zip(sql.names, plain_names(selection.used).values(), strict=True)
         selected = sql.frame.selectExpr([f"{name} AS {alias}" for name, alias in pairs])
         types = {name: each.type for name, each in resolved.items()}
-        with compat.bounded_arrow_batches(frame.sparkSession):
+        with udfs.bounded_arrow_batches(frame.sparkSession):
             return self.stage_decoded(selected, partial(_by_name, selection.used), types, selection)
 
     def stage_decoded(
@@ -68,7 +68,7 @@ class Stager:
     ) -> tuple[Table, pa.Schema]:
         """Every column as it is, whatever its type and its nulls. `names` replace the frame's."""
         scan = Scan(plain_names(names), rule=None, destination=self._new_directory())
-        with compat.bounded_arrow_batches(frame.sparkSession):
+        with udfs.bounded_arrow_batches(frame.sparkSession):
             found = self.scan(frame, partial(_by_name, names), scan, description)
         return Table(tuple(found.training), scan.stored_names), pa.schema(found.arrow_types)
 
@@ -118,22 +118,20 @@ def _prepared(selection: Selection, types: Types, found: Findings) -> Prepared:
             "Left out %s rows with missing values in %s.", f"{found.skipped:,}", list(found.missing)
         )
     if not found.training:
-        why = "The DataFrame is empty"
-        if found.validation or found.skipped:
-            why = (
-                f"Every row is marked in {flag!r}"
-                if found.validation
-                else "Every row has a missing value"
-            )
+        if found.validation:
+            why = f"Every row is marked in {flag!r}"
+        elif found.skipped:
+            why = "Every row has a missing value"
+        else:
+            why = "The DataFrame is empty"
         raise SparkTFError(f"{why}, so there is nothing to work on.")
     if flag is not None and not found.validation:
         raise SparkTFError(
             f"validation_col {flag!r} marks no row, so there is none to validate on."
         )
     kind = petastorm_tables.StagedTable if selection.reader == "petastorm" else packing.PackedTable
-    training, validation = (
-        kind(tuple(parts), selection.stored_names, found.arrow_types)
-        for parts in (found.training, found.validation)
+    table = partial(kind, stored_names=selection.stored_names, arrow_types=found.arrow_types)
+    validation = table(tuple(found.validation)) if found.validation else None
+    return Prepared(
+        table(tuple(found.training)), validation, types, found.profiles, found.fingerprint
     )
-    held_out = validation if found.validation else None
-    return Prepared(training, held_out, types, found.profiles, found.fingerprint)

@@ -17,7 +17,7 @@ from urllib.parse import unquote
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 
-from sparktf._spark import compat
+from sparktf._spark import hadoop
 from sparktf.errors import SparkTFError
 from sparktf.store.failures import StoreError
 from sparktf.store.location import Location
@@ -47,7 +47,7 @@ def check_files_count(
     candidates = list(product(sorted(roots, key=str), _FORMATS))
 
     def has_marker(candidate: tuple[Location, _Format]) -> bool:
-        return compat.has_match(
+        return hadoop.has_match(
             spark, f"{_literal(candidate[0]).rstrip('/')}/{candidate[1].marker}"
         )
 

@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import pyarrow as pa
+from packaging.version import Version
 from pyarrow import fs
 
 from sparktf.store.files import Files
@@ -39,7 +40,7 @@ class _Container(Files):
 def open_azure(scheme: str, authority: str, settings: Mapping[str, str]) -> Files:
     container, options = azure_options(scheme, authority, settings)
     for option in [each for each in options if each in _SINCE]:
-        if int(pa.__version__.partition(".")[0]) < _SINCE[option]:
+        if Version(pa.__version__).major < _SINCE[option]:
             needs = f"That needs pyarrow {_SINCE[option]} or later. {_DEFAULT_CHAIN}"
             warn_unheeded("fs.azure.account.auth.type", authority, needs)
             del options[option]

@@ -7,7 +7,7 @@ import tempfile
 from pyspark.sql import SparkSession
 
 from sparktf import _store_access
-from sparktf._spark import compat, sessions, settings
+from sparktf._spark import compat, hadoop, sessions, settings
 from sparktf.errors import SparkTFError
 from sparktf.store.filesystems import DBFS_MOUNT
 from sparktf.store.location import Location
@@ -24,7 +24,7 @@ def _chosen_store(spark: SparkSession, requested: str | None) -> Location:
         return locate(chosen, spark)
     if compat.is_local(spark):
         return _private_temporary_directory()
-    home = compat.home_directory(spark)
+    home = hadoop.home_directory(spark)
     if home is None:
         raise SparkTFError(
             f"Spark Connect has no default store. Set `store` or the Spark conf {settings.STORE} "
@@ -39,9 +39,9 @@ def locate(path: str, spark: SparkSession | None = None) -> Location:
     location = Location.parse(path)
     if location.is_local or not (spark := spark or sessions.running()):
         return location
-    _store_access.adopt(compat.hadoop_settings(spark, _store_access.PREFIXES))
+    _store_access.adopt(hadoop.settings(spark, _store_access.PREFIXES))
     if location.root in ("hdfs://", "viewfs://"):
-        return Location.parse(compat.qualified(spark, path))
+        return Location.parse(hadoop.qualified(spark, path))
     return location
 
 

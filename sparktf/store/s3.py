@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import pyarrow as pa
+from packaging.version import Version
 from pyarrow import fs
 
 from sparktf.store.failures import NotAllowedError, kind_of
@@ -31,7 +32,7 @@ def open_s3(bucket: str, hadoop_settings: Mapping[str, str]) -> Files:
     if "region" not in options:
         with suppress(OSError):  # the SDK's own default may still be right
             options["region"] = fs.resolve_s3_region(bucket)
-    if int(pa.__version__.partition(".")[0]) >= 22:
+    if Version(pa.__version__).major >= 22:
         options["allow_delayed_open"] = True  # a small file takes one request and not three
     return _ArrowBucket(fs.S3FileSystem(**options), bucket)
 

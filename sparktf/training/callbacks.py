@@ -55,8 +55,9 @@ class Callbacks:
             for at, each in used.items()
             if rank == 0 or not is_a(each, *_RANK_0_ONLY)
         }
-        for at, target in files.items() if rank == 0 else ():
-            _redirect(used[at], outbox.folder(at) / target.name, target.start)
+        if rank == 0:
+            for at, target in files.items():
+                _redirect(used[at], outbox.folder(at) / target.name, target.start)
         own = library_of(model).callbacks
         self._history = own.History()
         everything = [*self._used.values(), self._history]

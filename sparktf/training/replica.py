@@ -83,7 +83,9 @@ class Replica:
 
     def align(self) -> None:
         """Starts from rank 0's weights and seeds."""
-        for variable in self._differing(self.variables) if self._collectives.size > 1 else ():
+        if self._collectives.size == 1:
+            return
+        for variable in self._differing(self.variables):
             variable.assign(self._collectives.broadcast(np.asarray(variable.numpy())))
 
     def merge_statistics(self) -> None:
@@ -104,7 +106,9 @@ class Replica:
             assign(self.metric_state, self._collectives.sum_arrays(values_of(self.metric_state)))
 
     def check_agreement(self) -> None:
-        for variable in self._differing(self._shared) if self._collectives.size > 1 else ():
+        if self._collectives.size == 1:
+            return
+        for variable in self._differing(self._shared):
             own = np.asarray(variable.numpy())
             first = self._collectives.broadcast(own)
             gap = np.abs(np.subtract(own, first, dtype=np.float64)).max()

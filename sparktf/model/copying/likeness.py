@@ -32,12 +32,19 @@ def lost_setting(model: keras.Model, make_copy: Callable[[], keras.Model]) -> st
             return name
     if _penalised_activities(copy) < _penalised_activities(model):
         return "an activity_regularizer"
-    weights = weights_of(model), weights_of(copy)
-    for own, copied in zip(*weights, strict=True) if len(weights[0]) == len(weights[1]) else ():
+    if penalty := _lost_penalty(weights_of(model), weights_of(copy)):
+        return penalty
+    return "auto_scale_loss" if _scales_loss(copy) and not _scales_loss(model) else None
+
+
+def _lost_penalty(weights: list[Any], copies: list[Any]) -> str | None:
+    if len(weights) != len(copies):
+        return None
+    for own, copied in zip(weights, copies, strict=True):
         for penalty in _PENALTIES:
             if (getattr(own, penalty, None) is None) != (getattr(copied, penalty, None) is None):
                 return f"the {penalty} of {path_of(own)}"
-    return "auto_scale_loss" if _scales_loss(copy) and not _scales_loss(model) else None
+    return None
 
 
 def _own_arguments(model: keras.Model) -> dict[str, set[str]]:

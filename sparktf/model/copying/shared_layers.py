@@ -75,7 +75,9 @@ def untied(model: keras.Model) -> keras.Model:
 
 
 def _layer_configs(config: Config, place: Place = ()) -> Iterator[tuple[Place, Config]]:
-    for layer in config["config"]["layers"] if config["class_name"] in _GRAPHS else ():
+    if config["class_name"] not in _GRAPHS:
+        return
+    for layer in config["config"]["layers"]:
         if layer["class_name"] != "InputLayer" and "trainable" in layer["config"]:
             own = (*place, layer["config"].get("name", ""))
             yield own, layer

@@ -124,10 +124,8 @@ class ModelSource:
         except Exception as error:
             raise _cannot_copy(error) from error
         with keras_files.lock:
-            # Keras has built the optimizers for the weights that it takes to be trainable.
-            for part in all_layers(model) if self.state is not None else ():
-                if state_access.is_built(getattr(part, "optimizer", None)):
-                    custom_objects.compile_again(part)
+            if self.state is not None:
+                _renew_optimizers(model)
             if self.trainability is not None:
                 Trainability(**self.trainability).apply(model)
         if self.state is not None:
@@ -146,6 +144,13 @@ def loses_compilation(model: keras.Model) -> bool:
     """Whether the model comes back from a .keras file uncompiled."""
     overrides = partial(libraries.overrides, model)
     return overrides("compile") and not overrides("compile_from_config")
+
+
+def _renew_optimizers(model: keras.Model) -> None:
+    """Keras has built them for the weights that it takes to be trainable."""
+    for part in all_layers(model):
+        if state_access.is_built(getattr(part, "optimizer", None)):
+            custom_objects.compile_again(part)
 
 
 def _settings_of(model: keras.Model) -> dict[str, Any]:

@@ -43,20 +43,12 @@ class ModelState:
         """The model's weights must exist. Its optimizers are built if need be."""
         with zipfile.ZipFile(io.BytesIO(self.packed)) as archive:
             groups = array_groups.read(archive)
-        variables = state_access.weights_of(model)
         try:
             if weights := groups.get("weights") or groups.get(array_groups.UNNAMED):
-                for variable, value in zip(variables, weights, strict=True):
+                for variable, value in zip(state_access.weights_of(model), weights, strict=True):
                     variable.assign(np.asarray(value, state_access.numpy_type(variable)))
-            for index, optimizer in enumerate(_optimizers(model) if optimizers else []):
-                (updated,) = groups.get(f"updated-{index}", [np.empty(0)])
-                if len(updated) and not state_access.is_built(optimizer):
-                    state_access.build(optimizer, [variables[at] for at in updated])
-                values = groups.get(f"optimizer-{index}", [])
-                for variable, value in zip(
-                    state_access.optimizer_variables(optimizer), values, strict=bool(len(updated))
-                ):
-                    variable.assign(value)
+            if optimizers:
+                _restore_optimizers(model, groups)
         except ValueError as error:
             raise SparkTFError(
                 f"The saved weights or optimizer do not fit this model: {str(error)[:300]}"
@@ -80,6 +72,19 @@ def _optimizer_groups(model: keras.Model) -> array_groups.ArrayGroups:
             np.asarray(each.numpy()) for each in state_access.optimizer_variables(optimizer)
         ]
     return groups
+
+
+def _restore_optimizers(model: keras.Model, groups: array_groups.ArrayGroups) -> None:
+    weights = state_access.weights_of(model)
+    for index, optimizer in enumerate(_optimizers(model)):
+        (updated,) = groups.get(f"updated-{index}", [np.empty(0)])
+        was_built = len(updated) > 0
+        if was_built and not state_access.is_built(optimizer):
+            state_access.build(optimizer, [weights[at] for at in updated])
+        variables = state_access.optimizer_variables(optimizer)
+        values = groups.get(f"optimizer-{index}", [])
+        for variable, value in zip(variables, values, strict=was_built):
+            variable.assign(value)
 
 
 def _optimizers(model: keras.Model) -> list[keras.Optimizer]:

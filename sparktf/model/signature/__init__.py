@@ -98,7 +98,8 @@ class Signature:
             if (is_value and loss == "binary") or (is_vector and loss in ("categorical", "sparse")):
                 return "classification"
             return "regression" if is_value else "raw"
-        if not {"classification": is_value or is_vector, "regression": is_value, "raw": True}[task]:
+        fits = {"classification": is_value or is_vector, "regression": is_value, "raw": True}
+        if not fits[task]:
             needed = "one value or one vector" if task == "classification" else "one value"
             shapes = {output.name: output.shape for output in self.outputs}
             raise SparkTFError(

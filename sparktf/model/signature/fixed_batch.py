@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from sparktf._arithmetic import ceil_div
 from sparktf.errors import SparkTFError
 from sparktf.model.keras_internals import all_layers
 from sparktf.model.keras_versions import declared_input, stated_inputs
@@ -42,7 +43,7 @@ def predict(model: keras.Model, inputs: Any) -> Any:
 
     outputs = one_batch.get_concrete_function(tf.TensorSpec([size], tf.int32)).structured_outputs
     count = tf.shape(tf.nest.flatten(inputs)[0])[0]
-    filled = tf.minimum(tf.range(-(-count // size) * size), count - 1)  # with the last row
+    filled = tf.minimum(tf.range(ceil_div(count, size) * size), count - 1)  # with the last row
     kinds = tf.nest.map_structure(lambda each: each.dtype, outputs)
     found = tf.map_fn(
         one_batch, tf.reshape(filled, [-1, size]), fn_output_signature=kinds, parallel_iterations=1
@@ -66,10 +67,11 @@ def with_rows(data: Any, rows: int) -> Any:
 
 def check(model: keras.Model, batch_size: int, workers: int, row_counts: Sequence[int]) -> None:
     """Before training or evaluating on sets with these numbers of rows."""
-    for layer in _stateful_layers(model) if workers > 1 else ():
+    stateful = _stateful_layers(model)
+    if stateful and workers > 1:
         raise SparkTFError(
-            f"{layer.name} is stateful: it carries each row's state into the next batch, which "
-            "cannot be divided among workers. Use num_workers=1."
+            f"{stateful[0].name} is stateful: it carries each row's state into the next batch, "
+            "which cannot be divided among workers. Use num_workers=1."
         )
     size = required_rows(model)
     if size is None:

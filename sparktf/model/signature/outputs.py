@@ -53,9 +53,7 @@ def _losses(model: keras.Model, names: list[str], form: str) -> list[Any]:
     loss = getattr(model, "loss", None)
     if isinstance(loss, Mapping):
         return [loss.get(name) for name in names]
-    if not isinstance(loss, list | tuple):
-        return [loss] * len(names)
-    if len(loss) != len(names):
+    if not isinstance(loss, list | tuple) or len(loss) != len(names):
         return [loss] * len(names)
     # Keras pairs a list of losses with a dict's sorted keys.
     return [loss[sorted(names).index(name)] for name in names] if form == "dict" else list(loss)

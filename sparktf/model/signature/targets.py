@@ -114,7 +114,7 @@ def _label_feed(output: Output, columns: tuple[str, ...], data: Prepared, pads: 
     shape = output.shape if known or same_size else data.open_shape(columns, own)
     if output.loss == "sparse":
         shape = output.shape[:-1]
-    whole = all(data.types[name].dtype.startswith(("int", "uint")) for name in columns)
+    whole = all(data.types[name].is_integer for name in columns)
     floating = "float64" if output.dtype == "float64" else "float32"
     dtype = "int64" if whole and not known else floating
     feed = Feed(f"the label of {output.name}", columns, dtype, shape)

@@ -62,21 +62,8 @@ def compiled_step(
         return _instead(plain, model, "With several workers, a custom train_step")
     if splits and not can_hold_back_updates(model):
         return _instead(plain, model, "With several workers, a tf_keras model")
-    exchanges: list[Exchange] = []
-
-    def compute(data: Any) -> Any:
-        applied = []
-        held_back = patches.optimizer_apply(model.optimizer, lambda *given: applied.append(given))
-        with batch.in_force(needs, for_xla=True, exchange=False), held_back:
-            logs = model.train_step(data)
-        gradients, variables = applied[-1]
-        exchanges.append(Exchange(share.collectives, gradients, variables))
-        return logs, exchanges[-1].pack(gradients, share.has_rows)
-
-    def update(packed: Any) -> None:
-        model.optimizer.apply(exchanges[-1].unpack(packed), model.trainable_weights)
-
-    first, second = _with_xla(compute if splits else plain), _with_xla(update)
+    halves = _Halves(model, batch, needs)
+    first, second = _with_xla(halves.compute if splits else plain), _with_xla(halves.update)
     obstacle = None
 
     def run(data: Any) -> Any:
@@ -92,10 +79,33 @@ def compiled_step(
         if not splits:
             return first(data)
         logs, packed = first(data)
-        second(batch.gradients.send(exchanges[-1], packed))
+        second(batch.gradients.send(halves.exchange, packed))
         return logs
 
     return run
+
+
+class _Halves:
+    """A training step up to its packed gradients, and the update by their sum."""
+
+    exchange: Exchange  # known once `compute` has been traced
+
+    def __init__(self, model: keras.Model, batch: GlobalBatch, needs: Needs) -> None:
+        self._model, self._batch, self._needs = model, batch, needs
+
+    def compute(self, data: Any) -> Any:
+        applied, share = [], self._batch.share
+        with (
+            self._batch.in_force(self._needs, for_xla=True, exchange=False),
+            patches.optimizer_apply(self._model.optimizer, lambda *given: applied.append(given)),
+        ):
+            logs = self._model.train_step(data)
+        gradients, variables = applied[-1]
+        self.exchange = Exchange(share.collectives, gradients, variables)
+        return logs, self.exchange.pack(gradients, share.has_rows)
+
+    def update(self, packed: Any) -> None:
+        self._model.optimizer.apply(self.exchange.unpack(packed), self._model.trainable_weights)
 
 
 def _with_xla(function: Step) -> Any:

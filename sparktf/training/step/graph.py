@@ -62,33 +62,29 @@ class StepGraph:
     def _in_graph(self, parts: Any, sizes: tf.Tensor, totals: tf.Tensor) -> Any:
         def body(index: tf.Tensor, start: tf.Tensor, _: Any) -> Any:
             size = tf.gather(sizes, index)
-            return (
-                index + 1,
-                start + size,
-                self._traced(parts, start, size, tf.gather(totals, index)),
-            )
+            logs = self._traced(parts, start, size, tf.gather(totals, index))
+            return index + 1, start + size, logs
 
         given = self._traced.structured_outputs
         count, scalar = tf.size(sizes), tf.TensorShape([])
-        return tf.while_loop(
+        no_logs = {name: tf.zeros([], given[name].dtype) for name in given}
+        *_, last_logs = tf.while_loop(
             lambda index, *_: index < count,
             body,
-            (
-                0,
-                tf.constant(0, tf.int64),
-                {name: tf.zeros([], given[name].dtype) for name in given},
-            ),
+            (0, tf.constant(0, tf.int64), no_logs),
             shape_invariants=(scalar, scalar, dict.fromkeys(given, tf.TensorShape(None))),
             parallel_iterations=1,
-        )[2]
+        )
+        return last_logs
 
 
 def flat_logs(logs: Any) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in (logs or {}).items():
-        flat |= (
-            flat_logs(value) if isinstance(value, Mapping) else {name: tf.convert_to_tensor(value)}
-        )
+        if isinstance(value, Mapping):
+            flat |= flat_logs(value)
+        else:
+            flat[name] = tf.convert_to_tensor(value)
     return flat
 
 
