@@ -1,5 +1,7 @@
 PYTHON ?= python3
 export SPARK_LOCAL_IP ?= 127.0.0.1
+# The tests start hundreds of processes, and each would compile sparktf anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 # $(call run,ENV) runs Python from an environment, on the driver and in Spark's workers.
 run = PYSPARK_PYTHON="$(CURDIR)/$(1)/bin/python" scripts/with-java $(1)/bin/python
@@ -9,6 +11,7 @@ INSTALL = .venv/bin/uv pip install --quiet --compile-bytecode --python .venv/bin
 
 # Most tests keep one core busy, so two files run at a time, each in its own Spark.
 IN_PAIRS = -m pytest --numprocesses=2 --dist=loadfile
+SLOW_TOO = -m 'not gpu'
 CORE_TESTS = tests/faults/test_resuming.py $(patsubst %,tests/integration/test_%.py,\
 	exactness transform columns saving parquet) \
 	tests/tables/test_sql.py \
@@ -36,11 +39,13 @@ test-more: .venv/ready
 
 # The tests of exactness, resuming and saving once more, on models of tf_keras.
 test-tf-keras: .venv/ready
-	TESTED_KERAS=tf_keras $(call run,.venv) $(IN_PAIRS) tests/faults/test_resuming.py \
+	TESTED_KERAS=tf_keras $(call run,.venv) $(IN_PAIRS) $(SLOW_TOO) tests/faults/test_resuming.py \
 		tests/integration/test_exactness.py tests/integration/test_saving.py
 
-test-slow: .venv/ready
-	$(call run,.venv) -m pytest tests/legacy tests/release -m full
+# What test, test-more and test-oldest leave out for time, besides test-generated.
+test-slow: .venv/ready .venv-$(OLDEST)/ready
+	$(call run,.venv) $(IN_PAIRS) -m full tests/integration tests/faults tests/legacy tests/release
+	$(call run,.venv-$(OLDEST)) -m pytest -m full tests/integration/test_exactness.py
 
 test-generated: .venv/ready
 	$(call run,.venv) -m pytest tests/exactness -m full
@@ -52,7 +57,7 @@ test-stacks: $(patsubst %,test-stack-%,$(filter-out $(OLDEST),$(STACKS)))
 # The core tests on the versions in tests/stacks/NAME.txt. Petastorm runs on the oldest alone.
 test-stack-%: .venv-%/ready
 	$(call run,.venv-$*) $(IN_PAIRS) $(CORE_TESTS) tests/stacks \
-		$(if $(filter $(OLDEST),$*),,--ignore=tests/stacks/test_petastorm.py)
+		$(if $(filter $(OLDEST),$*),,$(SLOW_TOO) --ignore=tests/stacks/test_petastorm.py)
 
 # Needs an NVIDIA GPU and its driver. With two GPUs it also covers NCCL.
 test-gpu: .venv/gpu-ready
@@ -111,9 +116,9 @@ test-cluster: .venv/cluster-ready
 	$(call run,.venv) $(IN_PAIRS) tests/cluster
 
 # YARN's tests with the whole environment in the archive, where test-cluster packs a thin one,
-# and two applications that contend for slots.
+# and the slower scenarios on several hosts.
 test-packing: .venv/cluster-ready
-	$(call run,.venv) -m pytest tests/cluster -m full
+	$(call run,.venv) $(IN_PAIRS) tests/cluster -m full
 
 .venv/cluster-ready: .venv/ready
 	$(INSTALL) -e '.[connect,test,yarn]'

@@ -25,7 +25,9 @@ def submit(cluster, conf, program, *arguments):
     return run_to_end(cluster.head.command(f"PYTHONPATH={ROOT}", *command), log)
 
 
-@pytest.mark.parametrize("security", [{}, SECURED], ids=["open", "secured"])
+@pytest.mark.parametrize(
+    "security", [{}, pytest.param(SECURED, marks=pytest.mark.full)], ids=["open", "secured"]
+)
 def test_a_fit_across_hosts_survives_a_killed_executor_and_a_cut_link(tmp_path, security):
     with start_standalone(tmp_path, security) as cluster:
         submit(cluster, security, "across_hosts.py", tmp_path)
@@ -33,6 +35,7 @@ def test_a_fit_across_hosts_survives_a_killed_executor_and_a_cut_link(tmp_path, 
     assert (tmp_path / "killed").exists() and (tmp_path / "cut").exists()
 
 
+@pytest.mark.full
 def test_a_host_leaves_and_returns_and_speculation_starts_no_rank_twice(tmp_path):
     conf = {"spark.speculation": "true", "spark.speculation.task.duration.threshold": "2s"}
     host = Host(WORKERS[0])

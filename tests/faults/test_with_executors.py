@@ -25,6 +25,7 @@ ROOT = str(Path(__file__).parents[2])
 LIMITS = {"spark.rpc.message.maxSize": "8", "spark.driver.maxResultSize": "8m"}
 
 
+@pytest.mark.full
 def test_a_large_embedding_survives_an_executor_and_round_trips(sessions, tmp_path, caplog):
     spark = sessions.get("local-cluster[2,1,1024]", LIMITS | {"spark.executorEnv.PYTHONPATH": ROOT})
     rows = {

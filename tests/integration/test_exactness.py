@@ -2,6 +2,7 @@
 
 import logging
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
@@ -150,12 +151,23 @@ def reference(name):
 
 
 @pytest.fixture(scope="module")
-def outcomes(sessions):
-    return fit_cases(sessions.get(), 3, CASES, list(CASES))
+def outcomes(sessions, request):
+    """One launch fits the cases of all tests that were selected."""
+    users = [each for each in request.session.items if each.module is request.module]
+    selected = [each.callspec.params for each in users if "outcomes" in each.fixturenames]
+    cases = {each["name"]: CASES[each["name"]] for each in selected}
+    on_fewer = sorted({each["name"] for each in selected if each["workers"] < 3})
+    return fit_cases(sessions.get(), 3, cases, on_fewer)
 
 
-@pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("workers", TRANSPORTS)
+@pytest.mark.parametrize(
+    ("workers", "name"),
+    [
+        *product(TRANSPORTS, COMMON),
+        *product([3], UNCOMMON),
+        *(pytest.param(*each, marks=pytest.mark.full) for each in product([1, 2], UNCOMMON)),
+    ],
+)
 def test_workers_train_the_model_of_one_process(outcomes, workers, name):
     assert_trained_as(outcomes[name, workers], *reference(name), CASES[name].tolerance)
     assert outcomes[name, workers].transport == TRANSPORTS[workers]

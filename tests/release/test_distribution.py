@@ -58,22 +58,15 @@ def repository(tmp_path_factory):
 def install(directory, requirement):
     """Into the directory's own environment. Gives a function that runs Python code there."""
     python = directory / "clean/bin/python"
-    if not python.exists():
-        run(UV, "venv", "--python", sys.executable, directory / "clean")
-    run(UV, "pip", "install", "--python", python, "--reinstall-package=sparktf", requirement)
+    run(UV, "venv", "--python", sys.executable, directory / "clean")
+    run(UV, "pip", "install", "--python", python, requirement)
     unset = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE", "SPARK_HOME")
     environment = {name: value for name, value in os.environ.items() if name not in unset}
     environment |= {"PYSPARK_PYTHON": str(python)}
     return lambda code: run(python, "-c", code, cwd=directory, env=environment).splitlines()
 
 
-def test_a_wheel_and_a_git_url_run_the_main_job(repository, tmp_path):
-    """In one environment, since the first import of TensorFlow in a new one takes half a minute."""
-    check_the_wheel_and_its_hints(repository, tmp_path)
-    check_a_git_url_with_the_extras(repository, tmp_path)
-
-
-def check_the_wheel_and_its_hints(repository, tmp_path):
+def test_the_wheel_runs_the_main_job_and_names_missing_extras(repository, tmp_path):
     run(UV, "build", "--python", sys.executable, "--out-dir", tmp_path, repository)
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
@@ -89,7 +82,8 @@ def check_the_wheel_and_its_hints(repository, tmp_path):
         assert hint.endswith(f"Install sparktf with its `{extra}` extra."), hint
 
 
-def check_a_git_url_with_the_extras(repository, tmp_path):
+@pytest.mark.full
+def test_a_git_url_with_the_extras_runs_the_main_job(repository, tmp_path):
     """Petastorm's extra needs older versions, which `make test-oldest` has."""
     requirement = f"sparktf[connect,gcp,plot,tensorboard,yarn] @ git+file://{repository}"
     modules = "pyspark.sql.connect.session, sparktf.cloud.vertex.clients, matplotlib, tensorboard"
