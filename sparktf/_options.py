@@ -223,12 +223,12 @@ def _is_number(value: Any) -> bool:
 
 
 def _names(value: Any) -> list[str]:
-    names = (
-        list(value) if hasattr(value, "__len__") and not isinstance(value, str | set) else [None]
-    )
-    if not all(isinstance(name, str) for name in names):
+    if isinstance(value, str):
+        raise ValueError(f"a list of column names, such as {[value]}")
+    is_ordered = hasattr(value, "__len__") and not isinstance(value, set)
+    if not (is_ordered and all(isinstance(name, str) for name in value)):
         raise ValueError('a list of column names, such as ["features"], or a dict of them')
-    return list(map(str, names))
+    return list(map(str, value))
 
 
 def _some(value: Any) -> list[str]:

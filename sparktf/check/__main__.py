@@ -1,6 +1,7 @@
 """Checks that sparktf can train on a cluster, and says what to change. Prints no secret."""
 
 import argparse
+import os
 import sys
 
 from sparktf._spark import sessions
@@ -24,6 +25,8 @@ def main() -> int:
     conf = dict(each.split("=", 1) for each in given.conf)
     places = {"spark.master": given.master, "spark.remote": given.remote}
     conf |= {name: value for name, value in places.items() if value}
+    # Without a GPU, TensorFlow logs a CUDA error that would look like a finding.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     try:
         spark = sessions.start(conf)
     except SparkTFError as error:

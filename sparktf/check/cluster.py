@@ -13,6 +13,7 @@ from pyspark.sql import SparkSession
 
 from sparktf import _options as to
 from sparktf._spark import compat, settings
+from sparktf._spark.progress_bar import without_progress_bar
 from sparktf._spark.tasks import SparkAction
 from sparktf.check.report import Report
 from sparktf.check.versions import installed_versions, listed
@@ -60,14 +61,15 @@ def check_cluster(spark: SparkSession, *, store: str | None = None, timeout: flo
         compat.check_connect_version(spark)
         report = Report(compat.all_confs(spark))
         _describe_spark(spark, report)
-    if report.is_clean:
-        with report.trying("Store"):
-            store = to.optional("store", to.path, store)
-            _check_store_and_executors(spark, store, timeout, report)
-    if report.is_clean:
-        workers = _check_slots(spark, store, timeout, report)
-        with report.trying("Fit"):
-            _try_fit(spark, report, num_workers=workers, store=store, timeout=timeout)
+    with without_progress_bar(spark):
+        if report.is_clean:
+            with report.trying("Store"):
+                store = to.optional("store", to.path, store)
+                _check_store_and_executors(spark, store, timeout, report)
+        if report.is_clean:
+            workers = _check_slots(spark, store, timeout, report)
+            with report.trying("Fit"):
+                _try_fit(spark, report, num_workers=workers, store=store, timeout=timeout)
     report.finish()
     return report.is_clean
 

@@ -92,14 +92,20 @@ class FrameColumns:
             field, kind = literal[0].name, literal[0].dataType
             reference = quoted(field)
         else:
-            known = self._frame.columns
-            close = difflib.get_close_matches(name, known, n=1)
-            hint = f" Did you mean {close[0]!r}?" if close else ""
-            raise SparkTFError(f"There is no column {name!r} among {known[:50]}.{hint}")
+            raise _no_such_column(name, self._frame.columns)
         if isinstance(kind, VectorUDT):
             return Resolved(reference, kind.sqlType(), ColumnType("float64", 1), field, True)
         found, (sent, conversion) = column_type(name, kind), _with_times_as_longs(kind)
         return Resolved(reference, sent, found, field, conversion=conversion)
+
+
+def _no_such_column(name: str, known: list[str]) -> SparkTFError:
+    message = f"There is no column {name!r} among {known[:50]}."
+    if close := difflib.get_close_matches(name, known, n=1):
+        message += f" Did you mean {close[0]!r}?"
+    if param := {"features": "feature_cols", "label": "label_cols"}.get(name):
+        message += f" That name is the default of `{param}`, which can name your own columns."
+    return SparkTFError(message)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """What a new user sees in a terminal."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +19,18 @@ def test_the_demo_shows_its_progress_and_result_alone():
     assert first.startswith("Starting Spark"), done.stdout
     assert progress and all(line.startswith("Epoch ") for line in progress), done.stdout
     assert float(last.removeprefix("Held-out accuracy: ")) > 0.95
+
+
+def test_nothing_else_is_printed_among_the_lines_of_the_check(tmp_path):
+    variables = {key: value for key, value in os.environ.items() if key != "TF_CPP_MIN_LOG_LEVEL"}
+    merged = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    command = [sys.executable, "-m", "sparktf.check", "--master=local[2]"]
+    done = subprocess.run(command, cwd=tmp_path, env=variables, timeout=280, **merged)
+
+    report = done.stdout[done.stdout.index("Driver ") :]
+    headings = [line.split()[0] for line in report.splitlines() if line]
+    expected = ["Driver", "Spark", "Confs", "Store", "Executors", "Slots", "Fit", "Transform"]
+    assert headings == [*expected, "This"], done.stdout
 
 
 def test_sparks_progress_bar_pauses_for_as_long_as_it_is_asked_to(tmp_path):

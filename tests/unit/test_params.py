@@ -18,6 +18,7 @@ from sparktf.ml.params import DEFAULTS
         ({"epochs": 1.5}, "`epochs` must be a whole number"),
         ({"num_workers": True}, "`num_workers` must be a whole number"),
         ({"feature_cols": "features"}, "must be a list of column names"),
+        ({"label_cols": "price"}, r"such as \['price'\], not"),
         ({"feature_cols": []}, "at least one column"),
         ({"missing": "drop"}, '"error" or "skip" or "keep"'),
         ({"validation_split": 1}, "from 0 to below 1"),
