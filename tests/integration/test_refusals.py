@@ -134,6 +134,11 @@ def test_an_empty_frame_and_a_pandas_frame_are_named(spark):
         quiet(dense()).fit(pd.DataFrame())
 
 
+def test_a_missing_default_column_names_its_param(spark):
+    with pytest.raises(SparkTFError, match=r"no column 'label'.*default of `label_cols`"):
+        quiet(dense()).fit(spark.sql(ROWS).withColumnRenamed("label", "price"))
+
+
 def test_a_callback_that_holds_the_session_is_named(spark):
     callback = keras.callbacks.LambdaCallback(on_train_end=lambda logs: spark.range(1))
     with pytest.raises(SparkTFError, match="Cannot send `callbacks`"):
