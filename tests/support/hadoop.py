@@ -90,6 +90,7 @@ def start_hadoop(home):
 def _site_files(hadoop):
     any_port = "127.0.0.1:0"
     manager = ["address", "scheduler.address", "resource-tracker.address", "admin.address"]
+    disks = "yarn.nodemanager.disk-health-checker"
     queue = "yarn.scheduler.capacity"
     return {
         "core-site.xml": {"fs.defaultFS": hadoop.uri, "hadoop.tmp.dir": hadoop.home / "data"},
@@ -114,7 +115,9 @@ def _site_files(hadoop):
             # Room for one executor of conf/yarn.properties and one driver on each node.
             "yarn.nodemanager.resource.memory-mb": 10240,
             "yarn.nodemanager.vmem-check-enabled": "false",
-            "yarn.nodemanager.disk-health-checker.enable": "false",
+            f"{disks}.enable": "false",
+            # At start it still gives up on a disk that is 90% full, however much room is left.
+            f"{disks}.max-disk-utilization-per-disk-percentage": 100,
         },
         "capacity-scheduler.xml": {
             f"{queue}.root.queues": "default",
