@@ -116,7 +116,7 @@ test-cluster: .venv/cluster-ready
 	$(call run,.venv) $(IN_PAIRS) tests/cluster
 
 # YARN's tests with the whole environment in the archive, where test-cluster packs a thin one,
-# and the slower scenarios on several hosts.
+# and the other slow tests of that folder.
 test-packing: .venv/cluster-ready
 	$(call run,.venv) $(IN_PAIRS) tests/cluster -m full
 

@@ -33,6 +33,7 @@ def test_a_wrong_key_is_not_tried_again(server):
         Location.parse(f"{ROOT}/file").write(b"content")
 
 
+@pytest.mark.full
 def test_a_fit_resumes(spark, server, set_conf, tmp_path):
     for name, value in server.items():
         set_conf(name, value)

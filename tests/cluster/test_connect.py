@@ -161,6 +161,7 @@ def test_a_tuner_picks_the_better_configuration(spark, tmp_path):
     assert isinstance(tuned.getEstimator(), KerasEstimator)
 
 
+@pytest.mark.full
 def test_a_model_larger_than_a_message_fits_round_trips_and_scores(spark, tmp_path):
     rows = {
         "features": np.random.default_rng(0).integers(0, 800_000, (40, 2)),

@@ -40,6 +40,7 @@ def python(request, tmp_path_factory):
     return home / "bin/python"
 
 
+@pytest.mark.full
 def test_client_mode_with_the_environment_on_every_node(hadoop):
     hadoop.submit(*OPTIONS, PROGRAMS / "pipeline.py", "client", sys.prefix)
 

@@ -7,10 +7,10 @@ import pytest
 from tests.support.generated_models import generated
 from tests.support.references import assert_trained_as, fit_cases
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
 
 _AT_ONCE = 25
-MANY = [pytest.param(seed, marks=pytest.mark.full) for seed in range(200)]
+MANY = range(200)
 FEW = (203, 204, 205, 208)  # a table, a sequence, an image and a tagger
 
 

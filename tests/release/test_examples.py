@@ -34,6 +34,7 @@ def accuracy_of(spark, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.full
 def test_ionosphere(accuracy_of, tmp_path):
     x, y = datasets.load_breast_cancer(return_X_y=True)
     rows = pd.DataFrame(np.hstack([x, x[:, :4]])).apply(
@@ -43,6 +44,7 @@ def test_ionosphere(accuracy_of, tmp_path):
     assert accuracy_of("ionosphere.py", tmp_path / "a.csv", "--splits=1", "--epochs=30") > 0.9
 
 
+@pytest.mark.full
 def test_lenet(accuracy_of, tmp_path):
     digits = datasets.load_digits()
     images = np.pad(np.kron(digits.images * 15, np.ones((3, 3))), [(0, 0), (2, 2), (2, 2)])
