@@ -17,8 +17,8 @@ tracker = spark.sparkContext.statusTracker()
 
 with ThreadPoolExecutor() as pool, occupied_slots(spark, 1, own) as free:
     wait_until(lambda: len(list(home.glob("*/busy-0"))) == 2, "the rival")
-    resources = Resources(2, timeout=60)
-    sizes = pool.submit(launch_job, spark, own, lambda worker: worker.size, resources, None)
+    # The default timeout: with a short one, the rival is back before an executor has started.
+    sizes = pool.submit(launch_job, spark, own, lambda worker: worker.size, Resources(2), None)
     wait_until(lambda: len(tracker.getActiveStageIds()) == 2, "the launch")
     free.touch()
     assert sizes.result() == [2, 2]
