@@ -72,6 +72,7 @@ def test_cluster_mode_with_a_packed_environment(hadoop, python, tmp_path):
     hadoop.files.delete(f"{HOME}/cluster", recursive=True)
 
 
+@pytest.mark.full
 def test_orca_ships_its_environment_and_saves_on_hdfs(hadoop, python):
     hadoop.run(python, PROGRAMS / "orca_on_yarn.py", json.dumps(hadoop.spark_conf))
 

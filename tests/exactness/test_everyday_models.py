@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from itertools import product
 
 import keras
 import numpy as np
@@ -143,6 +144,8 @@ EXACT = {
     "too few rows for a trial": Case(lambda: dense(coupling.NeedsThreeRows()), table(36)),
 }
 ON_FEWER = ["noise with xla", "batch norm with xla", "tagger", "all_gather"]
+SLOW_TO_TRACE = ["augmentation", "attention on text"]
+QUICK = {name: case for name, case in EXACT.items() if name not in SLOW_TO_TRACE}
 
 
 def by_position():
@@ -210,7 +213,13 @@ INEXACT = {"not exact": replace(EXACT["batch norm with xla"], params={"exact": F
 
 @pytest.fixture(scope="module")
 def outcomes(sessions):
-    return fit_cases(sessions.get(), 3, EXACT | PADDED | WARNED | SENSITIVE | INEXACT, ON_FEWER)
+    return fit_cases(sessions.get(), 3, QUICK | PADDED | WARNED | SENSITIVE | INEXACT)
+
+
+@pytest.fixture(scope="module")
+def more_outcomes(sessions):
+    cases = {name: EXACT[name] for name in SLOW_TO_TRACE + ON_FEWER}
+    return fit_cases(sessions.get(), 3, cases, ON_FEWER)
 
 
 @cache
@@ -218,12 +227,17 @@ def reference(name):
     return EXACT[name].in_keras()
 
 
+@pytest.mark.parametrize("name", QUICK)
+def test_workers_train_the_model_of_one_process(outcomes, name):
+    assert_trained_as(outcomes[name, 3], *reference(name))
+
+
+@pytest.mark.full
 @pytest.mark.parametrize(
-    ("name", "workers"),
-    [*((name, 3) for name in EXACT), *((name, count) for name in ON_FEWER for count in (1, 2))],
+    ("name", "workers"), [*product(SLOW_TO_TRACE, [3]), *product(ON_FEWER, [1, 2])]
 )
-def test_workers_train_the_model_of_one_process(outcomes, name, workers):
-    assert_trained_as(outcomes[name, workers], *reference(name))
+def test_so_do_fewer_workers_and_larger_models(more_outcomes, name, workers):
+    assert_trained_as(more_outcomes[name, workers], *reference(name))
 
 
 def unpadded(outcomes, name):

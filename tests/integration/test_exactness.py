@@ -143,6 +143,9 @@ if Version(keras.__version__) >= Version("3.7"):  # which brought this reduction
     )
 CASES = COMMON | UNCOMMON
 TRANSPORTS = {1: "none", 2: "shared memory", 3: "strategy"}
+# The uncommon cases that every change is tested on, since each takes a path of its own.
+SAMPLE = ["own step", "masked loss", "clipped sparse adam", "several buffers", "two outputs", "xla"]
+QUICK = [*product(TRANSPORTS, COMMON), *product([3], SAMPLE)]
 
 
 @cache
@@ -163,9 +166,8 @@ def outcomes(sessions, request):
 @pytest.mark.parametrize(
     ("workers", "name"),
     [
-        *product(TRANSPORTS, COMMON),
-        *product([3], UNCOMMON),
-        *(pytest.param(*each, marks=pytest.mark.full) for each in product([1, 2], UNCOMMON)),
+        pytest.param(*each, marks=() if each in QUICK else pytest.mark.full)
+        for each in product(TRANSPORTS, CASES)
     ],
 )
 def test_workers_train_the_model_of_one_process(outcomes, workers, name):

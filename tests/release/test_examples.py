@@ -87,6 +87,7 @@ def test_flights(accuracy_of, own_mlflow):
     assert accuracy_of("flights.py", 2) > 0.75
 
 
+@pytest.mark.full
 def test_two_towers(accuracy_of, caplog):
     assert accuracy_of("two_towers.py") > 0.5
     assert "depends on num_workers" not in caplog.text
@@ -101,9 +102,12 @@ def test_mixed_table(accuracy_of, tmp_path):
 
 
 @pytest.mark.timeout(600)
-def test_the_snippets_of_the_docs(spark, tmp_path, own_mlflow, capsys):
+@pytest.mark.parametrize(
+    "pages", [PAGES[:1], pytest.param(PAGES, marks=pytest.mark.full)], ids=["readme", "all"]
+)
+def test_the_snippets_of_the_docs(spark, tmp_path, own_mlflow, capsys, pages):
     names = {"__name__": "__main__"}
-    for page in PAGES:
+    for page in pages:
         # Spark resolves a relative path against the directory in which its JVM started.
         code = snippet(page).replace('"saved-pipeline"', repr(str(tmp_path / "saved")))
         exec(compile(code, page, "exec"), names)
