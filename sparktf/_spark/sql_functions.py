@@ -19,7 +19,9 @@ Function = Callable[[Iterator[Sequence[pa.Array]]], Iterator[pa.StructArray]]
 _LARGEST_EXACT_DOUBLE = 2**53
 
 
-def register(spark: SparkSession, name: str, function: Function, result: T.StructType) -> None:
+def register(
+    spark: SparkSession, name: str, function: Function, result: T.StructType, is_random: bool
+) -> None:
     def on_arrow(batches: Iterator[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
         return function(map(_as_tuple, batches))
 
@@ -32,7 +34,7 @@ def register(spark: SparkSession, name: str, function: Function, result: T.Struc
             udf = F.arrow_udf(on_arrow, result)  # type: ignore[call-overload]
         else:
             udf = F.pandas_udf(on_pandas, result)  # type: ignore[call-overload]
-        spark.udf.register(name, udf)
+        spark.udf.register(name, udf.asNondeterministic() if is_random else udf)
 
 
 def _as_tuple(batch: Any) -> tuple[Any, ...]:

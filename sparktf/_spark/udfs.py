@@ -58,6 +58,7 @@ def apply_arrow_function(
     columns: list[str],
     types: T.StructType,
     result: T.StructType,
+    is_random: bool = False,
 ) -> Column:
     """A UDF over the struct of `columns`, which are SQL. Only they cross into Python."""
     if has_arrow_udfs(spark):
@@ -70,12 +71,17 @@ def apply_arrow_function(
         is_alone = len(columns) == 1  # Spark would copy each row to put it in a struct
         with without_pandas_warning():
             udf = F.arrow_udf(on_arrow, result)  # type: ignore[call-overload]
+            udf = udf.asNondeterministic() if is_random else udf
             return udf(F.expr(columns[0]) if is_alone else _struct(columns, types))
-    return _apply_through_pandas(function, columns, types, result)
+    return _apply_through_pandas(function, columns, types, result, is_random)
 
 
 def _apply_through_pandas(
-    function: ArrowFunction, columns: list[str], types: T.StructType, result: T.StructType
+    function: ArrowFunction,
+    columns: list[str],
+    types: T.StructType,
+    result: T.StructType,
+    is_random: bool,
 ) -> Column:
     import pandas as pd
     from pyspark.sql.pandas.types import to_arrow_schema
@@ -99,7 +105,8 @@ def _apply_through_pandas(
         column if field == own else f"CAST({column} AS {field.dataType.simpleString()})"
         for column, field, own in zip(columns, as_text, types, strict=True)
     ]
-    return F.pandas_udf(on_pandas, result)(_struct(cast, types))  # type: ignore[call-overload]
+    udf = F.pandas_udf(on_pandas, result)  # type: ignore[call-overload]
+    return (udf.asNondeterministic() if is_random else udf)(_struct(cast, types))
 
 
 def _struct(columns: list[str], types: T.StructType) -> Column:

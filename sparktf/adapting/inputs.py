@@ -8,6 +8,7 @@ import tensorflow as tf
 from sparktf.adapting.summaries import Moments, Quantiles, Summary, Tokens
 from sparktf.errors import SparkTFError
 from sparktf.model.adaptable import LOOKUPS
+from sparktf.model.preprocessing_internals import encoding_of
 
 
 def observed(layer: keras.Layer, given: Any) -> list[tf.Tensor]:
@@ -44,4 +45,4 @@ def summary_for(layer: keras.Layer, name: str, given: Any) -> Summary:
         raise SparkTFError(f"{name} has no room for a token. Raise its max_tokens.")
     reserved = tuple(each for each in (layer.mask_token, layer.oov_token) if each is not None)
     is_text = isinstance(layer, keras.layers.StringLookup)
-    return Tokens(name, is_text, most, reserved, layer.output_mode == "tf_idf")
+    return Tokens(name, is_text, most, reserved, layer.output_mode == "tf_idf", encoding_of(layer))

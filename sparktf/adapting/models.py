@@ -42,13 +42,13 @@ class Adaptation:
     def report_missing_state(self) -> None:
         """For a fit that is not to adapt. A layer that the model never calls does no harm."""
         model, layers = self._copy({})
-        if not self.signature.unservable:
+        if self.signature.can_be_called:
             trace = Trace(model, self.signature, self.preprocess, layers)
             layers = [layer for layer in layers if trace.calls_of(layer)]
         adaptable.report_missing_state(layers, model)
 
     def find_states(self, spark: SparkSession, rows: TablePass, use_gpu: bool) -> dict[int, State]:
-        if self.signature.unservable:
+        if not self.signature.can_be_called:
             raise SparkTFError(f"adapt=True needs a model that can be called. {_BY_ITSELF}")
         states: dict[int, State] = {}
         while len(states) < len(self.source.adapted or {}):
@@ -78,7 +78,7 @@ class Adaptation:
 
     def _copy(self, states: dict[int, State]) -> tuple[keras.Model, list[keras.Layer]]:
         """Built, with the layers that the user's model has no state for."""
-        model = replace(self.source, adapted=None).load(optimizer_state=False)
+        model = replace(self.source, adapted=None).load()
         layers = adaptable.without_state(model)
         adaptable.give_states(model, {**(self.source.adapted or {}), **states})
         planning.build_if_needed(model, self.signature, self.preprocess)

@@ -121,6 +121,7 @@ class Tokens(Summary):
     most: int | None  # of learned tokens
     reserved: tuple[Any, ...]  # the tokens for masks and for unknown values
     with_idf: bool
+    encoding: str = "utf-8"
 
     def of_batch(self, arrays: Sequence[np.ndarray]) -> pa.Table:
         tokens, places, documents, document_count = arrays
@@ -175,11 +176,12 @@ class Tokens(Summary):
                 "Keras cannot hold. Shorten the values, or use a Hashing layer."
             )
         try:
-            return [each.decode() for each in keys.to_pylist()]
+            return [each.decode(self.encoding) for each in keys.to_pylist()]
         except UnicodeDecodeError as error:
             raise SparkTFError(
-                f"{self.layer} gets {error.object[:100]!r}, which is not UTF-8 text. Convert the "
-                "column with decode(), or use a Hashing layer."
+                f"{self.layer} gets {error.object[:100]!r}, which is not {self.encoding.upper()} "
+                "text. Give the layer its `encoding`, convert the column with decode(), or use a "
+                "Hashing layer."
             ) from None
 
 

@@ -1,5 +1,6 @@
 """A fit's model, from what the user gave to what the workers build."""
 
+import gc
 import inspect
 import json
 from collections.abc import Callable
@@ -19,14 +20,19 @@ from sparktf.engine.runs import Run
 from sparktf.errors import SparkTFError
 from sparktf.inference.passes import TablePass
 from sparktf.model import adaptable
-from sparktf.model.copying import user_code
+from sparktf.model.copying import large_weights, seeds, user_code
 from sparktf.model.copying.custom_objects import closed_over
-from sparktf.model.copying.source import ModelSource, check_same_library, loses_compilation
+from sparktf.model.copying.source import ModelSource, check_same_library
+from sparktf.model.isolation import in_own_thread
 from sparktf.model.keras_versions import is_compiled
 from sparktf.model.libraries import is_a, overrides
-from sparktf.model.signature import Signature, planning
+from sparktf.model.proof.expectation import Expectation
+from sparktf.model.saved.saved_preprocess import SavedPreprocess
+from sparktf.model.signature import Signature, own_methods, planning
+from sparktf.model.signature.batch_specs import BatchSpecs
 from sparktf.model.signature.classes import with_classes
 from sparktf.staging.tables import Prepared
+from sparktf.store.location import Location
 
 # For the model that is checked before the rows have been counted.
 _SOME_STEPS = 1_000_000
@@ -40,11 +46,11 @@ class Blueprint:
         given = request.model
         self.takes_steps = not is_a(given, "Model") and has_parameter(given, "total_steps")
         build = partial(_build_for, given, _SOME_STEPS) if self.takes_steps else given
-        source = ModelSource.of(build, request.config)
-        self.model = source.load(optimizer_state=False)
-        _check_compiled(given, self.model)
+        source, self.model = ModelSource.with_model(build, request.config)
+        _check_compiled(self.model)
+        own_methods.check_has_no_preprocessor(self.model)
         self.fingerprint = fingerprint(self.model, request.config)
-        self._adaptable = adaptable.without_state(self.model)
+        self._adaptable, self._is_adapted = adaptable.without_state(self.model), False
         self.source = with_stand_ins(source, self.model)
         self._report_outsiders(closed_over(request.preprocess))
         self.callbacks = callback_setup.portable(request.callbacks)
@@ -55,7 +61,7 @@ class Blueprint:
                 "adapt=True takes only Keras 3's layers. Call the adapt() of tf_keras's layers "
                 "yourself, or give them their vocabularies, before the fit."
             )
-        self.parcel = self._packed()
+        self.parcel = self._packed(given)
 
     def signature(self, data: Prepared) -> Signature:
         request = self._request
@@ -68,16 +74,20 @@ class Blueprint:
 
     def check_state(self, signature: Signature) -> None:
         """Once `signature` has built the model, which may have added layers."""
-        if self._request.preprocess:
-            planning.warn_if_scoring_is_random(self._request.preprocess, signature)
+        request = self._request
+        if request.preprocess and not isinstance(request.preprocess, SavedPreprocess):
+            planning.check_scoring_is_not_random(request.preprocess, signature)
         late = [each for each in adaptable.without_state(self.model) if each not in self._adaptable]
         self._report_outsiders(late)
-        if self._adaptable and not self._request.adapt:
-            Adaptation(self.source, signature, self._request.preprocess).report_missing_state()
+        # A model that trains on has learned to do without.
+        if self._adaptable and not (request.adapt or request.earlier):
+            Adaptation(self.source, signature, request.preprocess).report_missing_state()
 
     def set_total_steps(self, steps: int) -> None:
         if self.takes_steps:
-            self._change_source(build=partial(_build_for, self._request.model, steps))
+            build = partial(_build_for, self._request.model, steps)
+            self.source = replace(self.source, build=build)
+            self.parcel = self._packed(None)
 
     def adapt(self, spark: SparkSession, signature: Signature, rows: TablePass, run: Run) -> bool:
         """Whether the model has changed. A run keeps its states, since quantiles may vary."""
@@ -89,9 +99,41 @@ class Blueprint:
             adaptation = Adaptation(self.source, signature, self._request.preprocess)
             states = adaptation.find_states(spark, rows, self._request.resources.use_gpu)
             run.adapted.write(json.dumps(states).encode())
-        self._change_source(adapted=states)
-        self.model = self.source.load(optimizer_state=False)
+        self.source, self._is_adapted = replace(self.source, adapted=states), True
+        self.model = self.source.load()
         return True
+
+    def expectation(self, batches: BatchSpecs, seed: int) -> Expectation:
+        """Describes the user's own model, or what their function builds with the workers' seed."""
+        own_methods.check_override(self.model, "fit", batches.specs["train_step"])
+        if "test_step" in batches.specs:
+            own_methods.check_override(self.model, "evaluate", batches.specs["test_step"])
+        reference = self._request.model
+        if self.source.build is not None:
+            self._build_as_workers_do(seed)
+            reference = self.model
+        elif self._is_adapted:  # the user's own has no state, and must get none
+            reference = self.source.load()
+        return Expectation.of(reference, batches, self._request.preprocess)
+
+    def send(self, file: Location) -> user_code.SentParcel:
+        return self.parcel.send(file, self.source.adapted)
+
+    def send_built(self, file: Location) -> user_code.SentParcel:
+        """The model that `expectation` has built, in place of the function."""
+        source = ModelSource.of(self.model)
+        self.parcel = user_code.Parcel(source, self.model, self._request.preprocess, self.callbacks)
+        return self.parcel.send(file, adapted=None)
+
+    def _build_as_workers_do(self, seed: int) -> None:
+        def build() -> keras.Model:
+            with seeds.seeded_for_a_while(seed, self.source.is_legacy):
+                return self.source.load()
+
+        if large_weights.has_any(self.model):
+            self.model, self._adaptable = None, []
+            gc.collect()  # before the next is built; a model refers to itself
+        self.model = in_own_thread(build, self.source.is_legacy)
 
     def _report_outsiders(self, layers: list[keras.Layer]) -> None:
         advice = _OUTSIDE + "Move it there, or call sparktf.adapt(layer, frame, columns)."
@@ -100,15 +142,10 @@ class Blueprint:
             if found and self._request.adapt:
                 name = adaptable.described(found[0], root)
                 raise SparkTFError(f"{name} has not been adapted. {advice}")
-            adaptable.report_missing_state(found, root, advice)
+            adaptable.report_missing_state(found, root, advice, bool(self._request.earlier))
 
-    def _change_source(self, **changes: Any) -> None:
-        self.source = replace(self.source, **changes)
-        self.parcel = self._packed()
-
-    def _packed(self) -> user_code.Parcel:
-        request = self._request
-        return user_code.Parcel(self.source, request.preprocess, self.callbacks, request.model)
+    def _packed(self, original: Any) -> user_code.Parcel:
+        return user_code.Parcel(self.source, original, self._request.preprocess, self.callbacks)
 
 
 def _build_for(build: Callable[..., Any], total_steps: int, config: dict[str, Any]) -> Any:
@@ -118,12 +155,6 @@ def _build_for(build: Callable[..., Any], total_steps: int, config: dict[str, An
     return build(total_steps=total_steps)
 
 
-def _check_compiled(given: Any, copy: keras.Model) -> None:
-    if is_a(given, "Model") and is_compiled(given) and loses_compilation(given):
-        raise SparkTFError(
-            f"{type(given).__name__} overrides compile(), so a copy of it comes back uncompiled. "
-            "Pass a function that builds and compiles it: model=lambda config: ..."
-        )
-    has_own_step = overrides(copy, "train_step")
-    if not is_compiled(copy) or (copy.optimizer is None and not has_own_step):
+def _check_compiled(model: keras.Model) -> None:
+    if not is_compiled(model) or (model.optimizer is None and not overrides(model, "train_step")):
         raise SparkTFError("The model is not compiled. Call model.compile(optimizer, loss) first.")

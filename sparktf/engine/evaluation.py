@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import keras
+
 from sparktf._spark import settings
 from sparktf.batches.loading import Layout
 from sparktf.batches.reader import ReadingPlan
@@ -13,15 +15,19 @@ from sparktf.cluster.warm.plan import WarmPlan
 from sparktf.engine.request import Request
 from sparktf.engine.rows import Rows
 from sparktf.engine.screening import screened
+from sparktf.errors import SparkTFError
 from sparktf.model import gpus
 from sparktf.model.copying import user_code
 from sparktf.model.copying.source import ModelSource
+from sparktf.model.keras_versions import is_compiled
 from sparktf.model.libraries import switches
 from sparktf.model.patches.checks import check_keras_and_tensorflow
+from sparktf.model.proof.expectation import Expectation
 from sparktf.model.saved import files
 from sparktf.model.saved.saved_preprocess import SavedPreprocess
 from sparktf.model.saved.trained_model import TrainedModel
-from sparktf.model.signature import Signature
+from sparktf.model.signature import Signature, own_methods
+from sparktf.model.signature.batch_specs import BatchSpecs
 from sparktf.model.signature.targets import check_feed, plan_targets
 from sparktf.store.locating import resolve_store
 from sparktf.training.jobs import EvaluateJob
@@ -30,22 +36,36 @@ from sparktf.training.startup import PRELOAD, QuickStart
 
 def evaluate(trained: TrainedModel, rows: Rows, request: Request) -> dict[str, Any]:
     gpus.hide_from_driver()
-    source = trained.compiled_source()
+    given = trained.to_train_on(optimizer_state=False)
+    source, model = ModelSource.with_model(given, {})
+    if not is_compiled(model):
+        raise SparkTFError(
+            "This model is not compiled, so it has no loss to evaluate. Compile its "
+            "keras_model and wrap that with KerasModel(model=...)."
+        )
+    # The settings that it was trained with are part of `transform`'s graph too.
+    source = replace(source, driver_settings=trained.notes.settings or source.driver_settings)
     signature = trained.signature.bound_to(request.feature_cols)
     preprocess = (
         SavedPreprocess(trained.packed(files.PREPROCESS)) if trained.has_preprocess else None
     )
-    return evaluate_source(source, signature, preprocess, rows, request)
+    return evaluate_source(
+        source, given if source.snapshot else model, signature, preprocess, rows, request
+    )
 
 
 def evaluate_source(
     source: ModelSource,
+    model: keras.Model,
     signature: Signature,
     preprocess: SavedPreprocess | None,
     rows: Rows,
     request: Request,
 ) -> dict[str, Any]:
-    """On as many of the requested workers as the cluster has, since the result is the same."""
+    """On as many of the requested workers as the cluster has, since the result is the same.
+
+    `model` is the one that `source` has a snapshot of, or one that it has built.
+    """
     spark = rows.spark
     types = rows.types(request.selection)
     for feed in signature.features:
@@ -70,10 +90,13 @@ def evaluate_source(
         shuffle=False,
         seed=0,
     )
+    batches = BatchSpecs.of(model, signature, preprocess, targets).only("test_step")
+    own_methods.check_override(model, "evaluate", batches.specs["test_step"])
+    expected = Expectation.of(model, batches, chosen=source.driver_settings)
     with rows.workspace(store).section() as workspace:
-        code = user_code.Parcel(source).send(workspace.directory)
+        code = user_code.Parcel(source, model).send(workspace.directory / "code", adapted=None)
         read = rows.reading(reading.for_evaluation())
-        job = EvaluateJob(code, preprocess, signature, targets, read)
+        job = EvaluateJob(code, preprocess, signature, targets, read, expected)
         logs = launch(
             spark,
             workspace,

@@ -16,7 +16,7 @@ from sparktf.cluster import preflight, security
 from sparktf.cluster.keys import Key
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.warm.plan import WarmPlan
-from sparktf.engine import callback_setup, class_weights, refusals
+from sparktf.engine import callback_setup, class_weights, randomness, refusals
 from sparktf.engine.blueprint import Blueprint
 from sparktf.engine.fingerprint import preprocess_fingerprint
 from sparktf.engine.listener import Listener
@@ -27,13 +27,14 @@ from sparktf.engine.screening import screened
 from sparktf.errors import SparkTFError
 from sparktf.inference.passes import TablePass
 from sparktf.model import gpus
-from sparktf.model.copying import seeds
 from sparktf.model.copying.state import ModelState
-from sparktf.model.libraries import is_a, switches
+from sparktf.model.libraries import switches
 from sparktf.model.patches.checks import check_keras_and_tensorflow
+from sparktf.model.proof.expectation import is_about_a_difference
 from sparktf.model.saved import files
 from sparktf.model.saved.trained_model import TrainedModel
 from sparktf.model.signature import Signature, fixed_batch
+from sparktf.model.signature.batch_specs import BatchSpecs
 from sparktf.model.signature.targets import plan_targets
 from sparktf.staging import petastorm_tables
 from sparktf.staging.tables import Prepared
@@ -62,6 +63,7 @@ class FitResult:
 class Fit:
     def __init__(self, rows: Rows, request: FitRequest) -> None:
         """Refuses all that it can without reading a row."""
+        request = refusals.within_keras_limits(request)
         self._rows, self._request, self._spark = rows, request, rows.spark
         refusals.check_combination(request)
         if request.reader == "petastorm":
@@ -69,6 +71,7 @@ class Fit:
         types = rows.types(request.selection)
         gpus.hide_from_driver()
         check_keras_and_tensorflow()
+        self._randomness = randomness.of(request)
         self._blueprint = Blueprint(request)
         refusals.check_feature_types(request, self._blueprint.model, types)
         refusals.check_validation_types(request, rows, types)
@@ -95,7 +98,7 @@ class Fit:
             data = self._stage(store)
             staged = time.monotonic()
             job = self._plan(data, workspace, run)
-            outcome, steps = self._launch(job, workspace, run)
+            outcome, steps = self._train(job, workspace, run)
             ended = time.monotonic()
             trained = self._collect(outcome)
             state = ModelState(outcome.state.read()) if outcome.state else None
@@ -107,7 +110,8 @@ class Fit:
         return FitResult(trained, outcome.history, state)
 
     def _collect(self, outcome: FitOutcome) -> TrainedModel:
-        trained = TrainedModel(self._blueprint.source, self._request.preprocess)
+        source, own_classes = self._blueprint.source, self._blueprint.parcel.own_classes
+        trained = TrainedModel(source, self._request.preprocess, own_classes)
         packed = outcome.model
         assert packed is not None
         with io.BytesIO(packed) if isinstance(packed, bytes) else packed.reading() as file:
@@ -155,6 +159,10 @@ class Fit:
         )
         if blueprint.adapt(self._spark, signature, training, run):
             signature = blueprint.signature(data)
+        batches = BatchSpecs.of(blueprint.model, signature, request.preprocess, targets)
+        taken = batches if reading.validation else batches.without("test_step")
+        expected = blueprint.expectation(taken, seed)
+        run.settle_steps(expected.description)
         loop = LoopPlan(
             request.epochs,
             request.steps_per_epoch,
@@ -165,13 +173,15 @@ class Fit:
             asks_driver=request.on_epoch is not None,
         )
         return FitJob(
-            code=blueprint.parcel.send(workspace.directory),
+            code=blueprint.send(workspace.directory / "code"),
             signature=signature,
             targets=targets,
             reading=self._rows.reading(reading),
             loop=loop,
             seed=seed,
-            layer_seeds=_layer_seeds(request),
+            randomness=self._randomness,
+            expected=expected,
+            batches=batches,
             exact=request.exact,
             auto_xla=self._auto_xla and reading.training.steps >= _STEPS_WORTH_XLA,
             overlaps=takes_several_buffers(blueprint.model),
@@ -203,6 +213,20 @@ class Fit:
             other_owner=run.other_owner,
         )
 
+    def _train(self, job: FitJob, workspace: Workspace, run: Run) -> tuple[FitOutcome, float]:
+        """A function that builds another model on a worker gives way to the driver's result."""
+        try:
+            return self._launch(job, workspace, run)
+        except SparkTFError as error:
+            if self._blueprint.source.build is None or not is_about_a_difference(error):
+                raise
+            try:
+                code = self._blueprint.send_built(workspace.directory / "built")
+            except SparkTFError:
+                raise error from None
+            _LOG.info("The workers get the model that the driver has built, because %s", error)
+        return self._launch(replace(job, code=code), workspace, run)
+
     def _launch(self, job: FitJob, workspace: Workspace, run: Run) -> tuple[FitOutcome, float]:
         """With the seconds that the steps took."""
         spark, request = self._spark, self._request
@@ -223,18 +247,6 @@ class Fit:
                 run.keep_log(listener.output)
         delivery.empty(run.outbox)
         return outcome, listener.progress.seconds
-
-
-def _layer_seeds(request: FitRequest) -> list[Any]:
-    """A model's random layers go on from their state, as in Keras, or else follow the fit's seed.
-
-    In a program without a seed of its own that state is arbitrary, and would undo a given `seed`.
-    Orca's Estimator, which fits one model again and again, would repeat it.
-    """
-    is_arbitrary = request.seed is not None and not seeds.is_program_seeded()
-    if is_arbitrary or request.wants_state or not is_a(request.model, "Model"):
-        return []
-    return seeds.states_of(request.model)
 
 
 def _log_times(seconds: Mapping[str, float]) -> None:

@@ -1,6 +1,7 @@
 """What a fit refuses from its Params and its columns' types alone, before a row is read."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import keras
 
@@ -8,10 +9,22 @@ from sparktf.columns.arrays import ColumnType
 from sparktf.engine.request import FitRequest
 from sparktf.engine.rows import Rows
 from sparktf.errors import SparkTFError
+from sparktf.model import settings
 from sparktf.model.libraries import is_a
 from sparktf.model.signature import planning
 
 Types = Mapping[str, ColumnType]
+
+
+def within_keras_limits(request: FitRequest) -> FitRequest:
+    """Those that `keras.config` sets on every fit, in the versions that have them."""
+    limits = settings.of_this_process(is_legacy=False)
+    if limits.get("max_steps_per_epoch"):
+        raise SparkTFError(
+            "keras.config.max_steps_per_epoch() is set, which sparktf does not follow. Set it to "
+            "None, and use steps_per_epoch."
+        )
+    return replace(request, epochs=min(request.epochs, limits.get("max_epochs") or request.epochs))
 
 
 def check_combination(request: FitRequest) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sparktf.cluster.protocol import Event, Resources
+from sparktf.model.saved.notes import Notes
 from sparktf.model.signature import ColumnSpec, Signature, flat_columns
 from sparktf.staging.selection import Selection
 
@@ -50,6 +51,7 @@ class FitRequest(Request):
     on_epoch: Callable[[int, dict[str, Any]], Any] | None = None
     on_progress: Callable[[Event], None] | None = None  # the workers do not wait for it
     earlier: Signature | None = None  # of a trained model that goes on
+    earlier_notes: Notes | None = None  # likewise
     run_id: str | None = None
     resumable: bool = False  # whether the user could give a second try a `run_id`
     task: str = "auto"

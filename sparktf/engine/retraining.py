@@ -16,4 +16,5 @@ def continued(request: FitRequest, trained: TrainedModel) -> FitRequest:
     earlier, preprocess = trained.signature, request.preprocess or trained.preprocess
     if request.preprocess:  # it may take other columns
         earlier = replace(earlier, features=())
-    return replace(request, model=trained.to_train_on(), preprocess=preprocess, earlier=earlier)
+    request = replace(request, earlier=earlier, earlier_notes=trained.notes)
+    return replace(request, model=trained.to_train_on(), preprocess=preprocess)

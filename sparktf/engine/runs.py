@@ -19,13 +19,16 @@ from typing import Any
 
 from sparktf import _options
 from sparktf.errors import SparkTFError, check_format_version
+from sparktf.model import isolation
+from sparktf.model.copying.snapshot import VERSIONS
+from sparktf.model.proof.description import Description
 from sparktf.store.failures import NotFoundError, StoreError, UnavailableError
 from sparktf.store.location import Location
 from sparktf.store.workspace import Workspace
 from sparktf.training import checkpoints
 
 _LOG = logging.getLogger("sparktf")
-FORMAT_VERSION = 2  # 1 has no "values"
+FORMAT_VERSION = 3  # 1 has no "values", and 2 no steps.json
 _PREFIX = "sparktf-run-"
 _UNNAMED = re.compile(_PREFIX + r"unnamed-(\d{8})-[0-9a-f]{12}")
 _UNNAMED_DAYS = 7
@@ -53,7 +56,8 @@ class Run:
     def settle(self, identity: Mapping[str, Any], seed: int | None) -> int:
         """Records what the run is, or checks it against the record. Returns the run's seed."""
         # From where Keras draws its own, so that keras.utils.set_random_seed fixes this one too.
-        drawn = random.randrange(2**31) if seed is None else seed
+        with isolation.lock:
+            drawn = random.randrange(2**31) if seed is None else seed
         self.outbox.make_directory()
         file = self.directory / "run.json"
         now = json.loads(json.dumps({**identity, "seed": drawn}))
@@ -68,11 +72,25 @@ class Run:
             if before.get(key, now[key]) != now[key] and (key != "seed" or seed is not None)
         ]
         if differences:
-            raise SparkTFError(
-                f"The run {self.name!r} began with {', '.join(differences)}, so this fit cannot "
-                f"resume it. Choose another run_id, or remove {self.directory} to start again."
-            )
+            raise self._cannot_resume(", ".join(differences))
         return before["seed"]
+
+    def settle_steps(self, description: Description) -> None:
+        """Likewise for what the model computes. Other versions may trace that differently."""
+        if not self.outlives_failure:
+            return
+        file, now = self.directory / "steps.json", description.of_traces()
+        before = json.loads(file.read()) if self.is_resumed and file.exists() else {}
+        if before.get("versions") != VERSIONS:
+            file.write(json.dumps({"versions": VERSIONS, "steps": now.to_json()}).encode())
+        elif difference := now.difference(Description.from_json(before["steps"])):
+            raise self._cannot_resume(f"another model, which differs in {difference}")
+
+    def _cannot_resume(self, begun_with: str) -> SparkTFError:
+        return SparkTFError(
+            f"The run {self.name!r} began with {begun_with}, so this fit cannot resume it. Choose "
+            f"another run_id, or remove {self.directory} to start again."
+        )
 
     def keep_log(self, lines: Iterable[str]) -> None:
         """Adds a file with one fit's output to a named run."""

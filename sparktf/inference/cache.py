@@ -8,7 +8,7 @@ import tempfile
 import warnings
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -51,14 +51,19 @@ def load(
     use_gpu: bool,
     is_local: bool,
     entry: Entry | None = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> Serve:
-    """The model's `serve` function after `adapt`. `fetch` gives the packed SavedModel."""
+    """The model's `serve` function after `adapt`. `fetch` gives the packed SavedModel.
+
+    It runs under `settings`, which Spark's other tasks in this process do not get.
+    """
     key = model_id, use_gpu
     tf = _import_tensorflow(use_gpu, is_local)
     device = "/GPU:0" if use_gpu else "/CPU:0"
-    if key not in _loaded:
-        from sparktf.model.saved import loading
+    from sparktf.model import runtime_settings
+    from sparktf.model.saved import loading
 
+    if key not in _loaded:
         packed = fetch()
         _make_room(len(packed))
         directory = scratch_directory()
@@ -69,10 +74,10 @@ def load(
         # Its assets stay while it does, which for a task that uses it is beyond its time here.
         weakref.finalize(model, directory.cleanup)
     _loaded.move_to_end(key)
-    loaded = _loaded[key]
+    loaded, changed = _loaded[key], runtime_settings.differing(settings or {})
 
     def serve(inputs: Any) -> Any:
-        with tf.device(device):
+        with tf.device(device), runtime_settings.in_force(changed):
             return loaded.serve(inputs)
 
     return serve

@@ -4,7 +4,7 @@ import functools
 import logging
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -43,6 +43,7 @@ class Predictor:
     use_gpu: bool
     is_local: bool
     vectors: tuple[str, ...] = ()  # see `predictions.to_arrays`
+    settings: Mapping[str, Any] | None = None  # those of the model's driver
 
     def for_types(self, given: Sequence[ColumnType]) -> "Predictor":
         """Once the type of each of `columns` is known."""
@@ -54,7 +55,8 @@ class Predictor:
     def __call__(self, batches: Iterator[pa.StructArray]) -> Iterator[pa.StructArray]:
         """Spark bounds the bytes of what it sends, but not of what comes back."""
         load = functools.partial(cache.load, self.model_id, self.fetch, self._for_many_rows)
-        serve = functools.cache(lambda: load(self.use_gpu, self.is_local, self.signature.entry))
+        options = self.use_gpu, self.is_local, self.signature.entry, self.settings
+        serve = functools.cache(lambda: load(*options))
         for batch in batches:
             columns = dict(zip(self.columns, batch.flatten(), strict=True))
             complete, counts = self.rule.inspect(columns)
@@ -166,10 +168,10 @@ class Predictor:
         row = {name: array[int(is_nan.argmax())].as_py() for name, array in columns.items()}
         problem = (
             f"The model predicts NaN for the row {str(row)[:300]}. An empty text or sequence does "
-            'that under masked pooling. Filter such rows out, or set missing="skip" to get null.'
+            'that under masked pooling. Filter such rows out, or set missing="skip" to get null, '
+            'or missing="keep" to get the NaN.'
         )
-        # Under "keep", and among raw outputs, a NaN may be meant.
-        if self.rule.mode == "error" and self.task != "raw":
+        if self.rule.mode == "error":
             raise SparkTFError(problem)
         warnings.warn("The model predicts NaN for some rows.", stacklevel=1)
         return None

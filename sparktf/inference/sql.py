@@ -35,7 +35,9 @@ def register(spark: SparkSession, name: str, transform: Transform, trained: Trai
     pairs = zip(names, kinds, strict=True)
     struct = T.StructType([T.StructField(each, kind) for each, kind in pairs if each])
     function = _Function(name, predictor, tuple(names), pa.struct(to_arrow_schema(struct)))
-    sql_functions.register(spark, name, checked(function, libraries=False), struct)
+    sql_functions.register(
+        spark, name, checked(function, libraries=False), struct, predictor.signature.is_random
+    )
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Appends a model's predictions to a DataFrame. This part runs at the driver."""
 
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
@@ -56,13 +57,18 @@ class Transform:
             sql.names,
             _struct([each.spark_type for each in resolved]),
             result,
+            signature.is_random,
         )
+        scored, helpers = sql.frame, list(sql.helpers)
+        if signature.is_random:  # or Spark would draw anew for each output column
+            helpers.append(f"sparktf_{uuid.uuid4().hex}")
+            scored, predicted = scored.select("*", predicted.alias(helpers[-1])), F.col(helpers[-1])
         values = _output_columns(
             task, signature.outputs, [predicted[name] for name in result.names]
         )
         named = [value.alias(name) for name, value in zip(added, values, strict=True) if name]
-        scored = sql.frame.select("*", *named)
-        return scored.drop(*sql.helpers) if sql.helpers else scored
+        scored = scored.select("*", *named)
+        return scored.drop(*helpers) if helpers else scored
 
     def predictor(
         self, spark: SparkSession, trained: TrainedModel
@@ -84,6 +90,7 @@ class Transform:
             self.use_gpu,
             compat.is_local(spark),
             tuple(self._vectors),
+            trained.notes.settings,
         )
         return predictor, result
 

@@ -155,7 +155,9 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
     @property
     def keras_model(self) -> "keras.Model":
         """The trained network, without `preprocess`. Changing it does not change `transform`."""
-        return self._waiting.source.load() if self._waiting else self._network.keras_model
+        if self._waiting:
+            return self._waiting.source.load(with_own_classes=True)
+        return self._network.keras_model
 
     def plot_history(self) -> "Figure":
         """Draws the learning curves. Needs the `plot` extra.
@@ -251,9 +253,9 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
     def write(self) -> MLWriter:
         parts: dict[str, Any] = {_HISTORY: json.dumps(self._history).encode()}
         if self._waiting:
-            parts[_WAITING] = _pickling.dumps(self._waiting, "`preprocess`")
+            parts[_WAITING] = _pickling.dumps(self._waiting.to_save(), "`preprocess`")
         else:
-            parts[_NETWORK] = self._network.directory
+            parts[_NETWORK] = self._network.to_save()
         # The store belongs to the cluster that did the training, and its URI may hold a secret.
         return persistence.Writer(self, ["store"], parts)
 
@@ -265,7 +267,7 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
     def _restore(cls, reader: persistence.Reader) -> "KerasModel":
         if _WAITING in reader.parts:
             model = cls._of(TrainedModel(), {})
-            model._waiting = reader.load_pickles(_WAITING)
+            model._waiting = reader.load_pickles(_WAITING).loaded()
             return model
         trained = TrainedModel()
         reader.download(_NETWORK, trained.directory)

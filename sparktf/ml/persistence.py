@@ -14,7 +14,7 @@ from sparktf._store_access import check_no_credentials
 from sparktf.errors import SparkTFError, check_format_version
 from sparktf.ml import remote_files
 
-FORMAT_VERSION = 2  # 1 has no "parts", no text labels and fewer Params
+FORMAT_VERSION = 3  # docs/saving.md says what the earlier ones lack
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _CODE_OBJECT = b"\x8c\x08CodeType"  # as cloudpickle names the type
 

@@ -99,6 +99,10 @@ class Served:
 
     def _columns(self, outputs: list[np.ndarray]) -> list[Any]:
         about, first = self._about, self._about["outputs"][0]
+        floats = [each for each in outputs if each.dtype.kind == "f"]
+        if about["missing"] == "error" and any(np.isnan(each).any() for each in floats):
+            row = min(np.argwhere(np.isnan(each))[:, 0].min(initial=len(each)) for each in floats)
+            raise ValueError(f"The model predicts NaN for row {row}.")
         if about["task"] == "raw":
             decode = np.vectorize(lambda text: text.decode(errors="replace"), [object])
             return [(decode(each) if each.dtype == object else each).tolist() for each in outputs]

@@ -3,7 +3,6 @@
 A state is plain data. TextVectorization and FeatureSpace keep theirs in layers within them.
 """
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,11 +11,10 @@ import numpy as np
 
 from sparktf.errors import SparkTFError
 from sparktf.model import preprocessing_internals
-from sparktf.model.keras_internals import all_layers
+from sparktf.model.keras_internals import all_layers, layers_before
 
 State = dict[str, Any]
 
-_LOG = logging.getLogger("sparktf")
 LOOKUPS = (keras.layers.StringLookup, keras.layers.IntegerLookup)
 KINDS = (*LOOKUPS, keras.layers.Normalization, keras.layers.Discretization)
 ADVICE = "Set adapt=True, or call sparktf.adapt(layer, frame, columns) before you build the model."
@@ -47,15 +45,20 @@ def described(layer: keras.Layer, root: keras.Layer) -> str:
 
 
 def report_missing_state(
-    layers: list[keras.Layer], root: keras.Layer, advice: str = ADVICE
+    layers: list[keras.Layer], root: keras.Layer, advice: str = ADVICE, is_trained: bool = False
 ) -> None:
-    """A Normalization works without its state, and the others do not."""
+    """Without its state a Normalization passes on raw values, which a trained model expects."""
     for layer in layers:
-        if not isinstance(layer, keras.layers.Normalization):
-            raise SparkTFError(f"{described(layer, root)} has not been adapted. {advice}")
-    if layers:
-        names = ", ".join(described(layer, root) for layer in layers)
-        _LOG.warning("%s has not been adapted, and passes on raw values. %s", names, advice)
+        if isinstance(layer, keras.layers.Normalization):
+            if is_trained or _follows_rescaling(layer):
+                continue
+            advice += " To pass on raw values, make it with mean=0 and variance=1."
+        raise SparkTFError(f"{described(layer, root)} has not been adapted. {advice}")
+
+
+def _follows_rescaling(layer: keras.Layer) -> bool:
+    """As in Keras's own EfficientNet, whose Normalization only pretrained weights fill."""
+    return any(isinstance(each, keras.layers.Rescaling) for each in layers_before(layer))
 
 
 def stand_in(layer: keras.Layer) -> State:

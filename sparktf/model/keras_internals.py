@@ -6,9 +6,11 @@ patches/checks.py tries those of layers, losses and optimizers before a fit. Onl
 a table's handle, and the names that cost no more than speed or a hint.
 """
 
+import functools
 import gc
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FunctionType
 from typing import Any
 
@@ -19,7 +21,9 @@ from sparktf.errors import SparkTFError
 from sparktf.model import private_names
 from sparktf.model.libraries import is_a, is_legacy
 
-_global_seed_generator = private_names.find("keras.src.random.seed_generator:global_seed_generator")
+# What `keras.random` draws from when it is given no seed. Keras makes it on first use.
+default_generator = private_names.find("keras.src.random.seed_generator:global_seed_generator")
+_global_state = private_names.find("keras.src.backend.common:global_state")
 
 
 def is_keras_own(value: object) -> bool:
@@ -30,6 +34,12 @@ def is_keras_own(value: object) -> bool:
         # TensorFlow's wrapper of one of tf_keras's losses does so rightly.
         module = module if defined_in.startswith("tensorflow.") else defined_in
     return (module or "").partition(".")[0] in ("keras", "tf_keras")
+
+
+@functools.lru_cache(1024)
+def is_of_keras(kind: Any) -> bool:
+    """Whether a class is one of Keras's, or derives from one."""
+    return any(map(is_keras_own, kind.__mro__))
 
 
 def all_layers(model: keras.Model) -> list[keras.Layer]:
@@ -51,6 +61,12 @@ def drops_mask(layer: keras.Layer) -> bool:
         if is_masked and len(tf.nest.flatten(node.output_tensors)[0].shape) > 2:
             return True
     return False
+
+
+def layers_before(layer: keras.Layer) -> list[Any]:
+    """Those whose outputs it takes in a functional model."""
+    given = [each for node in layer._inbound_nodes for each in node.input_tensors]
+    return [each._keras_history[0] for each in given]
 
 
 def mask_of(tensor: Any) -> Any:
@@ -102,6 +118,19 @@ def last_compilation(model: keras.Model) -> object:
     return getattr(model, "_compile_config", None)
 
 
+@contextmanager
+def as_if_uncompiled(model: keras.Model) -> Iterator[None]:
+    """A file that is written meanwhile has neither its loss nor its optimizer."""
+    before = dict(vars(model))
+    vars(model).update(
+        {"_is_compiled" if is_legacy(model) else "compiled": False, "optimizer": None}
+    )
+    try:
+        yield
+    finally:
+        vars(model).update(before)
+
+
 def owners_of(handles: list[tf.Tensor]) -> list[Any]:
     """The lookup tables behind these handles. A graph holds only the handle, and no way back."""
     wanted, kind = set(map(id, handles)), tf.saved_model.experimental.TrackableResource
@@ -111,8 +140,34 @@ def owners_of(handles: list[tf.Tensor]) -> list[Any]:
 
 def seed_states(model: keras.Model) -> list[keras.Variable]:
     """The model's, and the one that `keras.random` draws from when it is given no seed."""
-    states = [*filter(is_seed_state, model.variables), _global_seed_generator().state]
+    states = [*filter(is_seed_state, model.variables), default_generator().state]
     return list({id(each): each for each in states}.values())
+
+
+def has_default_generator() -> bool:
+    return _global_state.get_global_attribute("global_seed_generator") is not None
+
+
+def objects_in_scope() -> dict[str, Any]:
+    return dict(_global_state.get_global_attribute("custom_objects_scope_dict") or {})
+
+
+def has_drawn_its_seed(value: object) -> bool:
+    """Whether it is a SeedGenerator or a random initializer that was made without a seed."""
+    if issubclass(type(value), keras.random.SeedGenerator):
+        return vars(value)["_initial_seed"] is None
+    return issubclass(type(value), keras.Initializer) and vars(value).get("_init_seed", 0) is None
+
+
+@contextmanager
+def keeping_tensorflows_seed() -> Iterator[None]:
+    """Setting the old seed again would repeat the numbers that the program has drawn since."""
+    context = private_names.find("tensorflow.python.eager.context:context")()
+    seed, stream = context._seed, vars(context).get("_rng")
+    try:
+        yield
+    finally:
+        context._seed, context._rng = seed, stream
 
 
 def is_seed_state(variable: keras.Variable) -> bool:

@@ -58,7 +58,9 @@ def name_of(value: object) -> str:
 
 
 def overrides(model: keras.Model, method: str) -> bool:
-    return getattr(type(model), method) is not getattr(library_of(model).Model, method)
+    """In its class, or by an assignment to the object."""
+    stock = getattr(library_of(model).Model, method)
+    return method in vars(model) or getattr(type(model), method) is not stock
 
 
 def legacy_if_loaded() -> Any:

@@ -12,17 +12,30 @@ def has_vocabulary(lookup: keras.Layer) -> bool:
         return bool(lookup.lookup_table.size())
 
 
+def encoding_of(lookup: keras.Layer) -> str:
+    return str(getattr(lookup, "encoding", "utf-8"))
+
+
 def set_vocabulary(
     lookup: keras.Layer, tokens: list[Any], idf: list[float] | None, in_config: bool
 ) -> None:
     """`in_config` makes it count as given to the constructor."""
     if not has_vocabulary(lookup):  # a copy of an empty TextVectorization takes its size as final
         lookup._frozen_vocab_size = None
-    lookup.set_vocabulary(tokens, idf_weights=idf)
+    lookup.set_vocabulary(_as_the_layer_gets_them(lookup, tokens), idf_weights=idf)
     if in_config:
         lookup.input_vocabulary = np.array(tokens, object)
         lookup.input_idf_weights = None if idf is None else np.array(idf)
         lookup._has_input_vocabulary = lookup._sparktf_learned = True
+
+
+def _as_the_layer_gets_them(lookup: keras.Layer, tokens: list[Any]) -> Any:
+    """Of a list, Keras would encode each text as UTF-8 and drop the zeros at its end."""
+    if lookup.vocabulary_dtype != "string":
+        return tokens
+    encoded = [each.encode(encoding_of(lookup)) for each in tokens]
+    is_safe = encoded == [each.rstrip("\0").encode() for each in tokens]
+    return tokens if is_safe else np.array(encoded, object)
 
 
 def learned_in_config(lookup: keras.Layer) -> tuple[list[Any], list[float] | None] | None:

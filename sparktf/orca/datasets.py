@@ -1,6 +1,5 @@
 """The driver's side of tf.data: looks at a pipeline, and makes it ready for a worker to run."""
 
-import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +15,6 @@ from sparktf.model.keras_versions import stated_inputs
 from sparktf.orca.inputs import Arrays, Input, Pipeline
 from sparktf.training.streams import restore_dataset
 
-_LOG = logging.getLogger("sparktf")
 _IGNORE_EXTERNAL_STATE = 1  # random operations draw afresh on the worker
 
 
@@ -69,11 +67,13 @@ class Batched:
         limited, first = self.limited(extent), self.first()
         make = self.creator or _portable(self.dataset)
         if make is None:
-            _LOG.warning(
-                "This dataset cannot leave the driver: it calls Python or holds over 2 GiB. Its "
-                "rows are stored once and shuffled, so random changes to them are drawn only once. "
-                "A creator function avoids that."
-            )
+            # With `steps`, all epochs' batches are drawn in one go.
+            if extent.steps is None and (extent.epochs or 1) > 1 and _changes_its_rows(limited):
+                raise SparkTFError(
+                    "This dataset changes its rows at random, and cannot leave the driver: it "
+                    "calls Python or holds over 2 GiB. So every epoch would get the same changes. "
+                    "Return it from a creator function, which runs on the workers."
+                )
             return Arrays(partial(_shards, limited), in_memory.name_parts(first)[1])
         steps = extent.steps if extent.steps and extent.epochs else _count(limited)
         packed = _pickling.dumps(make, "the data creator")
@@ -84,6 +84,18 @@ class Batched:
 
 def _shards(dataset: tf.data.Dataset) -> Iterator[Named]:
     return (in_memory.name_parts(element)[0] for element in dataset.as_numpy_iterator())
+
+
+def _changes_its_rows(dataset: tf.data.Dataset) -> bool:
+    """Whether two passes differ in more than the order of the rows."""
+
+    def add_batch(total: tf.Tensor, batch: Any) -> tf.Tensor:
+        columns = [tf.fingerprint(each) for each in tf.nest.flatten(batch)]
+        rows = tf.bitcast(tf.fingerprint(tf.concat(columns, 1)), tf.int64)
+        return total + tf.reduce_sum(rows)
+
+    first, second = (int(dataset.reduce(tf.constant(0, tf.int64), add_batch)) for _ in range(2))
+    return first != second
 
 
 def _count(dataset: tf.data.Dataset) -> int:

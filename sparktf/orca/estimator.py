@@ -127,6 +127,7 @@ class Estimator:
         validation_steps = to.optional("validation_steps", to.whole(1), validation_steps)
         if validation_steps and validation_data is None:
             raise SparkTFError("validation_steps has no effect without validation_data.")
+        self._held.check_can_train()
         read = partial(self._input, _roles(feature_cols, label_cols), batch_size, data_config)
         training = read(data, Extent("steps_per_epoch", steps, epochs))
         validation = None
@@ -175,15 +176,15 @@ class Estimator:
         extent = Extent("num_steps", to.optional("num_steps", to.whole(1), num_steps))
         given = self._input(_roles(feature_cols, label_cols), batch_size, data_config, data, extent)
         request = Request(**self._request_fields(given.roles, batch_size, verbose))
-        source = ModelSource.of(self._held.for_workers())
+        own = self._held.for_workers()
+        source, copy = ModelSource.with_model(own, {})
         if not is_compiled(self._held.model):
             raise SparkTFError("The model is not compiled, so it has no loss to evaluate.")
         with closing(Rows(context.session(), inputs.Together(given, extent.steps))) as rows:
             staged = rows.prepare(request.selection, resolve_store(rows.spark, None))
-            signature = planning.plan_training(
-                source, source.load(), request.feature_cols, None, staged
-            )
-            logs = evaluate_source(source, signature, None, rows, request)
+            signature = planning.plan_training(source, copy, request.feature_cols, None, staged)
+            model = own if source.snapshot else copy
+            logs = evaluate_source(source, model, signature, None, rows, request)
         return {self._score_prefix + name: value for name, value in logs.items()}
 
     def predict(

@@ -1,11 +1,14 @@
 """The one Keras model that an Estimator keeps at the driver between calls."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import keras
 
+from sparktf.errors import SparkTFError
+from sparktf.model.copying.source import ModelSource
 from sparktf.model.copying.state import ModelState
 from sparktf.model.copying.trainability import Trainability
 from sparktf.model.keras_internals import last_compilation
@@ -14,6 +17,7 @@ from sparktf.model.saved import writing
 from sparktf.model.saved.rebuilding import Rebuild
 from sparktf.model.saved.trained_model import TrainedModel
 from sparktf.model.signature import ColumnSpec, Signature, planning
+from sparktf.model.signature.batch_specs import BatchSpecs
 
 
 @dataclass
@@ -22,13 +26,25 @@ class HeldModel:
     create: Callable[[], keras.Model] | None = None
     # What its inputs last were. A subclassed model does not state them itself.
     signature: Signature | None = None
+    has_lost_optimizer: bool = False  # whether its file had a state that could not be restored
 
     def __post_init__(self) -> None:
         self._as_created = last_compilation(self.model)
 
+    def check_can_train(self) -> None:
+        if self.has_lost_optimizer and last_compilation(self.model) is self._as_created:
+            raise SparkTFError(
+                "The optimizer's state in the loaded file does not fit Keras 3, so training would "
+                "not go on where it stopped. To start the optimizer afresh, compile get_model() "
+                "again. To keep the state, load the file with TF_USE_LEGACY_KERAS=1."
+            )
+
     def for_workers(self) -> Any:
-        """The engine's `model`: the model itself, or a function that makes its like."""
+        """The engine's `model`: the model itself, or a function if it cannot be copied."""
         if self.create is None or last_compilation(self.model) is not self._as_created:
+            return self.model
+        with suppress(SparkTFError):
+            ModelSource.of(self.model)
             return self.model
         return Rebuild(
             create=self.create,
@@ -45,12 +61,19 @@ class HeldModel:
 
     def signature_for(self, feature_cols: ColumnSpec | None = None) -> Signature:
         inputs = stated_inputs(self.model)
-        if self.signature is not None and (self.signature.unservable or not inputs):
+        if self.signature is not None and (not self.signature.can_be_called or not inputs):
             return self.signature.bound_to(feature_cols) if feature_cols else self.signature
         any_columns = [f"x{index}" for index in range(len(inputs or "x"))]
         return planning.plan_trained(self.model, feature_cols or any_columns)
 
+    def batches(self) -> BatchSpecs:
+        """What it predicts on, if that is known."""
+        with suppress(SparkTFError):
+            return BatchSpecs.of(self.model, self.signature_for(), None)
+        return BatchSpecs({})
+
     def as_trained(self, feature_cols: ColumnSpec | None = None) -> TrainedModel:
+        """For scoring alone."""
         trained = TrainedModel()
-        writing.write_model(self.model, self.signature_for(feature_cols), None, trained.directory)
+        writing.write_graphs(self.model, self.signature_for(feature_cols), None, trained.directory)
         return trained

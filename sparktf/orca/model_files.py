@@ -1,8 +1,6 @@
 """Saves and loads an Estimator's model, here or on any file system that a store can be on."""
 
 import json
-import logging
-import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -18,14 +16,13 @@ from sparktf.model.copying import custom_objects, keras_files, legacy_files
 from sparktf.model.copying.state import ModelState
 from sparktf.model.keras_versions import is_compiled
 from sparktf.model.libraries import is_legacy
-from sparktf.model.saved import exporting, files
+from sparktf.model.saved import exporting, files, keras_exports, keras_parts
 from sparktf.model.saved.foreign import download_tree
 from sparktf.model.signature import Signature
 from sparktf.orca.held_model import HeldModel
 from sparktf.store.location import Location
 
-FORMAT_VERSION = 1
-_LOG = logging.getLogger("sparktf")
+FORMAT_VERSION = 2  # 1 does not say what its .keras file lacks
 # Keras 3 cannot train a SavedModel, so the model is in it a second time, under `files.EXTRA`.
 _STATE = "state.npz"
 _FORMAT = "sparktf.json"
@@ -40,17 +37,11 @@ def save(held: HeldModel, target: Location, save_format: str | None) -> None:
         raise SparkTFError(f"save_format={save_format!r} contradicts the name {target.name!r}.")
     chosen = save_format or named
     if chosen in (None, "tf"):
-        return _save_saved_model(held, target)
+        _save_saved_model(held, target)
+        return
     with _uploading(target, f"model.{chosen}") as file:
-        if chosen == "h5":
-            return exporting.write_h5(held.model, file)
-        try:
-            keras_files.save(held.model, file)
-        except (NotImplementedError, TypeError) as error:
-            raise SparkTFError(
-                "Keras cannot save this model, because a class in it has no get_config(). Save a "
-                "SavedModel by giving a path without that ending."
-            ) from error
+        if lost := keras_exports.write(held.model, file, held.batches()):
+            raise keras_exports.cannot_hold(file, f"It would lack {lost}.")
 
 
 def load(own: HeldModel | None, origin: Location, objects: Mapping[str, Any]) -> HeldModel:
@@ -61,8 +52,8 @@ def load(own: HeldModel | None, origin: Location, objects: Mapping[str, Any]) ->
         extra = origin / files.EXTRA
         if not (extra / _FORMAT).exists():
             return _from_keras_2(origin, objects)
-        found = json.loads((extra / _FORMAT).read())["format_version"]
-        check_format_version(f"The model at {origin}", found, FORMAT_VERSION)
+        about = json.loads((extra / _FORMAT).read())
+        check_format_version(f"The model at {origin}", about["format_version"], FORMAT_VERSION)
         signature = Signature.from_json((extra / files.SIGNATURE).read().decode())
         if own and (extra / _STATE).exists():
             own.take(ModelState((extra / _STATE).read()), signature)
@@ -70,13 +61,20 @@ def load(own: HeldModel | None, origin: Location, objects: Mapping[str, Any]) ->
         origin = extra / files.KERAS_FILE
         if not origin.exists():
             raise SparkTFError("This model has no config, so load it with its model_creator.")
+        if lost := about.get("lost"):
+            raise SparkTFError(
+                f"This model's file lacks {lost}, so load it into an Estimator that has the model "
+                "or its model_creator."
+            )
     with _downloaded(origin) as file:
-        model = _open(file, objects, as_legacy=own is not None and is_legacy(own.model))
+        as_legacy = own is not None and is_legacy(own.model)
+        model = keras_files.load_for_user(file, objects, as_legacy=as_legacy)
+        is_whole = file.suffix != ".h5" or _restore_optimizer(model, file, objects)
     if own and not is_compiled(model):
         with _explaining("Cannot give the saved weights to this model"):
             own.model.set_weights(model.get_weights())
         return own
-    return HeldModel(model, signature=signature)
+    return HeldModel(model, signature=signature, has_lost_optimizer=not is_whole)
 
 
 def save_weights(model: keras.Model, target: Location) -> None:
@@ -99,11 +97,9 @@ def _save_saved_model(held: HeldModel, target: Location) -> None:
     trained.check_servable()
     extra = trained.directory / files.SAVED_MODEL / files.EXTRA
     extra.mkdir()
-    (extra / _FORMAT).write_text(json.dumps({"format_version": FORMAT_VERSION}))
-    for name in (files.SIGNATURE, files.KERAS_FILE):
-        if (trained.directory / name).exists():
-            shutil.copyfile(trained.directory / name, extra / name)
-    if (trained.directory / files.WEIGHTS).exists():  # the .keras file may not be the whole model
+    lost = keras_parts.save_and_compare(held.model, extra / files.KERAS_FILE, held.batches())[1]
+    (extra / _FORMAT).write_text(json.dumps({"format_version": FORMAT_VERSION, "lost": lost}))
+    if lost:
         (extra / _STATE).write_bytes(ModelState.of(held.model).packed)
     if (target / "saved_model.pb").exists():
         for name in (files.KERAS_FILE, _STATE):
@@ -123,20 +119,20 @@ def _from_keras_2(origin: Location, objects: Mapping[str, Any]) -> HeldModel:
     return HeldModel(create(), create)
 
 
-def _open(file: Path, objects: Mapping[str, Any], as_legacy: bool) -> keras.Model:
-    model = keras_files.load_for_user(file, objects, as_legacy=as_legacy)
-    if file.suffix == ".h5" and is_compiled(model) and not is_legacy(model):
-        # Keras has built this optimizer for no variables, so it lost its state and cannot train.
-        with keras.saving.custom_object_scope(objects):
-            model.compile_from_config(custom_objects.compile_config(model))
-        with h5py.File(file) as content:
-            group = content.get("optimizer_weights")
-            values = [group[name][()] for name in group.attrs["weight_names"]] if group else []
-        if len(values) == len(model.optimizer.variables):
-            model.optimizer.set_weights(values)
-        elif values and values[0]:  # the count of updates
-            _LOG.warning("The file's optimizer state does not fit Keras 3, so it starts afresh.")
-    return model
+def _restore_optimizer(model: keras.Model, h5_file: Path, objects: Mapping[str, Any]) -> bool:
+    """Whether it now has all the state that the file has."""
+    if not is_compiled(model) or is_legacy(model):
+        return True
+    # Keras has built this optimizer for no variables, so it lost its state and cannot train.
+    with keras.saving.custom_object_scope(objects):
+        model.compile_from_config(custom_objects.compile_config(model))
+    with h5py.File(h5_file) as content:
+        group = content.get("optimizer_weights")
+        values = [group[name][()] for name in group.attrs["weight_names"]] if group else []
+    if len(values) == len(model.optimizer.variables):
+        model.optimizer.set_weights(values)
+        return True
+    return not (values and values[0])  # the count of updates
 
 
 def _is_directory(location: Location) -> bool:

@@ -143,11 +143,21 @@ class ParquetSource:
             self._why_spark_reads = (
                 "a used column is a partition, a nested field or absent from some files"
             )
-        encoded = [name for name, kind in types.items() if kind == ColumnType("string")]
-        if self._has_unischema and encoded:
-            advice = 'Petastorm wrote %s. If %s hold arrays or images, set reader="petastorm".'
-            _LOG.warning(advice, self._name, encoded)
+        if self._has_unischema:
+            self._check_cells(
+                [name for name, kind in types.items() if kind == ColumnType("string")]
+            )
         return types
+
+    def _check_cells(self, names: list[str]) -> None:
+        """An image's cell is an ordinary PNG or JPEG file, which `preprocess` can decode."""
+        stored = {self._stored[name].name: name for name in names if name in self._stored}
+        part = next(each.part for each in self._footers if sum(each.part.group_rows))
+        if encoded := petastorm_tables.encoded_arrays(part.file, list(stored)):
+            raise SparkTFError(
+                f"Petastorm wrote {self._name}, and has encoded the arrays in "
+                f'{[stored[each] for each in encoded]}. Set reader="petastorm" to decode them.'
+            )
 
     def _table(self, patience: float) -> Table:
         parts = tuple(

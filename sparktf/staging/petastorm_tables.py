@@ -25,6 +25,7 @@ from sparktf.store.location import Location
 
 _UNISCHEMA_KEY = b"dataset-toolkit.unischema.v1"
 _DECODED_ROWS = 256
+_NUMPY_FILES = (b"\x93NUMPY", b"PK\x03\x04")  # how .npy and .npz begin
 
 
 def check_installed() -> None:
@@ -98,6 +99,18 @@ def has_unischema(directory: Location) -> bool:
         return False
     with file.reading() as source, naming_damage(file):
         return _UNISCHEMA_KEY in (pq.read_metadata(source).metadata or {})
+
+
+def encoded_arrays(file: Location, names: list[str]) -> list[str]:
+    """Those of these columns whose first cells are NumPy's files, as the array codecs write."""
+    if not names:
+        return []
+    with file.reading() as source, naming_damage(file):
+        parquet = pq.ParquetFile(source)
+        binary = [each.name for each in parquet.schema_arrow if each.type == pa.binary()]
+        first = next(parquet.iter_batches(_DECODED_ROWS, columns=[x for x in names if x in binary]))
+    cells = first.to_pydict()
+    return [name for name in cells if any((x or b"").startswith(_NUMPY_FILES) for x in cells[name])]
 
 
 def unischema_types(directory: Location, names: Sequence[str]) -> dict[str, ColumnType]:

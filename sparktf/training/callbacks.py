@@ -48,6 +48,7 @@ class Callbacks:
         **params: Any,
     ) -> None:
         used = {at: each for at, each in enumerate(given) if not is_a(each, *_REPLACED)}
+        self.any_given = bool(used)
         self.each_train_batch = any(_uses(each, _TRAIN_HOOKS) for each in used.values())
         self.each_test_batch = any(_uses(each, _TEST_HOOKS) for each in used.values())
         self._used = {

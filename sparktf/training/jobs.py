@@ -14,12 +14,14 @@ from sparktf.cluster.protocol import LARGEST_CARRIED_BYTES
 from sparktf.cluster.worker import Worker
 from sparktf.collectives.connecting import connect
 from sparktf.collectives.operations import Collectives
-from sparktf.model.copying import seeds
+from sparktf.model.copying.seeds import Randomness
 from sparktf.model.copying.state import ModelState
 from sparktf.model.copying.user_code import SentParcel
+from sparktf.model.proof.expectation import Expectation
 from sparktf.model.saved import files, writing
 from sparktf.model.saved.saved_preprocess import SavedPreprocess
 from sparktf.model.signature import Signature, tensors
+from sparktf.model.signature.batch_specs import BatchSpecs
 from sparktf.model.signature.targets import Targets
 from sparktf.store.failures import FullError
 from sparktf.store.location import Location
@@ -49,7 +51,9 @@ class FitJob:
     reading: Reading
     loop: LoopPlan
     seed: int
-    layer_seeds: list[Any]
+    randomness: Randomness
+    expected: Expectation
+    batches: BatchSpecs  # of all steps, also those that this fit does not take
     exact: bool
     auto_xla: bool
     overlaps: bool  # whether to send some gradients while others are computed
@@ -65,7 +69,7 @@ class FitJob:
         if worker.rank != 0:
             return FitOutcome(history)
         began, directory = time.monotonic(), worker.scratch / "trained"
-        writing.write_model(model, self.signature, preprocess, directory)
+        writing.write_model(model, self.signature, preprocess, self.batches, directory)
         packed = self._hand_in(directory)
         state = SealedFile.write(self.state, ModelState.of(model).packed) if self.state else None
         return FitOutcome(history, packed, state, time.monotonic() - began)
@@ -83,11 +87,9 @@ class FitJob:
     ) -> tuple[keras.Model, tensors.Preprocess | None, dict[str, list[Any]]]:
         self.code.library.utils.set_random_seed(self.seed)
         code = self.code.open()
-        code.source.adopt()
-        model = code.source.load()
-        seeds.restore(model, self.layer_seeds)
-        callbacks, preprocess = code.load_callbacks(model), code.preprocess
-        del code  # it may hold a second copy of the weights
+        model, preprocess = code.model, code.preprocess
+        self.expected.check(model, preprocess)
+        self.randomness.adopt(model, preprocess)
         tf.random.set_seed(self.seed + worker.rank)
         in_graph = preprocess and tensors.in_graph(preprocess)
         augmenting = preprocess if preprocess and tensors.takes_training(preprocess) else None
@@ -97,9 +99,10 @@ class FitJob:
         auto_xla = self.auto_xla and not (self.overlaps and overlap_beats_xla(collectives))
         parts = assembly.for_training(*open_readers(self.reading, collectives), auto_xla)
         try:
-            return model, preprocess, Loop(worker, self.loop, collectives, *parts, callbacks).run()
+            loop = Loop(worker, self.loop, collectives, *parts, code.callbacks)
+            return model, preprocess, loop.run(self.batches.only("train_step"))
         except NotFiniteError as error:
-            untrained = self.code.open().source.load(optimizer_state=False)
+            untrained = self.code.open().model
             own = first_nan_row(untrained, self.signature, in_graph, parts[1].last_batches())
             raise error.explained(collectives.gather_objects(own)) from None
 
@@ -111,14 +114,13 @@ class EvaluateJob:
     signature: Signature
     targets: Targets
     reading: Reading
+    expected: Expectation
 
     def __call__(self, worker: Worker) -> dict[str, Any]:
         with connect(worker) as collectives:
-            source = self.code.open().source
-            source.adopt()
-            assembly = Assembly(
-                source.load(), self.signature, self.targets, self.preprocess, collectives
-            )
+            model = self.code.open().model
+            self.expected.check(model)
+            assembly = Assembly(model, self.signature, self.targets, self.preprocess, collectives)
             reader, _ = open_readers(self.reading, collectives)
             runner = assembly.for_evaluation(reader)
             for _ in runner.run(0, reader.schedule.steps):

@@ -12,6 +12,7 @@ from sparktf.cluster.worker import Worker
 from sparktf.collectives.operations import Collectives
 from sparktf.errors import SparkTFError
 from sparktf.model import keras_versions
+from sparktf.model.signature.batch_specs import BatchSpecs
 from sparktf.training.callbacks import Callbacks
 from sparktf.training.metrics import jsonable
 from sparktf.training.not_finite import NotFiniteError
@@ -53,8 +54,11 @@ class Loop:
         self._rows = 0
         self._started = self._reported = time.monotonic()
 
-    def run(self) -> dict[str, list[Any]]:
-        """Returns the history."""
+    def run(self, batches: BatchSpecs) -> dict[str, list[Any]]:
+        """Returns the history. `batches` has what the training step takes."""
+        self._model.stop_training = False
+        if self._callbacks.any_given:
+            self._replica.watch_attributes(batches)
         with self._stalls:
             try:
                 return self._run()
@@ -84,7 +88,6 @@ class Loop:
         return self._cursor.stopped or self._cursor.epoch >= self._plan.epochs
 
     def _begin(self) -> None:
-        self._model.stop_training = False
         checkpoint = self._recovery.find()
         if checkpoint is None:
             self._callbacks.list.on_train_begin()

@@ -96,6 +96,7 @@ class Recovery:
             "weights": values_of(weights_of(replica.model)),
             "optimizers": values_of(replica.optimizer_state),
             "rank-0/seeds": values_of(replica.seeds),
+            "others": values_of(replica.others),
         }
         for rank, (variables, _) in enumerate(ranks):
             arrays |= {f"rank-{rank}/{kind}": values for kind, values in variables.items()}
@@ -125,6 +126,8 @@ class Recovery:
         state, replica = checkpoint.state, self._replica
         _assign(weights_of(replica.model), checkpoint.arrays["weights"])
         _assign(replica.optimizer_state, checkpoint.arrays["optimizers"])
+        if "others" in checkpoint.arrays:  # formats 1 and 2 lack them
+            _assign(replica.others, checkpoint.arrays["others"])
         ranks = range(len(state["rows_seen"]))
         same_workers = len(ranks) == self._collectives.size
         for kind, variables in self._own_variables().items():

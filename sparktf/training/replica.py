@@ -12,12 +12,17 @@ from sparktf.collectives.operations import Collectives
 from sparktf.errors import SparkTFError
 from sparktf.model import keras_internals
 from sparktf.model.copying.custom_objects import reachable
+from sparktf.model.copying.memento import Memento, variables_within
 from sparktf.model.libraries import is_a
+from sparktf.model.object_internals import key_of
 from sparktf.model.patches.steps import seed_states
+from sparktf.model.proof import steps
+from sparktf.model.signature.batch_specs import BatchSpecs
 from sparktf.model.state_access import (
     numpy_type,
     optimizer_variables,
     path_of,
+    tf_variable,
     weights_of,
 )
 
@@ -73,13 +78,24 @@ class Replica:
         self.own_state = self.metric_state + ([] if exact else self.statistics)
         own = set(map(id, self.statistics + self.metric_state))  # tf_keras lists metrics as weights
         self._shared = [weight for weight in weights_of(model) if id(weight) not in own]
+        known = {key_of(tf_variable(each)) for each in self._known_variables()}
+        # Such as one of a loss, which a callback changes.
+        self.others = [each for each in variables_within(model) if key_of(each) not in known]
+        self._watched: tuple[Memento, BatchSpecs] | None = None
         self.rows_seen = 0  # since the statistics were last merged
         self._as_traced = self._compilation()
         self._trained = set(map(id, model.trainable_weights))
 
     @property
     def variables(self) -> list[keras.Variable]:
-        return weights_of(self.model) + self.optimizer_state + self.seeds
+        return weights_of(self.model) + self.optimizer_state + self.seeds + self.others
+
+    def _known_variables(self) -> list[keras.Variable]:
+        return weights_of(self.model) + self.optimizer_state + self.seeds + self.metric_state
+
+    def watch_attributes(self, batches: BatchSpecs) -> None:
+        """From now until the first step, before which Keras would still heed a callback."""
+        self._watched = Memento(self.model), batches
 
     def align(self) -> None:
         """Starts from rank 0's weights and seeds."""
@@ -126,12 +142,26 @@ class Replica:
         stale = any(one is not other for one, other in zip(now, self._as_traced, strict=True))
         if is_first and not self.model.run_eagerly:
             stale = stale or self._trained != set(map(id, self.model.trainable_weights))
+            stale = stale or self._has_another_step()
+        self._watched = None
         if stale:
             raise SparkTFError(
-                "A callback has frozen, thawed or compiled the model, but sparktf traces the "
-                "training step once, before any callback runs. Train in stages instead: change "
-                "the keras_model of one fit, and give it to the next."
+                "A callback has frozen, thawed or compiled the model, or set an attribute that its "
+                "step reads, but sparktf traces the training step once, before any callback runs. "
+                "Steer the step through a keras.Variable. Or train in stages: change the "
+                "keras_model of one fit, and give it to the next."
             )
+
+    def _has_another_step(self) -> bool:
+        if self._watched is None or self._watched[0].is_current():
+            return False
+        as_traced, batches = self._watched
+        now, changed = Memento(self.model), steps.describe(self.model, batches).of_traces()
+        as_traced.restore()
+        try:
+            return steps.describe(self.model, batches).difference(changed) is not None
+        finally:
+            now.restore()
 
     def check_finite(self) -> None:
         for variable in self.model.trainable_weights + self.statistics:

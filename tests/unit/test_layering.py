@@ -11,7 +11,8 @@ import pytest
 PACKAGE = Path(__file__).parents[2] / "sparktf"
 # A package may import those before it, and the modules at the top of sparktf.
 ORDER = ["_spark", "store", "columns", "staging", "batches"]
-ORDER += ["model", "model.patches", "model.copying", "model.signature", "model.saved"]
+ORDER += ["model", "model.patches", "model.copying", "model.signature"]
+ORDER += ["model.proof", "model.saved"]
 ORDER += ["cluster", "collectives", "training", "inference", "adapting", "engine"]
 ORDER += ["ml", "mlflow", "scripts", "orca", "cloud", "check"]
 

@@ -3,7 +3,8 @@
 import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from types import FunctionType
+from functools import partial
+from types import FunctionType, MethodType
 from typing import Any
 
 import keras
@@ -11,8 +12,9 @@ import keras
 from sparktf.model.keras_internals import all_layers, is_keras_own
 from sparktf.model.libraries import is_a, is_legacy, library_of, overrides
 from sparktf.model.patches.saving import all_arguments_in_loss_configs
+from sparktf.model.users_code import is_users
 
-_LAMBDA_PREFIX = "lambda_"
+LAMBDA_PREFIX = "lambda_"
 # Of the arguments of `compile`, in Keras 3 and in tf_keras.
 _HOLDERS = ("SerializableDict", "MetricsContainer", "LossesContainer")
 _KERAS_OBJECTS = (
@@ -42,6 +44,9 @@ def reachable(root: object) -> Iterator[Any]:
             pending += reversed(value)
         elif isinstance(value, FunctionType):
             yield value
+        elif isinstance(value, MethodType | partial):
+            function = value.func if isinstance(value, partial) else value.__func__
+            pending += [function] if is_users(function) else []
         elif isinstance(value, _KERAS_OBJECTS) or hasattr(type(value), "get_config"):
             yield value
             pending += reversed(list(getattr(value, "__dict__", {}).values()))
@@ -73,7 +78,7 @@ def find(model: keras.Model) -> dict[str, Any]:
         name = library_of(model).saving.get_registered_name(value)
         # Two closures of one factory have the same name, as all lambdas do.
         if isinstance(value, FunctionType) and (name == "<lambda>" or name in found):
-            name = f"{_LAMBDA_PREFIX}{len(found)}"
+            name = f"{LAMBDA_PREFIX}{len(found)}"
         found[name] = value
     return found
 
@@ -84,7 +89,7 @@ def named_lambdas(objects: Mapping[str, Any]) -> Iterator[None]:
     renamed = {
         name: (value, value.__name__)
         for name, value in objects.items()
-        if name.startswith(_LAMBDA_PREFIX) and isinstance(value, FunctionType)
+        if name.startswith(LAMBDA_PREFIX) and isinstance(value, FunctionType)
     }
     for name, (function, _) in renamed.items():
         function.__name__ = name
@@ -113,11 +118,3 @@ def compile_unbuilt(model: keras.Model, config: Mapping[str, Any]) -> None:
         model.compile(**library_of(model).saving.deserialize_keras_object(config))
     else:
         model.compile_from_config(config)
-
-
-def register(objects: Mapping[str, Any], library: Any) -> None:
-    """Repeats the driver's `register_keras_serializable`, so that saved files use its names."""
-    for name, value in objects.items():
-        package, marker, short_name = name.rpartition(">")
-        if marker and library.saving.get_registered_name(value) != name:
-            library.saving.register_keras_serializable(package, short_name)(value)

@@ -3,7 +3,6 @@
 import json
 import re
 import tempfile
-import threading
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -16,7 +15,7 @@ import keras
 from packaging.version import Version
 
 from sparktf.errors import SparkTFError
-from sparktf.model import KERAS_SUFFIXES, adaptable, keras_versions, libraries
+from sparktf.model import KERAS_SUFFIXES, adaptable, keras_internals, keras_versions, libraries
 from sparktf.model.copying import (
     custom_objects,
     large_weights,
@@ -24,6 +23,7 @@ from sparktf.model.copying import (
     legacy_files,
     shared_layers,
 )
+from sparktf.model.isolation import lock
 from sparktf.model.patches import saving as patches
 from sparktf.store.location import Location
 
@@ -34,9 +34,6 @@ patches.allow_pickling_layers()
 _SHORT_NAMES = ("mse", "mae", "mape", "msle", "kld", "MSE", "MAE", "MAPE", "MSLE", "KLD")
 
 _STATES = "adapted.json"  # an entry that Keras ignores
-
-# A tuner's threads share one Keras model, and saving it briefly renames its lambdas.
-lock = threading.RLock()
 
 
 def save(model: keras.Model, path: Path) -> dict[str, Any]:
@@ -86,13 +83,22 @@ def load(path: Path, objects: Mapping[str, Any], optimizer_state: bool = True) -
         patches.weights_through_disk(),
         patches.layers_without_state(),
     ):
-        with large_weights.loading_in_slices():
+        # Only a scope comes before what is registered, which may since have been defined anew.
+        with (
+            large_weights.loading_in_slices(),
+            keras.saving.custom_object_scope(_in_scope(objects)),
+        ):
             model = keras.saving.load_model(path, custom_objects=dict(objects))
         with zipfile.ZipFile(path) as archive:
             if _STATES in archive.namelist():
                 adaptable.restore_fragile(model, json.loads(archive.read(_STATES)))
         late_layers.restore(model, path)
     return model
+
+
+def _in_scope(objects: Mapping[str, Any]) -> dict[str, Any]:
+    """With those of the caller's own scope, which a new one would hide."""
+    return {**keras_internals.objects_in_scope(), **objects}
 
 
 def load_h5(path: Path, objects: Mapping[str, Any], compile: bool) -> keras.Model:

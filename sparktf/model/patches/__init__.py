@@ -6,6 +6,7 @@ adagrad.py     the same, for sparse gradients
 strategies.py  for code that runs under one of TensorFlow's strategies
 strategy_input.py  the same, for its distributed datasets
 saving.py      while a .keras file is written or read, and for what some versions cannot save
+tracing.py     for one thread, while it traces a model to describe or to save it
 imports.py     for a process that has imported TensorFlow without Keras
 checks.py      tries these, and the names in keras_internals.py, before a fit
 

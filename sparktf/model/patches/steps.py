@@ -83,7 +83,18 @@ def metric_update(kind: type, replacement: Replacement) -> Patch:
 
 
 def loss_computation(model: keras.Model, replacement: Replacement) -> Patch:
+    """`replacement` gets the model first."""
+    if "compute_loss" in vars(model):
+        return replacing_in_step(model, "compute_loss", partial(replacement, model))
     return replacing_in_step(type(model), "compute_loss", replacement)
+
+
+def plain_loss_computation(model: keras.Model) -> Replacement:
+    """What `loss_computation` is about to replace."""
+    assigned = vars(model).get("compute_loss")
+    if assigned is None:
+        return type(model).compute_loss
+    return lambda _, *arguments, **named: assigned(*arguments, **named)
 
 
 def replica_gather(replacement: Replacement) -> Patch:

@@ -8,6 +8,8 @@ from typing import IO
 SIGNATURE = "signature.json"
 SAVED_MODEL = "saved_model"  # `preprocess` and the model; all that prediction needs
 PREPROCESS = "preprocess"  # a SavedModel of `preprocess` alone, to evaluate and to train on
+NOTES = "notes.json"
+OBJECTS = "objects.zip"  # a Snapshot; saved only if KERAS_FILE is not the whole model
 KERAS_FILE = "model.keras"
 WEIGHTS = "weights.npz"  # for a model that only its build function is sure to restore
 OPTIMIZERS = "optimizers.npz"  # beside WEIGHTS

@@ -1,6 +1,7 @@
 """Loads a SavedModel, which a later TensorFlow may have written. Does not need Keras."""
 
-from collections.abc import Callable
+import secrets
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,19 @@ from sparktf.model.signature import Entry
 def load_serving(directory: Path, entry: Entry | None) -> tuple[Any, Callable[[Any], Any]]:
     """The model, and its function. That holds the model's variables only weakly."""
     model = load_saved_model(directory, entry.tags if entry else None)
+    _reseed(model)
     if entry is None:
         return model, model.serve
     function = model.signatures[entry.signature]
     return model, lambda inputs: function(**inputs)
+
+
+def _reseed(model: Any) -> None:
+    """Keras's exports, and those of formats 1 and 2, would draw the same numbers in every task."""
+    variables = getattr(model, "variables", ())
+    for variable in variables if isinstance(variables, Sequence) else ():
+        if "seed_generator_state" in getattr(variable, "name", ""):
+            variable.assign([secrets.randbelow(2**31), 0])
 
 
 def load_saved_model(directory: Path, tags: tuple[str, ...] | None = None) -> Any:

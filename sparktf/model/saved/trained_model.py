@@ -1,6 +1,7 @@
 """A trained model at the driver: files in a private directory that lives as long as it does."""
 
 import json
+import os
 import shutil
 import tempfile
 import uuid
@@ -12,24 +13,33 @@ from typing import TYPE_CHECKING, Any
 
 from sparktf.errors import SparkTFError
 from sparktf.model.saved import files
+from sparktf.model.saved.notes import Notes
 from sparktf.model.signature import Signature
 
 if TYPE_CHECKING:
     import keras
 
+    from sparktf.model.copying.snapshot import OwnClasses
     from sparktf.model.copying.source import ModelSource
 
 
 class TrainedModel:
     """Loading one and predicting with it do not import TensorFlow here, so Keras comes late."""
 
-    def __init__(self, origin: "ModelSource | None" = None, preprocess: Any = None) -> None:
+    _own_classes: "OwnClasses | None" = None  # one out of an older pickle lacks the attribute
+
+    def __init__(
+        self,
+        origin: "ModelSource | None" = None,
+        preprocess: Any = None,
+        own_classes: "OwnClasses | None" = None,
+    ) -> None:
         """Empty until `directory` is filled. The arguments supply the user's own code."""
-        self._preprocess = preprocess
+        self._preprocess, self._own_classes = preprocess, own_classes
         self.id = uuid.uuid4().hex
         parent = tempfile.mkdtemp(prefix="sparktf-")
         self.directory = Path(parent, "network")
-        self._origin = origin and replace(origin, archive=None, state=None)
+        self._origin = origin and replace(origin, snapshot=None, archive=None, state=None)
         weakref.finalize(self, shutil.rmtree, parent, ignore_errors=True)
 
     def __deepcopy__(self, memo: object) -> "TrainedModel":
@@ -41,6 +51,10 @@ class TrainedModel:
         return Signature.from_json((self.directory / files.SIGNATURE).read_text())
 
     @cached_property
+    def notes(self) -> Notes:
+        return Notes.read(self.directory)
+
+    @cached_property
     def keras_model(self) -> "keras.Model":
         return self.load_keras_model()
 
@@ -49,17 +63,15 @@ class TrainedModel:
         return self.signature.input_form == "columns"
 
     @property
-    def custom_objects(self) -> dict[str, Any]:
-        return dict(self._origin.objects) if self._origin else {}
-
-    @property
     def preprocess(self) -> Any:
         """The user's function in the process that has it, and else its graph."""
         from sparktf.model.saved.saved_preprocess import SavedPreprocess
 
         if self.is_graph_only:
             raise self.no_keras_model()
-        if self._preprocess or not self.has_preprocess:
+        if not self.has_preprocess:
+            return None
+        if self._preprocess and not isinstance(self._preprocess, SavedPreprocess):
             return self._preprocess
         return SavedPreprocess(self.packed(files.PREPROCESS))
 
@@ -77,11 +89,6 @@ class TrainedModel:
     def origin(self) -> "ModelSource | None":
         return self._origin
 
-    def to_train_on(self) -> Any:
-        """The Keras model with its optimizer's state, or a function that makes it."""
-        rebuilt = self._rebuilt_source()
-        return rebuilt.build if rebuilt else self.load_keras_model()
-
     def packed(self, part: str) -> bytes:
         return files.packed(self.directory / part)
 
@@ -92,35 +99,51 @@ class TrainedModel:
                 + self.signature.unservable
             )
 
-    def compiled_source(self) -> "ModelSource":
-        """For evaluating the trained Keras model in another process."""
-        from sparktf.model.copying.source import ModelSource
-        from sparktf.model.keras_versions import is_compiled
+    def to_save(self) -> Path:
+        """A directory with a .keras file, and with pickles only if that is not the whole model."""
+        is_complete = self.notes.versions or not (self.directory / files.OBJECTS).exists()
+        if is_complete:
+            return self.directory
+        from sparktf.model.saved import keras_parts
 
-        if rebuilt := self._rebuilt_source():
-            return rebuilt
-        model = self.load_keras_model(optimizer_state=False)
-        if not is_compiled(model):
-            raise SparkTFError(
-                "This model is not compiled, so it has no loss to evaluate. Compile its "
-                "keras_model and wrap that with KerasModel(model=...)."
-            )
-        return ModelSource.of(model)
+        saved = self.directory.with_name("saved")
+        if not saved.exists():
+            begun = Path(tempfile.mkdtemp(dir=self.directory.parent), "saved")
+            left_out = shutil.ignore_patterns(files.NOTES)
+            shutil.copytree(self.directory, begun, ignore=left_out, copy_function=os.link)
+            if not keras_parts.write(
+                self.load_keras_model(), self.signature, self.notes, begun
+            ).lost:
+                (begun / files.OBJECTS).unlink()
+            if not saved.exists():  # another thread may have been quicker
+                begun.rename(saved)
+        return saved
+
+    def to_train_on(self, optimizer_state: bool = True) -> Any:
+        """The Keras model with its optimizer's state, or a function that makes it."""
+        rebuilt = self._rebuilt_source()
+        return rebuilt.build if rebuilt else self.load_keras_model(optimizer_state)
 
     def load_keras_model(self, optimizer_state: bool = True) -> "keras.Model":
-        from sparktf.model.copying import keras_files
+        """Without `optimizer_state`, it may leave that out to save memory."""
+        from sparktf.model.copying.snapshot import Snapshot
+        from sparktf.model.saved import keras_parts
 
         if self.is_graph_only:
             raise self.no_keras_model()
+        if self._has_usable_objects:
+            own = self._own_classes.unchanged() if self._own_classes else {}
+            return Snapshot.in_file(self.directory / files.OBJECTS).load_first(own)
         if rebuilt := self._rebuilt_source():
             return rebuilt.load()
-        if not (self.directory / files.KERAS_FILE).exists():
-            raise SparkTFError(
-                "Keras could not save this model, because a class in it has no get_config(). Build "
-                f"it and call set_weights() with the arrays in the saved {files.WEIGHTS}."
-            )
-        path = self.directory / files.KERAS_FILE
-        return keras_files.load_for_user(path, self.custom_objects, optimizer_state)
+        objects = self._origin.objects if self._origin else {}
+        return keras_parts.load(self.directory, self.notes, objects, optimizer_state)
+
+    @property
+    def _has_usable_objects(self) -> bool:
+        from sparktf.model.copying.snapshot import VERSIONS
+
+        return (self.directory / files.OBJECTS).exists() and self.notes.versions in (None, VERSIONS)
 
     def _rebuilt_source(self) -> "ModelSource | None":
         """For a model that only its build function is sure to restore."""
@@ -129,7 +152,7 @@ class TrainedModel:
 
         origin = self._origin
         weights, record = self.directory / files.WEIGHTS, self.directory / files.BUILT
-        if not (origin and origin.build and weights.exists()):
+        if self._has_usable_objects or not (origin and origin.build and weights.exists()):
             return None
         optimizers = self.directory / files.OPTIMIZERS
         rebuild = Rebuild(

@@ -46,18 +46,33 @@ class Signature:
     widest: int = 1  # the most values that one row takes up at any point inside the model
     is_graph_only: bool = False  # whether it came as a SavedModel, without a Keras model
     entry: Entry | None = None  # in place of the function `serve`
+    # For a model with its own `predict` or `predict_step`: the outputs of its `call`.
+    as_called: "Signature | None" = None
+    is_random: bool = False  # whether it draws random numbers when it predicts
+
+    @property
+    def for_labels(self) -> "Signature":
+        return self.as_called or self
+
+    @property
+    def can_be_called(self) -> bool:
+        return not self.for_labels.unservable
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
 
     @classmethod
     def from_json(cls, text: str) -> "Signature":
-        fields = json.loads(text)
+        return cls._from_fields(json.loads(text))
+
+    @classmethod
+    def _from_fields(cls, fields: dict[str, Any]) -> "Signature":
         for feed in fields["features"]:
             feed["types"] = [ColumnType(**each) for each in feed.get("types", ())]
         fields["features"] = tuple(Feed(**_tupled(each)) for each in fields["features"])
         fields["outputs"] = tuple(Output(**_tupled(each)) for each in fields["outputs"])
         fields["entry"] = fields.get("entry") and Entry(**_tupled(fields["entry"]))
+        fields["as_called"] = fields.get("as_called") and cls._from_fields(fields["as_called"])
         return cls(**fields)
 
     def bound_to(self, feature_cols: ColumnSpec) -> "Signature":

@@ -16,7 +16,9 @@ def with_classes(
 ) -> Signature:
     """A model that trains on keeps the classes of its `earlier` signature."""
     # By position, since Keras may name a rebuilt model's outputs otherwise.
-    pairs = zip(signature.outputs, earlier.outputs if earlier else (), strict=False)
+    pairs = zip(
+        signature.for_labels.outputs, earlier.for_labels.outputs if earlier else (), strict=False
+    )
     classes = {output.name: before.classes for output, before in pairs}
     for output, columns in label_columns(signature, label_cols):
         if not any(data.profiles[name].texts for name in columns):
@@ -28,8 +30,19 @@ def with_classes(
                 "Give it the same indices again."
             )
         classes[output.name] = classes.get(output.name) or _found(output, columns[0], data)
-    outputs = [replace(each, classes=classes.get(each.name, ())) for each in signature.outputs]
-    return replace(signature, outputs=tuple(outputs))
+    return _given(signature, classes)
+
+
+def _given(signature: Signature, classes: dict[str, tuple[str, ...]]) -> Signature:
+    """An output that a model's own `predict` has made into something else has no loss."""
+    outputs = [
+        each
+        if signature.as_called and each.loss == "none"
+        else replace(each, classes=classes.get(each.name, ()))
+        for each in signature.outputs
+    ]
+    as_called = signature.as_called and _given(signature.as_called, classes)
+    return replace(signature, outputs=tuple(outputs), as_called=as_called)
 
 
 def _check_classifies(output: Output, columns: tuple[str, ...]) -> None:

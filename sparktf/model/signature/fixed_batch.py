@@ -1,6 +1,7 @@
 """Models that work on one batch size only, such as those with a stateful recurrent layer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import keras
@@ -29,17 +30,21 @@ def required_rows(model: keras.Model) -> int | None:
     return rows if any(shape.rank and shape[0] for shape in shapes) else None
 
 
-def predict(model: keras.Model, inputs: Any) -> Any:
-    """For any number of rows. Spark's rows have no order, so each starts from an empty state."""
-    size, call = required_rows(model), as_in_fit(model, model.__call__)
+def predict(model: keras.Model, inputs: Any, call: Callable[[Any], Any] | None = None) -> Any:
+    """For any number of rows. Spark's rows have no order, so each starts from an empty state.
+
+    `call` gives the result for one batch. By default that is the model's own `call`.
+    """
+    size = required_rows(model)
+    call = call or partial(as_in_fit(model, model.__call__), training=False)
     if size is None:
-        return call(inputs, training=False)
+        return call(inputs)
 
     @tf.function(autograph=False)
     def one_batch(rows: tf.Tensor) -> Any:
         for layer in _stateful_layers(model):
             layer.reset_state()
-        return call(tf.nest.map_structure(lambda x: tf.gather(x, rows), inputs), training=False)
+        return call(tf.nest.map_structure(lambda x: tf.gather(x, rows), inputs))
 
     outputs = one_batch.get_concrete_function(tf.TensorSpec([size], tf.int32)).structured_outputs
     count = tf.shape(tf.nest.flatten(inputs)[0])[0]

@@ -20,14 +20,14 @@ def may_mask(model: keras.Model) -> bool:
     return any(map(_may_make_mask, all_layers(model)))
 
 
-def ignores_padding(model: keras.Model, specs: Any) -> bool:
+def ignores_padding(model: keras.Model, specs: Any, call: Any = None) -> bool:
     """Making a mask is not enough, since a convolution drops it. So the model is also tried."""
     if not may_mask(model):
         return False
     for length, padded_length in _TRIED_LENGTHS:
         with suppress(ValueError, tf.errors.OpError):  # it may have too few positions for these
             plain, padded = (
-                tf.nest.flatten(predict(model, _example(specs, length, total)))
+                tf.nest.flatten(predict(model, _example(specs, length, total), call))
                 for total in (length, padded_length)
             )
             return _agree(model, plain, padded)

@@ -1,6 +1,5 @@
 """Works out a model's signature on the driver, by matching columns to inputs and tracing it."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -27,7 +26,6 @@ from sparktf.model.signature.targets import check_feed
 from sparktf.model.signature.tensors import Preprocess
 from sparktf.staging.tables import Prepared
 
-_LOG = logging.getLogger("sparktf")
 _LOOKUPS = ("layers.IntegerLookup", "layers.Hashing", "layers.Embedding")
 
 
@@ -79,11 +77,13 @@ def plan_training(
             break
         except tracing.CallError as error:
             failures.append(error)
-            model = source.load(optimizer_state=False)  # a failed call can leave it half built
+            model = source.load()  # a failed call can leave it half built
     else:
         if not overrides(model, "train_step") and not model.run_eagerly:
             raise failures[0]
-        signature = replace(candidates[0], unservable=str(failures[0]))
+        uncalled = replace(candidates[0], unservable=str(failures[0]), as_called=None)
+        with gpus.without_cudnn(model):
+            signature = tracing.as_predicted(model, uncalled, preprocess)
     for feed in signature.features:
         _check_mask_survives(model, feed, data)
         check_feed(feed, data)
@@ -108,11 +108,12 @@ def plan_trained(
         return tracing.completed(model, candidate, preprocess)
 
 
-def warn_if_scoring_is_random(preprocess: Preprocess, signature: Signature) -> None:
+def check_scoring_is_not_random(preprocess: Preprocess, signature: Signature) -> None:
     if graphs.draws_randomly(tensors.traced(preprocess, tensors.serving_spec(signature))):
-        _LOG.warning(
-            "`preprocess` draws random numbers when it scores, so one row will get different "
-            "predictions. Give it a parameter `training`, and augment only where that is true."
+        raise SparkTFError(
+            "`preprocess` draws random numbers when it scores, so it would distort validation and "
+            "predictions. Give it a parameter `training`, and augment only where that is true. To "
+            "sample predictions on purpose, draw inside the model."
         )
 
 
@@ -120,7 +121,7 @@ def build_if_needed(
     model: keras.Model, signature: Signature, preprocess: Preprocess | None
 ) -> None:
     """Makes the weights of a model that has not been called yet."""
-    if not signature.unservable and not all(each.built for each in [model, *model.layers]):
+    if signature.can_be_called and not all(each.built for each in [model, *model.layers]):
         tracing.completed(model, signature, preprocess)
 
 

@@ -72,8 +72,8 @@ def label_columns(
 
 
 def _outputs(signature: Signature, label_cols: ColumnSpec) -> tuple[tuple[Output, ...], str]:
-    if signature.outputs:
-        return signature.outputs, signature.output_form
+    if signature.for_labels.outputs:
+        return signature.for_labels.outputs, signature.for_labels.output_form
     # A custom train_step takes the labels as they are.
     form = "dict" if isinstance(label_cols, Mapping) else "single"
     names = list(label_cols) if form == "dict" else ["label"]

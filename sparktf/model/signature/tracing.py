@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ import tensorflow as tf
 
 from sparktf.errors import SparkTFError
 from sparktf.model.keras_versions import stated_inputs
-from sparktf.model.signature import Signature, fixed_batch, graphs, masking, tensors
+from sparktf.model.signature import Signature, fixed_batch, graphs, masking, own_methods, tensors
 from sparktf.model.signature.outputs import describe_outputs
 from sparktf.model.signature.tensors import Preprocess
 
@@ -24,13 +25,46 @@ class CallError(SparkTFError):
 
 def completed(model: keras.Model, candidate: Signature, preprocess: Preprocess | None) -> Signature:
     """Adds the outputs, and marks the feeds that may be padded or that hold ids."""
+    candidate = replace(candidate, as_called=None)
+    called = _completed(model, candidate, preprocess, predict=None)
+    return as_predicted(model, called, preprocess)
+
+
+def as_predicted(model: keras.Model, called: Signature, preprocess: Preprocess | None) -> Signature:
+    """With the outputs of the model's own `predict` or `predict_step`, if it has one.
+
+    A model trains whatever that does, so one that cannot be followed only bars scoring.
+    """
+    if not own_methods.has_own_prediction(model):
+        return called
+    as_called = replace(called, features=())
+    try:
+        predicted = _completed(model, called, preprocess, own_methods.predictor_of(model))
+        if [feed.ragged for feed in predicted.features] != [x.ragged for x in called.features]:
+            raise SparkTFError("Padding would change what its own predict_step or predict returns.")
+    except SparkTFError as error:
+        return replace(called, outputs=(), unservable=str(error), as_called=as_called)
+    shapes = {each.name: each.shape for each in called.outputs}
+    outputs = [
+        each if shapes.get(each.name) == each.shape else replace(each, loss="none")
+        for each in predicted.outputs
+    ]
+    return replace(predicted, outputs=tuple(outputs), unservable=None, as_called=as_called)
+
+
+def _completed(
+    model: keras.Model,
+    candidate: Signature,
+    preprocess: Preprocess | None,
+    predict: Callable[[Any], Any] | None,
+) -> Signature:
     spec = tensors.serving_spec(candidate)
     if preprocess:
         spec, pads = _preprocessed_spec(model, preprocess, spec)
     described, inputs = [], []
 
     def call(x: Any) -> None:
-        result = fixed_batch.predict(model, x)
+        result = fixed_batch.predict(model, x, predict)
         if any(each.shape.rank and each.shape[0] for each in tf.nest.flatten(result)):
             raise ValueError(f"it does not give a result for each row: {result}")
         described.append(describe_outputs(model, result))
@@ -42,14 +76,16 @@ def completed(model: keras.Model, candidate: Signature, preprocess: Preprocess |
         raise
     except Exception as error:
         given = "what `preprocess` returns" if preprocess else "these columns"
+        part = "The model's own predict_step" if predict else "The model"
         raise CallError(
-            f"The model cannot be called on {given}, {spec}. {type(error).__name__}: {error}"
+            f"{part} cannot be called on {given}, {spec}. {type(error).__name__}: {error}"
         ) from error
     _check_servable(model, traced, spec)
     outputs, form = described[-1]
     signature = replace(candidate, outputs=outputs, output_form=form, widest=_widest(traced.graph))
+    signature = replace(signature, is_random=graphs.draws_randomly(traced))
     if preprocess:
-        if pads and not masking.ignores_padding(model, spec):
+        if pads and not masking.ignores_padding(model, spec, predict):
             raise SparkTFError(
                 "`preprocess` returns rows of varying length, but the model does not mask its "
                 "input, so padding would change its results. Mask it, or return one fixed length, "
@@ -57,7 +93,7 @@ def completed(model: keras.Model, candidate: Signature, preprocess: Preprocess |
             )
         return signature
     varies = [None in feed.shape for feed in signature.features]
-    masks = any(varies) and masking.ignores_padding(model, spec)
+    masks = any(varies) and masking.ignores_padding(model, spec, predict)
     feeds = []
     for at, feed in enumerate(signature.features):
         is_dict = signature.input_form == "dict"

@@ -86,7 +86,7 @@ class GlobalBatch:
             patches.scaled_activity_penalties(self._summing_layers, as_if_for_all_rows),
         ]
         if needs.gathers_for_loss:
-            plain = as_in_fit(self._model, type(self._model).compute_loss)
+            plain = as_in_fit(self._model, patches.plain_loss_computation(self._model))
             compute = partial(self._compute_loss, plain, needs)
             divided.append(patches.loss_computation(self._model, compute))
         if self._exact:

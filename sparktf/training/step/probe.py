@@ -68,7 +68,10 @@ class Probe:
 
     def _watched(self, run: DryRun, rows: int) -> bool:
         self._scorings, self._computations = [], []
-        plain, is_custom = type(self.model).compute_loss, overrides(self.model, "compute_loss")
+        plain, is_custom = (
+            patches.plain_loss_computation(self.model),
+            overrides(self.model, "compute_loss"),
+        )
 
         def score(call: Scoring) -> Any:
             self._scorings.append(call)
@@ -146,7 +149,7 @@ class Probe:
 
     def _sums(self, run: DryRun, needs: Needs) -> list[bool]:
         """For each gradient with respect to inputs, whether its target is a sum over rows."""
-        plain = type(self.model).compute_loss
+        plain = patches.plain_loss_computation(self.model)
 
         # What gets the whole batch is right however it grows.
         def score(call: Scoring) -> Any:

@@ -1,0 +1,123 @@
+"""Traces a model's steps to describe them, and leaves the model and the process as they were."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from sparktf.model import gpus, state_access
+from sparktf.model.copying import seeds
+from sparktf.model.copying.custom_objects import reachable
+from sparktf.model.copying.memento import Memento
+from sparktf.model.isolation import in_own_thread
+from sparktf.model.libraries import is_a, is_legacy
+from sparktf.model.patches import tracing as patches
+from sparktf.model.patches.steps import step_of
+from sparktf.model.proof import attributes
+from sparktf.model.proof.description import ATTRIBUTES, Description, Fact, summary_of
+from sparktf.model.proof.operations import Operations
+from sparktf.model.settings import Settings
+from sparktf.model.signature import graphs, own_methods, tensors
+from sparktf.model.signature.batch_specs import BatchSpecs
+from sparktf.model.signature.tensors import Preprocess
+
+_Function = Callable[[Any], Any]
+
+
+def describe(
+    model: keras.Model,
+    batches: BatchSpecs,
+    preprocess: Preprocess | None = None,
+    chosen: Settings | None = None,
+) -> Description:
+    """Of the steps that `batches` has the arguments for, under the `chosen` settings if any."""
+    return in_own_thread(partial(_describe, model, batches, preprocess), is_legacy(model), chosen)
+
+
+def _functions(model: keras.Model, preprocess: Preprocess | None) -> dict[str, _Function]:
+    functions: dict[str, _Function] = {
+        "train_step": step_of(model, training=True),
+        "test_step": step_of(model, training=False),
+        "predict": own_methods.predictor_of(model),
+    }
+    if preprocess is not None:
+        functions["preprocess"] = tensors.in_graph(preprocess)
+        functions["augmentation"] = tensors.in_graph(preprocess, training=True)
+    return functions
+
+
+def _describe(
+    model: keras.Model, batches: BatchSpecs, preprocess: Preprocess | None
+) -> Description:
+    parts, values, shows_all = {}, {}, True
+    ignored = set(map(id, _running_totals(model)))
+    with _leaving_no_trace(model, preprocess) as made:
+        for name, function in _functions(model, preprocess).items():
+            if name not in batches.specs:
+                continue
+            try:
+                traced = _trace(function, batches.specs[name])
+            except Exception as error:  # as when a step is written for run_eagerly
+                reason = f"{type(error).__name__}: {_last_words(error)}"
+                parts[name], shows_all = (
+                    [Fact("untraced", [], f"a call that raises {reason}")],
+                    False,
+                )
+                continue
+            operations = Operations(traced)
+            parts[name] = operations.facts
+            shows_all = shows_all and not graphs.calls_python(traced)
+            ignored.update(map(id, made))
+            for at, variable in enumerate(operations.variables):
+                if id(variable) not in ignored and "seed" not in variable.name:
+                    ignored.add(id(variable))
+                    values[f"{name} {at}"] = _value_of(variable)
+    if not shows_all:
+        parts[ATTRIBUTES] = attributes.facts_of(model, "evaluating")
+    return Description(parts, values)
+
+
+@contextmanager
+def _leaving_no_trace(model: keras.Model, preprocess: Any) -> Iterator[list[tf.Variable]]:
+    """A first trace builds layers, metrics and optimizers, and runs the user's Python."""
+    memento = Memento([model, preprocess])
+    try:
+        with (
+            seeds.seeded_for_a_while(0, is_legacy(model)),
+            warnings.catch_warnings(),
+            patches.without_cached_traces(),
+            patches.as_if_without_gpus(),
+            gpus.without_cudnn(model),
+            patches.throwaway_variables() as made,
+        ):
+            warnings.simplefilter("ignore")  # the real step gives them again
+            yield made
+    finally:
+        memento.restore()
+
+
+def _trace(function: _Function, spec: Any) -> graphs.Traced:
+    def tensors_only(data: Any) -> Any:
+        result = function(data)
+        return tf.nest.map_structure(lambda each: each if tf.is_tensor(each) else None, result)
+
+    return tf.function(tensors_only, autograph=False).get_concrete_function(spec)
+
+
+def _running_totals(model: keras.Model) -> list[tf.Variable]:
+    metrics = [each for each in reachable(model) if is_a(each, "Metric")]
+    return [state_access.tf_variable(each) for metric in metrics for each in metric.variables]
+
+
+def _value_of(variable: tf.Variable) -> Fact:
+    return Fact(*summary_of(np.asarray(variable.read_value())), variable.name.rpartition(":")[0])
+
+
+def _last_words(error: Exception) -> str:
+    """Keras puts the layer before the cause, and the arguments after it."""
+    return " ".join(str(error).partition("Arguments received")[0].split())[-300:]

@@ -1,0 +1,82 @@
+"""Tells the user's own modules, classes and functions from those of installed libraries."""
+
+import functools
+import sys
+import sysconfig
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+# Libraries even when they run from a checkout, or from Spark's zip files.
+_LIBRARIES = {"sparktf", "keras", "tf_keras", "tensorflow", "pyspark", "py4j"}
+
+
+def is_users_module(name: str | None) -> bool:
+    """True also for the main program, and for a module that is no longer imported."""
+    if not name or name.partition(".")[0] in _LIBRARIES:
+        return False
+    module = sys.modules.get(name)
+    if module is None or name == "__main__":
+        return True
+    file = vars(module).get("__file__") or next(iter(vars(module).get("__path__") or ()), None)
+    return bool(file) and _is_users_file(file, name)
+
+
+@functools.cache
+def _is_users_file(file: str, module: str) -> bool:
+    path = Path(file)
+    if path.suffix not in (".py", ""):  # compiled, or else the folder of a namespace package
+        return False
+    folders_up = module.count(".") + (path.name == "__init__.py")
+    if folders_up >= len(path.parents):
+        return True
+    root = path.parents[folders_up]
+    is_standard = root.resolve() == Path(sysconfig.get_path("stdlib")).resolve()
+    is_installed = root.name in ("site-packages", "dist-packages") or any(root.glob("*.dist-info"))
+    return not (is_standard or is_installed)
+
+
+def is_users(value: object) -> bool:
+    """For a module, a class or a function."""
+    if isinstance(value, ModuleType):
+        return is_users_module(value.__name__)
+    if isinstance(value, FunctionType):  # a decorator's wrapper only borrows its `__module__`
+        return is_users_module(value.__globals__.get("__name__", "__main__"))
+    # Classes written in C name no module, or one that does not exist.
+    is_python_class = isinstance(value, type) and "__module__" in vars(value)
+    return is_python_class and is_users_module(value.__module__)
+
+
+def names_in(code: CodeType) -> list[str]:
+    """The globals and attributes that the code mentions, in its inner functions too."""
+    names = list(code.co_names)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            names += names_in(constant)
+    return list(dict.fromkeys(names))
+
+
+def closed_over_values(function: FunctionType) -> list[Any]:
+    values = []
+    for cell in function.__closure__ or ():
+        try:
+            values.append(cell.cell_contents)
+        except ValueError:  # a name that has no value yet
+            continue
+    return values
+
+
+def namespaces_read_by(function: FunctionType) -> list[tuple[dict[str, Any], list[str]]]:
+    """Its globals, and those of the user's modules that it reads, each with the names it uses."""
+    names = names_in(function.__code__)
+    namespaces = [function.__globals__]
+    pending = closed_over_values(function)
+    pending += [function.__globals__[name] for name in names if name in function.__globals__]
+    while pending:
+        value = pending.pop()
+        if not (isinstance(value, ModuleType) and is_users(value)):
+            continue
+        if not any(vars(value) is known for known in namespaces):
+            namespaces.append(vars(value))
+            pending += [vars(value)[name] for name in names if name in vars(value)]
+    return [(each, [name for name in names if name in each]) for each in namespaces]
