@@ -5,7 +5,7 @@ import re
 project = html_title = "sparktf"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 root_doc = "README"
-include_patterns = ["README.md", "CONTRIBUTING.md", "docs/*.md"]
+include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/*.md"]
 exclude_patterns = [".*", "build"]
 html_theme = "furo"
 html_show_copyright = False

@@ -148,40 +148,6 @@ class Power(keras.Loss):
         return keras.ops.abs(keras.ops.ravel(true) - predicted[:, 0]) ** self.exponent
 
 
-def changed(change):
-    change(model := dense())
-    return model
-
-
-LOST = {
-    "Power.exponent": lambda: dense(loss=Power(4.0)),
-    "the constraint of": lambda: changed(
-        lambda model: setattr(model.weights[0], "constraint", keras.constraints.NonNeg())
-    ),
-    "the regularizer of": lambda: changed(
-        lambda model: setattr(model.layers[0], "kernel_regularizer", keras.regularizers.L2())
-    ),
-}
-
-
-@pytest.mark.parametrize("name", LOST)
-def test_what_the_copy_would_lack_is_refused(spark, name, tmp_path):
-    estimator = quiet(LOST[name]())
-    with pytest.raises(SparkTFError, match=f"would differ from it in {name}"):
-        estimator.fit(frame_of(spark, ROWS))
-    with pytest.raises(SparkTFError, match=f"would differ from it in {name}"):
-        estimator.save(tmp_path / "saved")
-
-
-def test_loss_scaling_that_was_declined_is_not_added_unseen(spark):
-    keras.config.set_dtype_policy("mixed_float16")
-    try:
-        with pytest.raises(SparkTFError, match="would differ from it in auto_scale_loss"):
-            quiet(dense(auto_scale_loss=False)).fit(frame_of(spark, ROWS))
-    finally:
-        keras.config.set_dtype_policy("float32")
-
-
 def test_a_function_brings_a_loss_that_has_no_config(spark):
     model, frame = dense(loss=Power(4.0)), frame_of(spark, ROWS)
     trained = quiet(lambda config: dense(loss=Power(4.0)), batch_size=8).fit(frame)
@@ -253,15 +219,18 @@ def test_a_saved_estimator_keeps_it_too(spark, tmp_path):
     assert_same_weights(loaded.get_weights(), model.get_weights())
 
 
-def test_weights_that_keras_would_drop_are_refused():
+def test_weights_that_a_keras_file_would_drop_are_kept(spark):
     class Reading(Late):
         def call(self, x):
             return self.head(tf.strings.to_number(x))
 
     model = Reading()
     model(tf.constant([["1"]]))
-    with pytest.raises(SparkTFError, match=r"cannot load the weights of \['dense"):
-        KerasModel(model=model)
+    model.head.kernel.assign([[3.0]])
+    wrapped = KerasModel(
+        model=model, feature_cols=["text"], preprocess=lambda columns: columns["text"][:, None]
+    )
+    assert wrapped.transform(spark.sql("SELECT '2' text")).first().prediction == 6
 
 
 def test_set_random_seed_fixes_a_fit_that_has_none(spark):

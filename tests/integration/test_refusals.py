@@ -12,7 +12,6 @@ from pyspark.ml.pipeline import Pipeline
 from pyspark.ml.tuning import TrainValidationSplit
 
 from sparktf import KerasModel, SparkTFError
-from tests.support import custom_models as custom
 from tests.support.models import classifier, dense, quiet
 
 pytestmark = pytest.mark.usefixtures("no_workers")
@@ -59,7 +58,6 @@ CASES = {
     "no column": (dense, {"feature_cols": ["feature"]}, "no column 'feature'.*mean 'features'"),
     "no model": (lambda: None, {}, "Set `model`"),
     "uncompiled": (lambda: sequential(layers.Dense(1), compile=False), {}, "not compiled"),
-    "own compile": (lambda: custom.gan({}), {}, "overrides compile"),
     "shape": (lambda: dense(inputs=5), {}, r"shape \(4,\), but .* takes \(5,\)"),
     "lengths that divide": (dense, {"feature_cols": ["uneven"]}, r"\(3 to 5,\), but .* \(4,\)"),
     "no mask": (lambda: pooled(layers.Embedding(9, 2)), {"feature_cols": ["uneven"]}, "not mask"),

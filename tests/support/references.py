@@ -23,6 +23,7 @@ class Case:
     reference: object = None  # another model for one process
     reference_rows: dict = field(default_factory=dict)  # columns that it gets in another form
     weighs_positions: bool = False  # whether that one gets a weight of 1 for each label
+    callbacks: object = None  # a function that gives those of a model
 
     @property
     def options(self):
@@ -31,7 +32,9 @@ class Case:
     def estimator(self, **more):
         keras.utils.set_random_seed(1)
         is_build = self.model.__code__.co_varnames[:1] == ("config",)
-        return quiet(self.model if is_build else self.model(), **self.options | more)
+        model = self.model if is_build else self.model()
+        callbacks = {"callbacks": self.callbacks(model)} if self.callbacks else {}
+        return quiet(model, **self.options | callbacks | more)
 
     def in_keras(self):
         """The weights and the history. Sequences are padded to the longest of their batch."""
@@ -46,6 +49,7 @@ class Case:
             validation_data=self._batches(np.flatnonzero(held)) if held.any() else None,
             class_weight=self.params.get("class_weight"),
             epochs=self.options["epochs"],
+            callbacks=self.callbacks and self.callbacks(model),
             shuffle=False,
             verbose=0,
         )

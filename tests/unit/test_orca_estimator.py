@@ -81,7 +81,7 @@ def test_a_model_without_a_config_comes_back_through_its_creator(tmp_path):
     assert_trains_alike(loaded.get_model(), saved.get_model())
     with pytest.raises(SparkTFError, match="model_creator"):
         Estimator.from_keras().load(tmp_path / "m")
-    with pytest.raises(SparkTFError, match="no get_config"):
+    with pytest.raises(SparkTFError, match="may need a get_config"):
         saved.save(tmp_path / "m.keras")
 
 

@@ -182,7 +182,7 @@ def _registered_names(code: Any) -> dict[str, str]:
     """By library, the name that `register_keras_serializable` has given a class or a function."""
     savers = {each: sys.modules[each].saving for each in _LIBRARIES if each in sys.modules}
     names = {library: saving.get_registered_name(code) for library, saving in savers.items()}
-    return {library: name for library, name in names.items() if ">" in name}
+    return {library: name for library, name in names.items() if name != code.__name__}
 
 
 def _register(code: Any, names: Mapping[str, str]) -> None:

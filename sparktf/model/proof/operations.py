@@ -171,9 +171,12 @@ def _keys(result: Any) -> list[str]:
 
 
 def _table_digest(handle: tf.Tensor) -> str:
-    """A handle does not tell its table's types."""
+    """A handle does not tell its table's types, so each pair is tried."""
     for key_type, value_type in itertools.product(_TABLE_TYPES, repeat=2):
         with suppress(tf.errors.OpError):
+            # With wrong types a lookup raises, where an export would end the process.
+            nothing, default = tf.zeros([0], key_type), tf.zeros([], value_type)
+            tf.raw_ops.LookupTableFindV2(table_handle=handle, keys=nothing, default_value=default)
             keys, values = tf.raw_ops.LookupTableExportV2(
                 table_handle=handle, Tkeys=key_type, Tvalues=value_type
             )
