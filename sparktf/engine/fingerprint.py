@@ -41,7 +41,7 @@ def preprocess_fingerprint(preprocess: Any, signature: Signature) -> dict[str, s
 def _settings(get_config: Any) -> Any:
     try:
         settings = get_config() or {}
-    except NotImplementedError:
+    except Exception:  # Keras raises several kinds for what no config can hold
         return None
     # The default of jit_compile depends on the driver's hardware.
     return _essential({key: settings[key] for key in settings if key != "jit_compile"})

@@ -43,6 +43,11 @@ def is_tracking_proxy(kind: type) -> bool:
     return kind.__name__ in ("_DictWrapper", "_TupleWrapper")
 
 
+def is_tracking_collection(kind: type) -> bool:
+    """These keep their items in an attribute."""
+    return kind.__name__ in ("ListWrapper", "ObjectIdentityDictionary")
+
+
 def public_name(function: Any) -> str | None:
     """That of one of TensorFlow's functions, which is often not found where it says it is from."""
     for name in vars(function).get("_tf_api_names", ()):

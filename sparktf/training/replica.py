@@ -12,7 +12,7 @@ from sparktf.collectives.operations import Collectives
 from sparktf.errors import SparkTFError
 from sparktf.model import keras_internals
 from sparktf.model.copying.custom_objects import reachable
-from sparktf.model.copying.memento import Memento, variables_within
+from sparktf.model.copying.memento import Memento
 from sparktf.model.libraries import is_a
 from sparktf.model.object_internals import key_of
 from sparktf.model.patches.steps import seed_states
@@ -25,6 +25,7 @@ from sparktf.model.state_access import (
     tf_variable,
     weights_of,
 )
+from sparktf.training.unlisted import unlisted_variables
 
 # Different processors round differently. Anything beyond this is a fault.
 _ROUNDING = 1e-3
@@ -78,9 +79,8 @@ class Replica:
         self.own_state = self.metric_state + ([] if exact else self.statistics)
         own = set(map(id, self.statistics + self.metric_state))  # tf_keras lists metrics as weights
         self._shared = [weight for weight in weights_of(model) if id(weight) not in own]
-        known = {key_of(tf_variable(each)) for each in self._known_variables()}
-        # Such as one of a loss, which a callback changes.
-        self.others = [each for each in variables_within(model) if key_of(each) not in known]
+        outside = {key_of(tf_variable(each)) for each in seeds}
+        self.others = [each for each in unlisted_variables(model) if key_of(each) not in outside]
         self._watched: tuple[Memento, BatchSpecs] | None = None
         self.rows_seen = 0  # since the statistics were last merged
         self._as_traced = self._compilation()
@@ -89,9 +89,6 @@ class Replica:
     @property
     def variables(self) -> list[keras.Variable]:
         return weights_of(self.model) + self.optimizer_state + self.seeds + self.others
-
-    def _known_variables(self) -> list[keras.Variable]:
-        return weights_of(self.model) + self.optimizer_state + self.seeds + self.metric_state
 
     def watch_attributes(self, batches: BatchSpecs) -> None:
         """From now until the first step, before which Keras would still heed a callback."""

@@ -12,7 +12,6 @@ from pyspark.ml.feature import StringIndexer
 
 from sparktf.training.jobs import FitJob
 from tests.integration.test_refusals import CASES, ROWS, WORDS, pooled, reading, sequential, softmax
-from tests.support import custom_models as custom
 from tests.support.models import dense, quiet
 
 pytestmark = pytest.mark.usefixtures("worker_here")
@@ -49,7 +48,6 @@ def padded_to_three(columns):
 
 
 WAYS_OUT = {
-    "own compile": [(lambda: custom.gan, {"label_cols": []})],
     "no mask": [(masked, {"feature_cols": ["uneven"]})],
     "dropped mask": [on("slice(uneven, 1, 3)", model=CASES["dropped mask"][0])],
     "text without a mask": [

@@ -58,7 +58,9 @@ def test_a_vocabulary_is_exported_as_a_keras_file(tmp_path):
     assert loaded.layers[0].get_vocabulary() == [-1, 7, 5]
 
 
-def test_a_model_without_a_config_gets_its_weights_from_the_saved_arrays(spark, tmp_path):
+def test_a_model_without_a_config_gets_its_weights_from_the_saved_arrays(
+    spark, tmp_path, monkeypatch
+):
     class Applies(layers.Layer):
         def __init__(self, held):
             super().__init__()
@@ -69,10 +71,10 @@ def test_a_model_without_a_config_gets_its_weights_from_the_saved_arrays(spark, 
     def build(config):
         return dense(Applies(object()))
 
-    with pytest.raises(SparkTFError, match="pass a function that builds it"):
-        quiet(build({})).fit(frame_of(spark, ROWS))
-    model = quiet(build).fit(frame_of(spark, ROWS))
+    model = quiet(build({})).fit(frame_of(spark, ROWS))
     model.save(tmp_path / "model")
+    assert_same_weights(KerasModel.load(tmp_path / "model").keras_model(X), model.keras_model(X))
+    monkeypatch.setattr("sparktf.model.copying.snapshot.VERSIONS", "others")
     with pytest.raises(SparkTFError, match=r"set_weights\(\) with the arrays in the saved weights"):
         KerasModel.load(tmp_path / "model").keras_model(X)
     network = build({})

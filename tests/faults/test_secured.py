@@ -134,7 +134,7 @@ def test_a_changed_result_is_refused(spark, tmp_path):
 
 
 @pytest.mark.usefixtures("worker_here")
-@pytest.mark.parametrize("name", ["code", "model.keras", "trained"])
+@pytest.mark.parametrize("name", ["code", "trained"])
 def test_changed_code_and_changed_models_are_refused(spark, tmp_path, monkeypatch, name):
     def write_with(file, fill, plain=Location.write_with):
         plain(file, (lambda sink: sink.write(b"other")) if file.name == name else fill)

@@ -59,6 +59,16 @@ def test_a_saved_model_keeps_it_too_and_other_versions_say_what_they_lack(
         elsewhere.evaluate(frame_of(spark, ROWS))
 
 
+def test_a_loaded_model_evaluates_with_a_loss_that_is_only_in_a_scope(spark, tmp_path):
+    def quartic(true, predicted):
+        return keras.ops.mean((true - predicted) ** 4, axis=-1)
+
+    fitted, frame = fit(spark, dense(loss=quartic)), frame_of(spark, ROWS)
+    fitted.save(tmp_path / "saved")
+    with keras.saving.custom_object_scope({"quartic": quartic}):
+        assert KerasModel.load(tmp_path / "saved").evaluate(frame) == fitted.evaluate(frame)
+
+
 def test_an_ordinary_model_is_saved_without_a_pickle(spark, tmp_path):
     middle = layers.Dense(3), layers.BatchNormalization(), layers.Dropout(0.1)
     fit(spark, dense(*middle, optimizer="adam", metrics=["mae"])).save(tmp_path / "saved")
@@ -89,7 +99,7 @@ def test_the_users_model_is_left_as_it_was(spark):
     before = [each.numpy() for each in model.variables]
     fit(spark, model)
     assert_same_weights([each.numpy() for each in model.variables], before, 0)
-    assert not model.optimizer.built
+    assert not model.optimizer.built and len(model.optimizer.variables) == 2
 
 
 class Logs(keras.Layer):

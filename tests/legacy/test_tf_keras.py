@@ -109,7 +109,8 @@ def test_mixing_the_two_is_refused(spark, no_workers):
 
 
 def test_a_worker_without_tf_keras_says_so(tmp_path, monkeypatch):
-    sent = Parcel(ModelSource.of(network())).send(Location.parse(str(tmp_path)))
+    model, file = network(), Location.parse(str(tmp_path / "code"))
+    sent = Parcel(ModelSource.of(model), model).send(file, adapted=None)
     monkeypatch.setattr(libraries, "_LEGACY", "tf_keras_that_is_not_installed")
     with pytest.raises(SparkTFError, match=r"needs tf_keras, which \S+ on \S+ lacks.*`tf-keras`"):
         sent.open()

@@ -4,6 +4,7 @@ Each takes a compiled model, and may return callbacks that belong to the change.
 """
 
 import types
+from functools import partial
 
 import keras
 import numpy as np
@@ -77,7 +78,7 @@ def frozen_weight(model):
 
 
 def other_activation(model):
-    _head(model).activation = lambda x: ops.sigmoid(3 * x)
+    _head(model).activation = partial(lambda x, slope: ops.sigmoid(slope * x), slope=3)
 
 
 def assigned_call(model):
@@ -95,6 +96,18 @@ def assigned_train_step(model):
         return logs
 
     model.train_step = types.MethodType(with_decay, model)
+
+
+def step_counter(model):
+    """Keras 3 lists no tf.Variable among a model's weights."""
+    plain, model.count = model.train_step, tf.Variable(0.0, trainable=False)
+
+    def with_fading_decay(batch):
+        logs = plain(batch)
+        _head(model).kernel.assign(_head(model).kernel * (1 - 0.5 / model.count.assign_add(1)))
+        return logs
+
+    model.train_step = with_fading_decay
 
 
 def optimizer_attribute(model):
@@ -116,6 +129,7 @@ MUTATIONS = {
         other_activation,
         assigned_call,
         assigned_train_step,
+        step_counter,
         optimizer_attribute,
         module_global,
     )

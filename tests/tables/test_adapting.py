@@ -182,11 +182,13 @@ def test_one_layer_is_adapted_to_columns(spark):
             sparktf.adapt(layer, frame, columns)
 
 
-def test_a_layer_without_state_is_reported(spark, caplog):
-    quiet(dense(layers.Normalization(name="scale"))).fit(frame_of(spark, table()))
-    assert (
-        "Normalization 'scale' has not been adapted" in caplog.text and "adapt=True" in caplog.text
-    )
+def test_a_layer_without_state_is_refused(spark):
+    frame = frame_of(spark, table())
+    with pytest.raises(SparkTFError, match=r"'scale' has not been adapted.*mean=0 and variance=1"):
+        quiet(dense(layers.Normalization(name="scale"))).fit(frame)
+    raw = quiet(dense(layers.Normalization(mean=0, variance=1))).fit(frame)
+    as_in_efficientnet = quiet(dense(layers.Rescaling(1.0), layers.Normalization())).fit(frame)
+    assert raw.history == as_in_efficientnet.history
     with pytest.raises(SparkTFError, match=r"has not been adapted. Set adapt=True"):
         quiet(network(), feature_cols=FEATURES).fit(frame_of(spark, ROWS))
     with pytest.raises(SparkTFError, match="has not been adapted"):

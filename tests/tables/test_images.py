@@ -61,7 +61,7 @@ def test_augmentation_is_that_of_one_process_also_after_a_loss_and_never_in_scor
 
 
 @pytest.mark.usefixtures("worker_here")
-def test_augmentation_outlives_a_save_and_without_training_gets_a_warning(spark, tmp_path, caplog):
+def test_augmentation_outlives_a_save_and_without_training_is_refused(spark, tmp_path):
     def inverted(columns, training):
         return 1 - decoded(columns) if training else decoded(columns)
 
@@ -74,8 +74,9 @@ def test_augmentation_outlives_a_save_and_without_training_gets_a_warning(spark,
     assert_same_weights(model.keras_model.get_weights(), expected.get_weights())
 
     brighten = layers.RandomBrightness(0.5, value_range=(0, 1))
-    quiet(network(), preprocess=lambda x: brighten(decoded(x)), feature_cols=["file"]).fit(frame)
-    assert "`preprocess` draws random numbers when it scores" in caplog.text
+    always = quiet(network(), preprocess=lambda x: brighten(decoded(x)), feature_cols=["file"])
+    with pytest.raises(SparkTFError, match="`preprocess` draws random numbers when it scores"):
+        always.fit(frame)
 
 
 @pytest.mark.usefixtures("worker_here")

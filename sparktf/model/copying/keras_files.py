@@ -84,11 +84,9 @@ def load(path: Path, objects: Mapping[str, Any], optimizer_state: bool = True) -
         patches.layers_without_state(),
     ):
         # Only a scope comes before what is registered, which may since have been defined anew.
-        with (
-            large_weights.loading_in_slices(),
-            keras.saving.custom_object_scope(_in_scope(objects)),
-        ):
-            model = keras.saving.load_model(path, custom_objects=dict(objects))
+        known = _in_scope(objects)
+        with large_weights.loading_in_slices(), keras.saving.custom_object_scope(known):
+            model = keras.saving.load_model(path, custom_objects=known)
         with zipfile.ZipFile(path) as archive:
             if _STATES in archive.namelist():
                 adaptable.restore_fragile(model, json.loads(archive.read(_STATES)))

@@ -1,5 +1,6 @@
 """Changes Keras and TensorFlow for one thread, which traces a model only to look at the graph."""
 
+import itertools
 import math
 import threading
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from sparktf.model import object_internals, private_names
 from sparktf.model.patches.replacing import Patch, Replacement, replacing_in_step
 
 _LARGE_VALUES = 1 << 18
+_FULL_UPDATES = 2
 _plain_variable = private_names.find(
     "tensorflow.python.ops.resource_variable_ops:default_variable_creator_v2"
 )
@@ -71,6 +73,21 @@ def _initial_value(given: Any, shape: Any, dtype: Any) -> Any:
     # Older versions of Keras compute it within the graph.
     is_small = start.shape.num_elements() <= _LARGE_VALUES
     return tf.raw_ops.Empty(shape=start.shape, dtype=start.dtype, init=is_small)
+
+
+def abridged_updates(optimizer_class: Any) -> Patch:
+    """Past the first few weights, an update only shows which gradient goes to which weight.
+
+    Half the time of a large model's trace would go into repeating the same arithmetic.
+    """
+    plain, count = optimizer_class.update_step, itertools.count()
+
+    def update_step(optimizer: Any, gradient: Any, variable: Any, *more: Any, **named: Any) -> Any:
+        if next(count) < _FULL_UPDATES or isinstance(gradient, tf.IndexedSlices):
+            return plain(optimizer, gradient, variable, *more, **named)
+        return variable.assign(tf.cast(gradient, variable.dtype))
+
+    return in_this_thread(optimizer_class, "update_step", update_step)
 
 
 @contextmanager

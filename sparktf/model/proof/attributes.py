@@ -15,6 +15,7 @@ from sparktf.model.keras_versions import Variable
 from sparktf.model.libraries import is_a
 from sparktf.model.object_internals import PRIVATE_SETTINGS, TF_FUNCTION
 from sparktf.model.proof.description import Fact, Sketch, digest_of, first_missing, summary_of
+from sparktf.model.proof.operations import table_digest
 from sparktf.model.users_code import is_users, names_in
 
 # Keras numbers, draws or works these out by itself, or they hold what an earlier fit has left.
@@ -104,9 +105,7 @@ def _summary(value: Any, sketches: list[Sketch], parts: list[Any]) -> Any:
         sketches += own
         return digest
     if isinstance(value, tf.lookup.StaticHashTable):
-        return digest_of(
-            sorted(zip(*(each.numpy().tolist() for each in value.export()), strict=True))
-        )
+        return table_digest(value.resource_handle)
     if isinstance(value, MethodType):
         return inner(value.__func__)
     if isinstance(value, partial):

@@ -63,7 +63,7 @@ class Operations:
                 given[inner.op.name] = digest, []
                 self.variables.append(variable)
             elif outer.dtype == tf.resource:
-                given[inner.op.name] = _table_digest(outer), []
+                given[inner.op.name] = table_digest(outer), []
             elif outer.dtype == tf.variant:
                 given[inner.op.name] = "variant", []
             else:
@@ -170,7 +170,7 @@ def _keys(result: Any) -> list[str]:
     return sorted(map(str, result)) if isinstance(result, Mapping) else []
 
 
-def _table_digest(handle: tf.Tensor) -> str:
+def table_digest(handle: tf.Tensor) -> str:
     """A handle does not tell its table's types, so each pair is tried."""
     for key_type, value_type in itertools.product(_TABLE_TYPES, repeat=2):
         with suppress(tf.errors.OpError):

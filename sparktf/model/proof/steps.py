@@ -15,8 +15,10 @@ from sparktf.model.copying import seeds
 from sparktf.model.copying.custom_objects import reachable
 from sparktf.model.copying.memento import Memento
 from sparktf.model.isolation import in_own_thread
+from sparktf.model.keras_internals import is_keras_own
 from sparktf.model.libraries import is_a, is_legacy
 from sparktf.model.patches import tracing as patches
+from sparktf.model.patches.replacing import together
 from sparktf.model.patches.steps import step_of
 from sparktf.model.proof import attributes
 from sparktf.model.proof.description import ATTRIBUTES, Description, Fact, summary_of
@@ -93,12 +95,18 @@ def _leaving_no_trace(model: keras.Model, preprocess: Any) -> Iterator[list[tf.V
             patches.without_cached_traces(),
             patches.as_if_without_gpus(),
             gpus.without_cudnn(model),
+            together(map(patches.abridged_updates, _stock_optimizer_classes(model))),
             patches.throwaway_variables() as made,
         ):
             warnings.simplefilter("ignore")  # the real step gives them again
             yield made
     finally:
         memento.restore()
+
+
+def _stock_optimizer_classes(model: keras.Model) -> set[type]:
+    kinds = {type(each) for each in reachable(model) if is_a(each, "Optimizer")}
+    return {each for each in kinds if is_keras_own(each) and "update_step" in vars(each)}
 
 
 def _trace(function: _Function, spec: Any) -> graphs.Traced:

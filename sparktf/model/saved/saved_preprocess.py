@@ -3,11 +3,10 @@
 import io
 import tempfile
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-import tensorflow as tf
 
 from sparktf.model.saved import files, loading
 
@@ -28,5 +27,6 @@ class SavedPreprocess:
         directory = tempfile.TemporaryDirectory(prefix="sparktf-")
         weakref.finalize(self, directory.cleanup)
         files.unpack(io.BytesIO(self._packed), Path(directory.name))
-        with tf.init_scope():
-            return loading.load_saved_model(Path(directory.name))
+        # A new thread is outside the graph and the scopes of the trace that first calls it.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(loading.load_saved_model, Path(directory.name)).result()

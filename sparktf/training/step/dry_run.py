@@ -14,6 +14,7 @@ from sparktf.model.patches import steps as patches
 from sparktf.training.snapshots import snapshot
 from sparktf.training.step.global_batch import layers_that_sum_activity
 from sparktf.training.step.gradients import is_variable
+from sparktf.training.unlisted import unlisted_variables
 
 
 class DryRun:
@@ -61,7 +62,9 @@ def dry_run(model: keras.Model, training: bool) -> Iterator[DryRun]:
     changing = state_access.changed_by_a_call(model, with_weights=has_own_step)
     with ExitStack() as stack:
         stack.callback(lambda: [each.reset_state() for each in parts("Metric") if each.variables])
-        stack.enter_context(snapshot([*changing, *patches.seed_states(model)]))
+        stack.enter_context(
+            snapshot([*changing, *patches.seed_states(model), *unlisted_variables(model)])
+        )
         stack.callback(tf.config.run_functions_eagerly, tf.config.functions_run_eagerly())
         tf.config.run_functions_eagerly(True)
         stack.enter_context(patches.gradient(gradient))
