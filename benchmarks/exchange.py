@@ -50,7 +50,7 @@ def connect(rank, hosts, credentials):
     tf.distribute.MultiWorkerMirroredStrategy()
     meeting = Meeting("exchange", rank, addresses(8000), 120, credentials)
     networks = [
-        TlsTransport(meeting, meeting.open_door()),
+        TlsTransport(meeting, meeting.listen()),
         StrategyTransport(rank, len(hosts), group=1000),
     ]
     return {each.name: each for each in [*networks, *map(with_shared_memory, networks)]}
@@ -97,7 +97,7 @@ def time_steps(transports, sizes, rounds, repeats, sleep_ms):
 
 def measure(hosts, **plan):
     """With a worker on each of `hosts`. Gives rank 0's figures."""
-    credentials, workers = Key.new(tls=True).credentials, []
+    credentials, workers = Key.new().credentials, []
     addresses = [host.address for host in hosts]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     environment = library_environment(os.environ, (), cpus=1)

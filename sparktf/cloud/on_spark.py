@@ -51,9 +51,8 @@ def _launch(spark: SparkSession, request: Request, machine: MachineConfig | None
     else:
         gpus = 0 if compat.has_fixed_size(spark) else spark_resources.task_gpus(spark)
     resources = Resources(count, use_gpu=gpus > 0, gpus_per_worker=gpus)
+    resources = security.with_transport(spark, resources)
     try:
-        if count > 1:
-            security.check_port_may_open(spark)
         preflight.check_cluster(spark, resources)
     except SparkTFError as error:
         raise SparkTFError(f"{error} (num_workers is worker_count plus the chief.)") from None

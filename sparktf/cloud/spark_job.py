@@ -27,14 +27,14 @@ class ReplicaJob:
             archive.extractall(directory)
         if self.requirements is not None:
             requirements.install(self.requirements, directory, worker.scratch / "environment")
-        with joined(worker):
-            _name_roles_as_vertex_does(worker.rank)
+        with joined(worker, has_cluster=worker.size > 1):
+            if worker.size > 1:
+                _name_roles_as_vertex_does(worker.rank)
             self.program.run(directory, self.arguments)
 
 
 def _name_roles_as_vertex_does(rank: int) -> None:
-    chief, *workers = json.loads(os.environ.pop("TF_CONFIG"))["cluster"]["worker"]
-    if workers:
-        task = {"type": "worker", "index": rank - 1} if rank else {"type": "chief", "index": 0}
-        cluster = {"chief": [chief], "worker": workers}
-        os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": task})
+    chief, *workers = json.loads(os.environ["TF_CONFIG"])["cluster"]["worker"]
+    task = {"type": "worker", "index": rank - 1} if rank else {"type": "chief", "index": 0}
+    cluster = {"chief": [chief], "worker": workers}
+    os.environ["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": task})

@@ -10,6 +10,8 @@ from pathlib import Path
 from sparktf import _store_access
 from sparktf.errors import SparkTFError
 
+# CUDA would number the GPUs by their speed, where nvidia-smi and so Spark go by their slots.
+GPU_DEFAULTS = {"TF_FORCE_GPU_ALLOW_GROWTH": "true", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 _not_inherited: set[str] = set()
 
 
@@ -39,7 +41,7 @@ def library_environment(
         # TensorFlow otherwise starts a thread for every core of the host, in every worker.
         "TF_NUM_INTRAOP_THREADS": threads,
         "TF_NUM_INTEROP_THREADS": str(min(cpus, 2)),
-        "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+        **GPU_DEFAULTS,
         **{name: value for name, value in inherited.items() if name not in _not_inherited},
         "OMP_NUM_THREADS": threads,
         "KERAS_BACKEND": "tensorflow",

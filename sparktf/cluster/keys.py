@@ -14,11 +14,11 @@ _SIGNATURE_BYTES = 32
 @dataclass(frozen=True, repr=False)
 class Key:
     secret: bytes
-    credentials: str | None = None  # for TLS: a certificate and its private key, as PEM
+    credentials: str  # for TLS: a certificate and its private key, as PEM
 
     @classmethod
-    def new(cls, tls: bool = False) -> "Key":
-        return cls(secrets.token_bytes(32), _new_credentials() if tls else None)
+    def new(cls) -> "Key":
+        return cls(secrets.token_bytes(32), _new_credentials())
 
     def signature(self, name: str, content: bytes) -> bytes:
         """It covers the name, so that one signed file cannot stand in for another."""

@@ -49,7 +49,7 @@ def launch(
     if settings.is_off(spark, settings.SHARED_MEMORY):
         resources = replace(resources, share_memory=False)
     job_file = workspace.directory / f"job-{uuid.uuid4().hex}"
-    key = key or Key.new(resources.tls)
+    key = key or Key.new()
     key.write(job_file, _pickling.dumps(job, "the job"))
     driver_path = compat.driver_path(spark)
     barrier, retries = preflight.uses_barrier(spark, resources), Retries(resources)

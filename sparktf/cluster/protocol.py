@@ -46,7 +46,8 @@ class Resources:
     retry_errors: bool = False  # whether an exception in the job is relaunched too
     gpus_per_worker: int = 1  # with use_gpu
     threads: int | None = None  # for each worker; by default spark.task.cpus
-    tls: bool = False  # in place of TensorFlow's port
+    transport: str = "auto"  # as in spark.sparktf.transport
+    allows_open_port: bool = False  # TensorFlow's without its guard, and NCCL's beyond loopback
     share_memory: bool = True  # between workers on one machine, unless the conf forbids it
     min_workers: int | None = None  # if set, the tasks are never a barrier stage
     settle_seconds: float = 3  # with fewer than `num_workers`, the wait for one more
@@ -55,6 +56,10 @@ class Resources:
     @property
     def least_workers(self) -> int:
         return self.min_workers or self.num_workers
+
+    def uses_nccl(self, is_on_one_machine: bool) -> bool:
+        is_allowed = is_on_one_machine or self.allows_open_port
+        return self.use_gpu and self.transport != "tls" and is_allowed
 
 
 class TaskId(NamedTuple):

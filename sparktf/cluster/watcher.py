@@ -190,9 +190,10 @@ class Watcher:
     def _publish_roster(self) -> None:
         places, resources = [task.place for task in self._team.members], self._resources
         addresses = [place["address"] for place in places] if len(places) > 1 else []
-        if addresses and resources.use_gpu and not resources.tls:
+        is_on_one_machine = len({place.get("machine") for place in places}) == 1
+        if addresses and resources.uses_nccl(is_on_one_machine):
             self._on_event({"kind": "gpus", "by_rank": [place["gpu"] for place in places]})
-        if len({place.get("machine") for place in places}) == 1:
+        if is_on_one_machine:
             ports = [protocol.host_and_port(each)[1] for each in addresses]
             addresses = [f"{protocol.LOOPBACK}:{port}" for port in ports]
         self._rosters += 1

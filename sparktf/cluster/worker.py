@@ -4,17 +4,16 @@ TensorFlow's collectives can be set up once in a process, before any operation, 
 its Python workers. So every job gets a new process, which ends when its standard input closes.
 """
 
-import fcntl
 import json
 import os
 import pickle
 import signal
-import socket
 import sys
 import threading
 import time
 import traceback
 import uuid
+from collections.abc import Sequence
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -22,8 +21,8 @@ from typing import Any
 import cloudpickle
 
 from sparktf import _store_access
-from sparktf.cluster import loopback
 from sparktf.cluster.keys import Key
+from sparktf.cluster.lifeline import end_group_when_closed
 from sparktf.cluster.protocol import (
     CARRIED_FILE,
     LARGEST_CARRIED_BYTES,
@@ -41,8 +40,6 @@ from sparktf.errors import SparkTFError
 from sparktf.store.failures import FullError
 from sparktf.store.location import Location
 
-_LATE_PEER_SECONDS = 1
-
 
 class Worker:
     """What a job is called with."""
@@ -53,6 +50,8 @@ class Worker:
         self.key = key
         self.rank = rank
         self.size = len(roster.tasks)
+        self.resources = attempt.resources
+        self.addresses = roster.addresses
         self.use_gpu = attempt.resources.use_gpu
         self.may_share_memory = attempt.resources.share_memory and not self.use_gpu
         self.timeout = attempt.resources.timeout
@@ -62,11 +61,15 @@ class Worker:
         self.scratch = scratch  # a private local directory, removed afterwards
         self._is_local = bool(attempt.driver_path)
         self._events = os.fdopen(events_fd, "w", buffering=1)
-        self._peers: list[str] = []
         self._lock = threading.Lock()
         self._addresses: SimpleQueue[list[str]] = SimpleQueue()
         self._answers: SimpleQueue[Any] = SimpleQueue()
         self._questions = 0
+
+    @property
+    def is_on_one_machine(self) -> bool:
+        """Whether all workers are."""
+        return all(host_and_port(each)[0] == LOOPBACK for each in self.addresses)
 
     def emit(self, kind: str, **fields: Any) -> None:
         """Sends an event to the driver."""
@@ -90,32 +93,17 @@ class Worker:
     def join(self) -> list[str]:
         """Sets TF_CONFIG. Call it late: it frees the reserved port."""
         self.emit("joining")
-        addresses = self._peers = self._addresses.get()
-        task = {"type": "worker", "index": self.rank}
-        os.environ["TF_CONFIG"] = json.dumps({"cluster": {"worker": addresses}, "task": task})
+        addresses = self._addresses.get()
+        self.set_tf_config(addresses)
         return addresses
 
-    def join_for_strategy(self) -> list[str]:
-        """As `join`, for a job in which TensorFlow is going to listen on the address."""
-        addresses = self.join()
-        # gRPC would send the workers' traffic to the proxy that is meant for the internet.
-        hosts = [host_and_port(address)[0] for address in addresses]
-        excluded = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy")  # noqa: SIM112
-        os.environ["no_grpc_proxy"] = ",".join(filter(None, [*hosts, excluded]))  # noqa: SIM112
-        if set(hosts) == {LOOPBACK}:
-            loopback.confine_when_open(host_and_port(addresses[self.rank])[1])
-        return addresses
+    def set_tf_config(self, addresses: Sequence[str]) -> None:
+        task = {"type": "worker", "index": self.rank}
+        os.environ["TF_CONFIG"] = json.dumps({"cluster": {"worker": addresses}, "task": task})
 
     def announce_listening(self) -> None:
         """Says that this worker listens on its address, so a peer that does not is cut off."""
         self.emit("connected")
-
-    def wait_for_late_peers(self) -> None:
-        """gRPC would wait a second before it tried again a peer that is a moment late."""
-        deadline = time.monotonic() + _LATE_PEER_SECONDS
-        for address in self._peers:
-            while time.monotonic() < deadline and not _listens(address):
-                time.sleep(0.01)
 
     def pin_to_cores(self) -> None:
         """Speeds up steps in a graph, if the workers fill this machine between them.
@@ -143,14 +131,6 @@ class Worker:
             time.sleep(seconds)
 
 
-def _listens(address: str) -> bool:
-    try:
-        socket.create_connection(host_and_port(address), _LATE_PEER_SECONDS).close()
-    except OSError:
-        return False
-    return True
-
-
 def describe(error: BaseException) -> str:
     """The exception, then its traceback from the first frame that is not sparktf's."""
     if isinstance(error, SparkTFError):
@@ -173,19 +153,8 @@ def _hand_in(result: bytes, file: Location, key: Key, scratch: Path) -> None:
         (scratch / CARRIED_FILE).write_bytes(result)
 
 
-def _end_with_supervisor(lifeline: int) -> None:
-    """Has Linux kill this process, and all that it starts, when the pipe's other end closes.
-
-    That also ends a worker that is stopped, or too busy to notice its input closing.
-    """
-    if sys.platform == "linux":
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-
-
 def main(scratch: Path, rank: int, events_fd: int, lifeline: int) -> None:
-    _end_with_supervisor(lifeline)
+    end_group_when_closed(lifeline)
     _store_access.adopt_from_parent()
     os.set_inheritable(lifeline, False)
     os.set_inheritable(events_fd, False)

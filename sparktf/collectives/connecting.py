@@ -1,19 +1,26 @@
 """Chooses the transport for a job's workers, and connects them."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import tensorflow as tf
 
+from sparktf.cluster import strategy_setup
 from sparktf.cluster.environment import no_gpu_error
+from sparktf.cluster.guard.port import GuardedPort, GuardError
+from sparktf.cluster.neighbours import reserve_port
 from sparktf.cluster.worker import Worker
 from sparktf.collectives.by_machine import with_shared_memory
 from sparktf.collectives.failures import recognising_cluster_failures
 from sparktf.collectives.operations import Collectives
 from sparktf.collectives.strategy import StrategyTransport
 from sparktf.collectives.tls.transport import TlsTransport
-from sparktf.collectives.transport import Alone, Transport
+from sparktf.collectives.transport import Alone, Network, Transport
+
+_NO_PORT = 0
 
 
 @contextmanager
@@ -34,8 +41,38 @@ def connect(worker: Worker) -> Iterator[Collectives]:
 def _transport(worker: Worker) -> Transport:
     if worker.size == 1:
         return Alone()
-    credentials = worker.key.credentials
-    network = (
-        TlsTransport.start(worker, credentials) if credentials else StrategyTransport.start(worker)
-    )
+    tls = TlsTransport.start(worker)
+    network = tls if worker.resources.transport == "tls" else _with_strategy(worker, tls)
     return with_shared_memory(network) if worker.may_share_memory else network
+
+
+def _with_strategy(worker: Worker, tls: TlsTransport) -> Network:
+    """Forms the strategy if every worker has a port for it. Returns what is to carry the sums."""
+    resources = worker.resources
+    uses_nccl = resources.uses_nccl(worker.is_on_one_machine)
+    carries_sums = uses_nccl or resources.transport == "strategy"
+    if carries_sums and resources.allows_open_port:
+        guarded = None
+        with reserve_port(worker.addresses[worker.rank]) as reservation:
+            ports = tls.gather_array(np.array([reservation.getsockname()[1]]))
+    else:
+        guarded = _guarded_port(worker)
+        ports = tls.gather_array(np.array([guarded.number if guarded else _NO_PORT]))
+    if _NO_PORT in ports:
+        if guarded:
+            guarded.close()
+        return tls
+    hosts = [address.rpartition(":")[0] for address in worker.addresses]
+    addresses = [f"{host}:{port}" for host, (port,) in zip(hosts, ports, strict=True)]
+    strategy_setup.prepare(worker, addresses, guarded)
+    strategy = StrategyTransport.start(worker, on_gpu=uses_nccl)
+    return strategy if carries_sums else tls
+
+
+def _guarded_port(worker: Worker) -> GuardedPort | None:
+    try:
+        return GuardedPort.open()
+    except GuardError as error:
+        text = f"The workers use TLS alone. TensorFlow's port cannot be guarded here: {error}."
+        worker.emit("log", level=logging.INFO, text=text)
+        return None

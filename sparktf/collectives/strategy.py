@@ -4,10 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from sparktf.cluster.environment import default_in_this_process
-from sparktf.cluster.protocol import host_and_port
 from sparktf.cluster.worker import Worker
-from sparktf.collectives import nccl
 from sparktf.collectives.transport import Network, padded
 from sparktf.model.patches.strategies import leave_failure_detection_to_sparktf
 
@@ -29,17 +26,14 @@ class StrategyTransport(Network):
         self._gpu_order = tf.Variable(0.0, trainable=False) if on_gpu else None
 
     @classmethod
-    def start(cls, worker: Worker) -> "StrategyTransport":
-        """Must come before any TensorFlow operation."""
-        own_host, _ = host_and_port(worker.join_for_strategy()[worker.rank])
-        if worker.use_gpu:
-            default_in_this_process(**nccl.default_variables(own_host))
+    def start(cls, worker: Worker, on_gpu: bool) -> "StrategyTransport":
+        """After `strategy_setup.prepare`, and before any TensorFlow operation."""
         leave_failure_detection_to_sparktf()
         # It starts the server and sets up the collectives. Models stay outside its scope.
         tf.distribute.MultiWorkerMirroredStrategy()
-        worker.announce_listening()
-        worker.wait_for_late_peers()
-        return cls(worker.rank, worker.size, group_of(worker), worker.use_gpu)
+        transport = cls(worker.rank, worker.size, group_of(worker), on_gpu)
+        transport.sum(tf.ones([]), bulk=False)  # it returns once all have formed the strategy
+        return transport
 
     def subgroup(self, ranks: Sequence[int]) -> "StrategyTransport":
         return StrategyTransport(ranks.index(self.rank), len(ranks), self._group + 2)

@@ -230,7 +230,7 @@ class Fit:
     def _launch(self, job: FitJob, workspace: Workspace, run: Run) -> tuple[FitOutcome, float]:
         """With the seconds that the steps took."""
         spark, request = self._spark, self._request
-        key = Key.new(self._resources.tls)
+        key = Key.new()
         delivery = Delivery(self._files, key, run.is_resumed and run.other_owner is None)
         description = f"sparktf: training {self._blueprint.model.name} {request.title}".rstrip()
         with without_progress_bar(spark) if request.verbose else nullcontext():

@@ -17,6 +17,7 @@ from pyspark import TaskContext
 
 from sparktf._imports import import_without
 from sparktf.cluster.environment import (
+    GPU_DEFAULTS,
     default_in_this_process,
     no_gpu_error,
     scratch_directory,
@@ -105,9 +106,9 @@ def _import_tensorflow(use_gpu: bool, is_local: bool) -> Any:
     if "tensorflow" not in sys.modules:
         default_in_this_process(
             TF_CPP_MIN_LOG_LEVEL="3",
-            TF_FORCE_GPU_ALLOW_GROWTH="true",
             TF_NUM_INTRAOP_THREADS=str(context.cpus() if context else 1),
             TF_NUM_INTEROP_THREADS="1",
+            **GPU_DEFAULTS,
         )
         _gpu = gpu
         with _showing(gpu) if gpu else nullcontext(), _without_native_chatter():

@@ -61,9 +61,9 @@ def run(
     num_workers = to.required("num_workers", to.whole(1), num_workers)
     use_gpu = to.required("use_gpu", to.flag, use_gpu)
     call = _pickling.dumps((fn, args, dict(kwargs or {})), "the function and its arguments")
-    resources = Resources(num_workers, use_gpu)
     spark = sessions.running() or sessions.start({})
-    _check_cluster(spark, resources)
+    resources = security.with_transport(spark, Resources(num_workers, use_gpu))
+    preflight.check_cluster(spark, resources)
     warm = WarmPlan.of(spark, resources, PRELOAD)
     with open_workspace(resolve_store(spark, None)) as workspace:
         description = f"sparktf: {getattr(fn, '__name__', 'function')}"
@@ -112,18 +112,14 @@ def run_tensorflow_script(
     retries = _RETRIES if retry_when_fail else 0
     resources = Resources(n_workers, gpu, max_retries=retries, retry_errors=True)
     spark = session or sessions.running() or sessions.start({})
-    _check_cluster(spark, resources)
+    resources = security.with_transport(spark, resources)
+    preflight.check_cluster(spark, resources)
     warm = WarmPlan.of(spark, resources, PRELOAD)
     with open_workspace(resolve_store(spark, None)) as workspace:
         stager = Stager(workspace, warm.start if warm else None)
         job = ScriptJob(name, source, arguments, handover.hand_over(data, stager))
         launch(spark, workspace, job, resources, _show, f"sparktf: {name}", warm)
     return {"status": "ok"}
-
-
-def _check_cluster(spark: SparkSession, resources: Resources) -> None:
-    security.check_port_may_open(spark)  # the user's strategy opens one even for a single worker
-    preflight.check_cluster(spark, resources)
 
 
 def _read(script: Any) -> tuple[str, str]:

@@ -7,11 +7,19 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
+from sparktf.cluster import strategy_setup
+from sparktf.cluster.guard.port import GuardedPort, GuardError
+from sparktf.cluster.protocol import host_and_port
 from sparktf.cluster.worker import Worker
+from sparktf.errors import SparkTFError
 from sparktf.scripts.main_module import run_as_main
 from sparktf.store.sealed import SealedFile
 
 PRELOAD = f"{__name__}:preload"
+_OPT_IN = (
+    "Or, if only trusted users can reach the executors, set "
+    "spark.sparktf.allowUnauthenticatedPort=true."
+)
 
 
 def preload() -> None:
@@ -24,18 +32,37 @@ def preload() -> None:
 
 
 @contextmanager
-def joined(worker: Worker) -> Iterator[None]:
+def joined(worker: Worker, has_cluster: bool = True) -> Iterator[None]:
     """Sets TF_CONFIG for the user's code, and tells the cluster's failures from the user's."""
     from sparktf.collectives.failures import recognising_cluster_failures
-    from sparktf.model.patches.strategies import let_keras_use_several_workers
+    from sparktf.model.patches import strategies
     from sparktf.scripts.shared_sums import sum_in_shared_memory
 
-    let_keras_use_several_workers()
+    strategies.let_keras_use_several_workers()
     if worker.may_share_memory:
         sum_in_shared_memory(worker)
-    worker.join_for_strategy()
+    if worker.use_gpu and not (worker.is_on_one_machine or worker.resources.allows_open_port):
+        strategies.refuse_nccl(
+            "NCCL between machines has no authentication or encryption. Leave the strategy's "
+            f"implementation at AUTO. {_OPT_IN}"
+        )
+    if has_cluster:
+        addresses = worker.join()
+        strategy_setup.prepare(worker, addresses, _guarded_port(worker, addresses[worker.rank]))
     with recognising_cluster_failures(worker.size):
         yield
+
+
+def _guarded_port(worker: Worker, address: str) -> GuardedPort | None:
+    if worker.resources.allows_open_port:
+        return None
+    try:
+        return GuardedPort.open(host_and_port(address)[1])
+    except GuardError as error:
+        raise SparkTFError(
+            "A strategy would open TensorFlow's port, which has no authentication or encryption, "
+            f"and this host cannot guard it: {error}. KerasEstimator needs no such port. {_OPT_IN}"
+        ) from None
 
 
 @dataclass(frozen=True)

@@ -78,10 +78,9 @@ def frame_of(spark, rows):
     return spark.createDataFrame(pa.table({name: each.tolist() for name, each in rows.items()}))
 
 
-def test_the_servers_ui_shows_the_request_without_the_key(spark, home, set_conf, monkeypatch):
-    key = Key.new(tls=True)
-    monkeypatch.setattr(Key, "new", lambda tls: tls and key)
-    set_conf("spark.sparktf.transport", "tls")
+def test_the_servers_ui_shows_the_request_without_the_key(spark, home, monkeypatch):
+    key = Key.new()
+    monkeypatch.setattr(Key, "new", lambda: key)
 
     quiet(classifier(), num_workers=2).fit(frame_of(spark, table()))
 

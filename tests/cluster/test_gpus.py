@@ -28,10 +28,12 @@ def spark(sessions, tmp_path_factory):
 
 def test_each_worker_sees_the_device_that_spark_assigned(spark):
     def visible():
-        return os.environ["CUDA_VISIBLE_DEVICES"]
+        names = "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "NCCL_SOCKET_IFNAME"
+        return [os.environ.get(name) for name in names]
 
-    assert sorted(sparktf.run(visible, num_workers=2, use_gpu=True)) == ["62", "63"]
-    assert sparktf.run(visible, num_workers=1) == ["-1"]
+    on_gpus = sorted(sparktf.run(visible, num_workers=2, use_gpu=True))
+    assert on_gpus == [["62", "PCI_BUS_ID", "=lo"], ["63", "PCI_BUS_ID", "=lo"]]
+    assert sparktf.run(visible, num_workers=1) == [["-1", "PCI_BUS_ID", None]]
 
 
 def test_slots_count_gpus_as_well_as_cores(spark):

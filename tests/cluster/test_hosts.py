@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 
+from tests.support import strangers
 from tests.support.downloads import PROGRAMS, ROOT, spark_submit
 from tests.support.hosts import MASTER, WORKERS, Host, start_standalone
 from tests.support.servers import run_to_end, wait_until
@@ -26,13 +27,25 @@ def submit(cluster, conf, program, *arguments):
 
 
 @pytest.mark.parametrize(
-    "security", [{}, pytest.param(SECURED, marks=pytest.mark.full)], ids=["open", "secured"]
+    ("security", "conf"),
+    [
+        pytest.param(SECURED, {}, id="secured"),
+        pytest.param({}, {"spark.sparktf.transport": "strategy"}, marks=pytest.mark.full),
+    ],
 )
-def test_a_fit_across_hosts_survives_a_killed_executor_and_a_cut_link(tmp_path, security):
+def test_a_job_across_hosts_serves_no_stranger_and_survives_a_kill_and_a_cut_link(
+    tmp_path, security, conf
+):
+    conf = security | conf | {f"spark.executorEnv.{strangers.MARK}": tmp_path}
     with start_standalone(tmp_path, security) as cluster:
-        submit(cluster, security, "across_hosts.py", tmp_path)
+        clients = [(cluster.head.command(), WORKERS)]
+        for host in map(Host, WORKERS):
+            clients.append((host.command(*strangers.AS_NOBODY), ["127.0.0.1", "::1"]))
+        with strangers.calling(tmp_path, clients) as answers:
+            submit(cluster, conf, "across_hosts.py", tmp_path)
 
     assert (tmp_path / "killed").exists() and (tmp_path / "cut").exists()
+    assert answers["turned away"] and not answers["served"]
 
 
 @pytest.mark.full

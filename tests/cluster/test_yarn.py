@@ -8,6 +8,7 @@ import venv
 
 import pytest
 
+from tests.support import strangers
 from tests.support.downloads import PROGRAMS, ROOT, spark_submit
 from tests.support.hadoop import USER
 
@@ -51,12 +52,15 @@ def test_a_secured_application_grows_from_no_executors_and_outlives_one(hadoop, 
     conf = ["authenticate=true", "network.crypto.enabled=true", f"executorEnv.PYTHONPATH={ROOT}"]
     conf += ["sparktf.sharedMemory=false"]  # both nodes are this machine
     conf += ["dynamicAllocation.enabled=true", "executor.instances=0"]
+    conf += [f"executorEnv.{strangers.MARK}={tmp_path}"]
     options = [*OPTIONS, *(f"--conf=spark.{each}" for each in conf)]
     submit = spark_submit(hadoop.spark_conf, *options, PROGRAMS / "secured_on_yarn.py", tmp_path)
 
-    hadoop.run("env", f"PYTHONPATH={ROOT}", *submit)
+    with strangers.calling(tmp_path, strangers.on_this_host()) as answers:
+        hadoop.run("env", f"PYTHONPATH={ROOT}", *submit)
 
     assert (tmp_path / "killed").exists()
+    assert answers["turned away"] and not answers["served"]
 
 
 def test_cluster_mode_with_a_packed_environment(hadoop, python, tmp_path):

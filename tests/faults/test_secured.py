@@ -6,7 +6,6 @@ import os
 import pickle
 import shutil
 import signal
-import socket
 import time
 import zipfile
 from collections import Counter
@@ -15,9 +14,7 @@ from pathlib import Path
 import keras
 import psutil
 import pytest
-import tensorflow as tf
 
-import sparktf
 from sparktf import SparkTFError
 from sparktf.cluster import launcher
 from sparktf.cluster.keys import Key
@@ -55,7 +52,7 @@ def contents(*folders):
 
 
 class Inspects(keras.callbacks.Callback):
-    """Notes what a worker listens on, and all that others can see of it."""
+    """Notes all that others can see of a worker, its parent and its relay."""
 
     def __init__(self, folder):
         super().__init__()
@@ -63,18 +60,29 @@ class Inspects(keras.callbacks.Callback):
 
     def on_train_end(self, logs=None):
         process = psutil.Process()
-        listening = [each.laddr for each in process.net_connections() if each.status == "LISTEN"]
+        (relay,) = process.children()
+        shown = [(each.cmdline(), each.environ()) for each in (process, process.parent(), relay)]
+        (self.folder / f"seen-{own_rank()}").write_text(f"{shown} {os.environ}")
+
+
+def test_a_fit_that_is_told_to_use_tls_starts_no_server_of_tensorflows(spark, set_conf):
+    def check_ports(logs):
+        found = psutil.Process().net_connections()
+        listening = [each.laddr for each in found if each.status == "LISTEN"]
         own = json.loads(os.environ["TF_CONFIG"])["cluster"]["worker"][own_rank()]
         assert [f"{host}:{port}" for host, port in listening] == [own]
-        shown = [(each.cmdline(), each.environ()) for each in (process, process.parent())]
-        (self.folder / f"seen-{own_rank()}").write_text(f"{shown} {os.environ}")
+
+    set_conf("spark.sparktf.transport", "tls")
+    check = keras.callbacks.LambdaCallback(on_train_end=check_ports)
+    model = quiet(dense(), callbacks=[check], num_workers=2).fit(frame_of(spark, ROWS))
+    assert_same_weights(model.keras_model.get_weights(), reference(1).get_weights())
 
 
 def test_three_workers_use_tls_outlive_a_kill_and_show_their_key_nowhere(
     spark, events, tmp_path, caplog, monkeypatch
 ):
     keys, written, make_key, write = [], [], Key.new, Location.write
-    monkeypatch.setattr(Key, "new", lambda tls: keys.append(make_key(tls)) or keys[-1])
+    monkeypatch.setattr(Key, "new", lambda: keys.append(make_key()) or keys[-1])
     monkeypatch.setattr(Location, "write", lambda *given: written.append(given[1]) or write(*given))
     caplog.set_level(logging.DEBUG, "sparktf")
     kill = Fault(tmp_path / "killed", lambda: os.kill(os.getpid(), signal.SIGKILL), 1, 2, rank=2)
@@ -176,24 +184,3 @@ def test_another_users_pickles_are_loaded_only_from_a_copy(spark, tmp_path):
     shutil.copytree(tmp_path / "theirs", tmp_path / "own")
 
     assert fit("own", 2).history["counted"] == [1, 2]
-
-
-def test_a_script_that_opts_in_has_its_port_confined(spark, set_conf):
-    def device_of_port():
-        (listener,) = (
-            each for each in psutil.Process().net_connections() if each.status == "LISTEN"
-        )
-        with socket.socket(fileno=os.dup(listener.fd)) as copy:
-            return copy.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16)
-
-    def script():
-        strategy = tf.distribute.MultiWorkerMirroredStrategy()
-        total = strategy.reduce("SUM", strategy.run(lambda: tf.ones([])), None)
-        time.sleep(0.2)
-        return float(total), device_of_port()
-
-    with pytest.raises(SparkTFError, match="allowUnauthenticatedPort=true"):
-        sparktf.run(script, num_workers=2)
-    set_conf("spark.sparktf.allowUnauthenticatedPort", "true")
-
-    assert sparktf.run(script, num_workers=2) == [(2, b"lo\0")] * 2

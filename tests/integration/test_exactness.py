@@ -175,7 +175,7 @@ def test_workers_train_the_model_of_one_process(outcomes, workers, name):
     assert outcomes[name, workers].transport == TRANSPORTS[workers]
 
 
-@pytest.mark.parametrize(("shares", "transport"), [(True, "shared memory"), (False, "strategy")])
+@pytest.mark.parametrize(("shares", "transport"), [(True, "shared memory"), (False, "TLS")])
 def test_a_whole_fit_is_exact_on_each_transport(spark, set_conf, caplog, shares, transport):
     set_conf("spark.sparktf.sharedMemory", shares)
     estimator = CASES["plain"].estimator(num_workers=2)

@@ -46,12 +46,12 @@ def test_the_command_says_what_to_change_and_still_tries_one_worker(tmp_path):
     command = [sys.executable, "-m", "sparktf.check", "--master=local[2]", "--store=hunter22"]
     command += [f"--conf={name}={value}" for name, value in conf.items()]
     command += ["--conf=spark.hadoop.fs.s3a.secret.key=hunter22"]
-    command += ["--conf=spark.sparktf.transport=strategy"]
+    command += ["--conf=spark.task.cpus=2"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=False)
 
     assert done.returncode == 1, done.stderr
     assert "one worker gave the model of Keras" in done.stdout, done.stdout
-    assert re.search(r"1\. This cluster has spark.authenticate .*Port=true", done.stdout)
+    assert re.search(r"1\. .*needs 2 task slots at once, and Spark has 1", done.stdout)
     assert "hunter22" not in done.stdout + done.stderr
 
 

@@ -64,7 +64,8 @@ def fit_together(spark, workers, fits, also_on_fewer=(), tls=False, machines=Non
             data = rows.prepare(request.selection, store, warm)
             jobs[name] = Fit(rows, request)._plan(data, own, Run(own.directory, None))
         job = QuickStart(partial(_train_all, jobs, also_on_fewer, machines))
-        resources = Resources(workers, tls=tls, share_memory=bool(machines))
+        transport = "tls" if tls else "strategy"
+        resources = Resources(workers, transport=transport, share_memory=bool(machines))
         by_rank = launch(spark, workspace, job, resources, on_event, "many fits", warm)
     for rows in sources.values():
         rows.close()

@@ -8,7 +8,7 @@ from sparktf.collectives.tls.meeting import Meeting
 from sparktf.collectives.tls.transport import TlsTransport
 from tests.support.servers import free_port
 
-KEY = Key.new(tls=True)
+KEY = Key.new()
 
 
 def meetings(size):
@@ -18,7 +18,7 @@ def meetings(size):
 
 def run(plans, work, once_open=lambda: None):
     """What each rank returned or raised."""
-    doors = [each.open_door() for each in plans]
+    listeners = [each.listen() for each in plans]
     once_open()
     # This pool does not wait for its threads, so a test's time limit holds even if they hang.
     with ExitStack() as stack, ThreadPool(len(plans)) as pool:
@@ -29,4 +29,4 @@ def run(plans, work, once_open=lambda: None):
             except Exception as error:
                 return error
 
-        return pool.starmap(one, zip(plans, doors, strict=True), chunksize=1)
+        return pool.starmap(one, zip(plans, listeners, strict=True), chunksize=1)

@@ -12,7 +12,7 @@ import tensorflow as tf
 from keras import layers
 
 from sparktf import KerasModel
-from sparktf.collectives import nccl
+from sparktf.cluster import nccl
 from sparktf.model import gpus
 from sparktf.training.assembly import Assembly
 

@@ -53,7 +53,7 @@ def test_a_sealed_file_is_taken_only_unchanged(store):
 
 
 def test_a_key_is_new_each_time_and_does_not_show_itself():
-    one, other = Key.new(tls=True), Key.new(tls=True)
+    one, other = Key.new(), Key.new()
     assert one.secret != other.secret and one.credentials != other.credentials
     assert repr(one).startswith("<sparktf.cluster.keys.Key object at")
 

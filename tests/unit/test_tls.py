@@ -15,11 +15,11 @@ import tensorflow as tf
 from sparktf import SparkTFError
 from sparktf.cluster.keys import Key
 from sparktf.cluster.protocol import PeerLostError, PortTakenError, host_and_port
+from sparktf.cluster.tls import listener
+from sparktf.cluster.tls.contexts import context_for
 from sparktf.collectives import connecting
 from sparktf.collectives.by_machine import with_shared_memory
 from sparktf.collectives.operations import Collectives
-from sparktf.collectives.tls import door
-from sparktf.collectives.tls.contexts import context_for
 from tests.support.tls_ranks import KEY, meetings, run
 
 pytestmark = pytest.mark.timeout(60)
@@ -120,12 +120,12 @@ def test_strangers_get_nothing_and_disturb_nobody():
     plans, greeting = meetings(2), b"a fit 0 1"
     address = host_and_port(plans[1].addresses[1])
     no_key = trusting_anyone(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
-    other_key = trusting_anyone(context_for(Key.new(tls=True).credentials, is_server=False))
+    other_key = trusting_anyone(context_for(Key.new().credentials, is_server=False))
     own_key = context_for(KEY.credentials, is_server=False)
     with ExitStack() as silent:
 
         def knock():
-            for _ in range(door.MOST_WAITING + 5):
+            for _ in range(listener.MOST_WAITING + 5):
                 silent.enter_context(socket.create_connection(address))
             assert answer_to(address, no_key, greeting) == b""
             assert answer_to(address, other_key, greeting) == b""
@@ -143,18 +143,18 @@ def test_strangers_get_nothing_and_disturb_nobody():
 
 
 def test_a_silent_connection_is_dropped(monkeypatch):
-    monkeypatch.setattr(door, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(listener, "PATIENCE_SECONDS", 0.1)
     plan = meetings(2)[1]
-    with closing(plan.open_door()):
+    with closing(plan.listen()):
         assert answer_to(host_and_port(plan.addresses[1]), None, b"") == b""
 
 
 def test_a_worker_does_not_take_a_stranger_for_its_peer():
     caller, called = meetings(2)
-    stranger = replace(called, credentials=Key.new(tls=True).credentials)
+    stranger = replace(called, credentials=Key.new().credentials)
     with (
-        closing(stranger.open_door()),
-        closing(caller.open_door()) as opened,
+        closing(stranger.listen()),
+        closing(caller.listen()) as opened,
         pytest.raises(PeerLostError, match=r"could not reach rank 1 .*CERTIFICATE_VERIFY"),
     ):
         replace(caller, timeout=0.5).connect(opened)
@@ -162,11 +162,11 @@ def test_a_worker_does_not_take_a_stranger_for_its_peer():
 
 def test_a_worker_listens_on_its_own_address_alone():
     plan = meetings(2)[0]
-    with closing(plan.open_door()):
+    with closing(plan.listen()):
         with pytest.raises(ConnectionRefusedError):
             socket.create_connection(("127.0.0.2", host_and_port(plan.addresses[0])[1]))
         with pytest.raises(PortTakenError):
-            plan.open_door()
+            plan.listen()
 
 
 def through_a_relay(work, change=lambda data: data):
@@ -184,13 +184,13 @@ def through_a_relay(work, change=lambda data: data):
 
     def relay():
         address = host_and_port(called.addresses[1])
-        with listener.accept()[0] as near, socket.create_connection(address) as far:
+        with middle.accept()[0] as near, socket.create_connection(address) as far:
             threading.Thread(target=forward, args=(far, near), daemon=True).start()
             forward(near, far)
 
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    with socket.create_server(("127.0.0.1", 0)) as middle:
         threading.Thread(target=relay, daemon=True).start()
-        detour = [caller.addresses[0], f"127.0.0.1:{listener.getsockname()[1]}"]
+        detour = [caller.addresses[0], f"127.0.0.1:{middle.getsockname()[1]}"]
         return run([replace(caller, addresses=detour), called], work), bytes(captured)
 
 

@@ -4,19 +4,16 @@ import errno
 import socket
 import ssl
 import sys
-import time
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 from sparktf.cluster.protocol import PeerLostError, PortTakenError, host_and_port
+from sparktf.cluster.tls.contexts import context_for
+from sparktf.cluster.tls.link import Link
+from sparktf.cluster.tls.listener import Listener, call
 from sparktf.collectives.rounds import peers_of
-from sparktf.collectives.tls.contexts import context_for
-from sparktf.collectives.tls.door import Door
-from sparktf.collectives.tls.link import Link
 from sparktf.errors import SparkTFError
 
-_RETRY_SECONDS = 0.01
 _KEEPALIVE_PROBES = 3
 _LONGEST_KEEPALIVE_SECONDS = 32767
 
@@ -29,9 +26,9 @@ class Meeting:
     timeout: float
     credentials: str = field(repr=False)
 
-    def open_door(self) -> Door:
+    def listen(self) -> Listener:
         context = context_for(self.credentials, is_server=True)
-        return Door(_listen(self.addresses[self.rank]), context, self.callers)
+        return Listener(_listen(self.addresses[self.rank]), context, self.callers)
 
     @property
     def callers(self) -> dict[bytes, int]:
@@ -43,11 +40,11 @@ class Meeting:
         name = f"{self.name} subgroup"
         return replace(self, name=name, rank=ranks.index(self.rank), addresses=addresses)
 
-    def connect(self, door: Door) -> dict[int, Link]:
+    def connect(self, listener: Listener) -> dict[int, Link]:
         """By the rank of the peer. One that cannot call in reports that itself."""
         context = context_for(self.credentials, is_server=False)
         links = {peer: self._call(peer, context) for peer in self._peers if peer > self.rank}
-        links.update([door.admitted.get() for peer in self._peers if peer < self.rank])
+        links.update([listener.admitted.get() for peer in self._peers if peer < self.rank])
         for link in links.values():
             self._tune(link.socket)
         return links
@@ -60,30 +57,14 @@ class Meeting:
         return f"{self.name} {caller} {called}".encode()
 
     def _call(self, peer: int, context: ssl.SSLContext) -> Link:
-        deadline = time.monotonic() + self.timeout
-        while True:
-            try:
-                return self._greet(peer, context)
-            except OSError as error:
-                if time.monotonic() > deadline:
-                    raise PeerLostError(
-                        f"It could not reach rank {peer} at {self.addresses[peer]} for "
-                        f"timeout={self.timeout:g} s ({error}). Workers must be able to connect "
-                        "to each other on any port."
-                    ) from None
-            time.sleep(_RETRY_SECONDS)
-
-    def _greet(self, peer: int, context: ssl.SSLContext) -> Link:
-        greeting, address = self._greeting(self.rank, peer), host_and_port(self.addresses[peer])
-        with ExitStack() as on_failure:
-            connection = on_failure.enter_context(socket.create_connection(address, self.timeout))
-            link = Link(connection, context)
-            link.say(greeting)
-            # In TLS 1.3 only an answer shows that the other end has accepted this one.
-            if link.hear() != greeting:
-                raise ConnectionRefusedError("it was not let in")
-            on_failure.pop_all()
-        return link
+        greeting, address = self._greeting(self.rank, peer), self.addresses[peer]
+        try:
+            return call(address, context, greeting, self.timeout, retry_for=self.timeout)
+        except OSError as error:
+            raise PeerLostError(
+                f"It could not reach rank {peer} at {address} for timeout={self.timeout:g} s "
+                f"({error}). Workers must be able to connect to each other on any port."
+            ) from None
 
     def _tune(self, connection: socket.socket) -> None:
         connection.setblocking(False)

@@ -11,11 +11,11 @@ from contextlib import contextmanager
 import numpy as np
 
 from sparktf.cluster.protocol import PeerLostError
+from sparktf.cluster.tls.link import Link
+from sparktf.cluster.tls.listener import Listener
 from sparktf.cluster.worker import Worker
 from sparktf.collectives.calls import CALL_BYTES, Call, check_same_call
 from sparktf.collectives.rounds import Rounds
-from sparktf.collectives.tls.door import Door
-from sparktf.collectives.tls.link import Link
 from sparktf.collectives.tls.meeting import Meeting
 from sparktf.collectives.transport import ArrayTransport, Network
 
@@ -23,24 +23,24 @@ from sparktf.collectives.transport import ArrayTransport, Network
 class TlsTransport(ArrayTransport, Network):
     name = "TLS"
 
-    def __init__(self, meeting: Meeting, door: Door) -> None:
+    def __init__(self, meeting: Meeting, listener: Listener) -> None:
         super().__init__(meeting.rank, len(meeting.addresses))
-        self._meeting, self._door, self._links = meeting, door, meeting.connect(door)
+        self._meeting, self._listener, self._links = meeting, listener, meeting.connect(listener)
         self._rounds = Rounds(self.rank, self.size, self._swap)
         self._call = b""
 
     @classmethod
-    def start(cls, worker: Worker, credentials: str) -> "TlsTransport":
-        addresses = worker.join()
+    def start(cls, worker: Worker) -> "TlsTransport":
+        addresses, credentials = worker.join(), worker.key.credentials
         meeting = Meeting(worker.group_name, worker.rank, addresses, worker.timeout, credentials)
-        door = meeting.open_door()
+        listener = meeting.listen()
         worker.announce_listening()
-        return cls(meeting, door)
+        return cls(meeting, listener)
 
     def subgroup(self, ranks: Sequence[int]) -> "TlsTransport":
         meeting = self._meeting.among(ranks)
-        self._door.expect(meeting.callers)  # one that calls too early tries again
-        return TlsTransport(meeting, self._door)
+        self._listener.expect(meeting.callers)  # one that calls too early tries again
+        return TlsTransport(meeting, self._listener)
 
     def sum_array(self, array: np.ndarray) -> np.ndarray:
         with self._calling("sum", array):
@@ -51,7 +51,7 @@ class TlsTransport(ArrayTransport, Network):
             return self._rounds.gather(vector)
 
     def close(self) -> None:
-        self._door.close()
+        self._listener.close()
         self._close_links()
 
     def _close_links(self) -> None:
@@ -64,7 +64,7 @@ class TlsTransport(ArrayTransport, Network):
         try:
             yield
         except BaseException:
-            # That tells the peers at once, and they tell theirs. A closed door would have the
+            # That tells the peers at once, and they tell theirs. A closed listener would have the
             # supervisors report a lost neighbour, perhaps ahead of the cause.
             self._close_links()
             raise

@@ -9,6 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from sparktf.errors import SparkTFError
 from sparktf.model import keras_versions
 from sparktf.model.patches.strategy_input import has_one_cpu_replica, read_without_waiting
 from sparktf.model.private_names import find
@@ -81,6 +82,23 @@ def sum_through(connect: Callable[[int], Sum | None]) -> None:
                 launcher.all_reduce = functools.partial(_all_reduce, own, launcher)
 
     kind.__init__ = initialize_and_connect
+
+
+def refuse_nccl(reason: str) -> None:
+    """Makes a strategy that asks for NCCL raise."""
+    kind = tf.distribute.MultiWorkerMirroredStrategy
+    initialize = kind.__init__
+
+    @functools.wraps(initialize)
+    def initialize_unless_nccl(
+        strategy: Any, cluster_resolver: Any = None, communication_options: Any = None
+    ) -> None:
+        nccl = tf.distribute.experimental.CommunicationImplementation.NCCL
+        if communication_options and communication_options.implementation == nccl:
+            raise SparkTFError(reason)
+        initialize(strategy, cluster_resolver, communication_options)
+
+    kind.__init__ = initialize_unless_nccl
 
 
 def _all_reduce(

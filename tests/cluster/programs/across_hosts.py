@@ -3,23 +3,20 @@
 import json
 import logging
 import os
-import socket
 import subprocess
 import sys
-import time
 from functools import partial
 from pathlib import Path
 
 import keras
-import psutil
 import pytest
-import tensorflow as tf
 from pyspark.sql import SparkSession
 
 from sparktf import SparkTFError, run
-from tests.support.faults import Fault, own_rank
+from tests.support.faults import Fault
 from tests.support.hosts import WORKERS
 from tests.support.models import assert_same_weights, dense, frame_of, quiet, table
+from tests.support.own_strategy import own_strategy
 from tests.support.processes import kill_executor
 
 home, switch, relaunches = Path(sys.argv[1]), f"/proc/{os.getpid()}/ns/net", []
@@ -44,26 +41,11 @@ def mend_link_on_relaunch(record):
 def check_addresses(logs):
     addresses = json.loads(os.environ["TF_CONFIG"])["cluster"]["worker"]
     assert sorted(address.partition(":")[0] for address in addresses) == list(WORKERS)
-    if is_secured:
-        found = [each.laddr for each in psutil.Process().net_connections() if not each.raddr]
-        assert [f"{host}:{port}" for host, port in found] == [addresses[own_rank()]]
-
-
-def knock_on_own_port():
-    """By way of loopback, and from the head."""
-    tf.distribute.MultiWorkerMirroredStrategy()
-    time.sleep(0.2)
-    port = int(json.loads(os.environ["TF_CONFIG"])["cluster"]["worker"][0].partition(":")[2])
-    socket.create_connection(("127.0.0.1", port)).close()
-    knock = f"import socket; socket.create_connection(({os.environ['SPARK_LOCAL_IP']!r}, {port}))"
-    command = ["nsenter", f"--net={switch}", sys.executable, "-c", knock]
-    return subprocess.run(command, capture_output=True, text=True).stderr
 
 
 logging.getLogger("sparktf").addFilter(mend_link_on_relaunch)
 logging.getLogger("sparktf").setLevel(logging.INFO)
 spark = SparkSession.builder.getOrCreate()
-is_secured = spark.conf.get("spark.authenticate", None) == "true"
 rows, reference = table(), dense()
 frame = frame_of(spark, rows)
 
@@ -82,11 +64,10 @@ reference.fit(rows["features"], rows["label"], epochs=4, shuffle=False, verbose=
 assert_same_weights(model.keras_model.get_weights(), reference.get_weights())
 killed, cut = relaunches
 assert "Rank 1 on 10.0.0." in killed and "executor" in killed, killed
-assert "could not reach rank" in cut or (is_secured and "timed out" in cut), cut
-assert transports == {None, "TLS" if is_secured else "strategy"}
+assert "could not reach rank" in cut or "timed out" in cut, cut
+assert transports == {None, spark.conf.get("spark.sparktf.transport", "TLS")}
 assert not os.listdir(home / "store")
 
-if not is_secured:
-    spark.conf.set("spark.sparktf.store", str(home / "store"))
-    assert "ConnectionRefusedError" in run(knock_on_own_port, num_workers=1)[0]
+spark.conf.set("spark.sparktf.store", str(home / "store"))
+assert run(own_strategy, num_workers=2) == [10, 10]
 spark.stop()

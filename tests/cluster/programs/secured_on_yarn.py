@@ -7,8 +7,10 @@ from pathlib import Path
 
 from pyspark.sql import SparkSession
 
+import sparktf
 from tests.support.faults import Fault
 from tests.support.models import assert_same_weights, dense, frame_of, quiet, table
+from tests.support.own_strategy import own_strategy
 from tests.support.processes import kill_executor
 
 log = BufferingHandler(capacity=10_000)
@@ -26,4 +28,5 @@ assert_same_weights(model.keras_model.get_weights(), reference.get_weights())
 messages = "\n".join(record.getMessage() for record in log.buffer)
 assert "Transport between workers: TLS" in messages, messages
 assert messages.count("Relaunching") == 1, messages
+assert sparktf.run(own_strategy, num_workers=2) == [10, 10]
 spark.stop()

@@ -1,4 +1,4 @@
-"""A worker's listening port. It admits the peers that it expects, and drops everyone else."""
+"""A listening port that admits the peers that it expects and drops all others, and a call to it."""
 
 import selectors
 import socket
@@ -6,23 +6,57 @@ import ssl
 import threading
 import time
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from queue import SimpleQueue
 
-from sparktf.collectives.tls.link import Link
+from sparktf.cluster.protocol import host_and_port
+from sparktf.cluster.tls.link import Link
 
 PATIENCE_SECONDS = 10.0
 MOST_WAITING = 64
 _TICK_SECONDS = 0.5
+_RETRY_SECONDS = 0.01
 
 
-class Door:
+def call(
+    address: str, context: ssl.SSLContext, greeting: bytes, timeout: float, retry_for: float
+) -> Link:
+    """Connects to a `Listener` that expects this greeting, or raises the last try's OSError."""
+    deadline = time.monotonic() + retry_for
+    while True:
+        try:
+            return _greet(host_and_port(address), context, greeting, timeout)
+        except OSError:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(_RETRY_SECONDS)
+
+
+def _greet(
+    address: tuple[str, int], context: ssl.SSLContext, greeting: bytes, timeout: float
+) -> Link:
+    with ExitStack() as on_failure:
+        link = Link(on_failure.enter_context(socket.create_connection(address, timeout)), context)
+        link.say(greeting)
+        # In TLS 1.3 only an answer shows that the other end has accepted this one.
+        if link.hear() != greeting:
+            raise ConnectionRefusedError("it was not let in")
+        on_failure.pop_all()
+    return link
+
+
+class Listener:
     """It stays open, since a neighbour's supervisor takes a closed port for a dead worker."""
 
     def __init__(
-        self, listener: socket.socket, context: ssl.SSLContext, expected: Mapping[bytes, int]
+        self,
+        listener: socket.socket,
+        context: ssl.SSLContext,
+        expected: Mapping[bytes, int],
+        once: bool = True,
     ) -> None:
-        """`expected` has, by the greeting that it will send, the rank of each peer."""
+        """`expected` has a rank for each greeting, which admits one caller if `once`."""
+        self._once = once
         self.admitted: SimpleQueue[tuple[int, Link]] = SimpleQueue()
         self._listener, self._context, self._expected = listener, context, dict(expected)
         self._deadlines: dict[Link, float] = {}  # the oldest first
@@ -30,7 +64,7 @@ class Door:
         self._closed = threading.Event()
         listener.setblocking(False)
         self._selector.register(listener, selectors.EVENT_READ)
-        threading.Thread(target=self._serve, daemon=True, name="sparktf-door").start()
+        threading.Thread(target=self._serve, daemon=True, name="sparktf-listener").start()
 
     def expect(self, more: Mapping[bytes, int]) -> None:
         self._expected.update(more)
@@ -73,7 +107,8 @@ class Door:
         except OSError:
             self._release(connection).close()
         else:
-            self.admitted.put((self._expected.pop(greeting), self._release(connection)))
+            rank = self._expected.pop(greeting) if self._once else self._expected[greeting]
+            self.admitted.put((rank, self._release(connection)))
 
     def _release(self, connection: Link) -> Link:
         self._selector.unregister(connection)

@@ -6,6 +6,7 @@ import socket
 import struct
 from contextlib import suppress
 
+ON_LOOPBACK = {"NCCL_SOCKET_IFNAME": "=lo"}
 _SIOCGIFADDR = 0x8915
 # A container gets 64 MiB unless it asks for more.
 _ENOUGH_SHARED_BYTES = 512 << 20

@@ -6,12 +6,15 @@ each 16 KiB.
 
 import socket
 import ssl
+import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 # Sending and receiving take turns in such amounts, which stay in the processor's cache.
 _TURN_BYTES = 1 << 18
+_RECORD_BYTES = 1 << 14
 
 _Result = TypeVar("_Result")
 
@@ -24,6 +27,7 @@ class Link:
         is_server = context.protocol == ssl.PROTOCOL_TLS_SERVER
         self._tls = context.wrap_bio(self._arrived, self._encrypted, is_server)
         self._unsent = memoryview(b"")
+        self._tls_lock = threading.Lock()
 
     def fileno(self) -> int:
         return self.socket.fileno()
@@ -38,6 +42,26 @@ class Link:
     def hear(self) -> bytes:
         """A greeting. After a BlockingIOError it can be called again."""
         return self._with_handshake(self._tls.read)
+
+    def sendall(self, data: bytes) -> None:
+        """As that of a blocking socket. Another thread may be in `recv` meanwhile."""
+        with self._tls_lock:
+            unwritten = memoryview(data)
+            while unwritten:
+                unwritten = unwritten[self._tls.write(unwritten) :]
+            encrypted = self._encrypted.read()
+        self.socket.sendall(encrypted)
+
+    def recv(self, count: int) -> bytes:
+        """As that of a blocking socket, except that `count` bounds the encrypted bytes."""
+        records, arrived = list[bytes](), b""
+        while True:
+            with self._tls_lock, suppress(ssl.SSLWantReadError):
+                self._arrived.write(arrived)
+                while record := self._tls.read(_RECORD_BYTES):
+                    records.append(record)
+            if records or not (arrived := self.socket.recv(count)):
+                return b"".join(records)
 
     def send(self, pieces: deque[memoryview]) -> bool:
         """Takes what it can from `pieces` without waiting. Returns whether all is sent."""
