@@ -14,7 +14,7 @@ IN_PAIRS = -m pytest --numprocesses=2 --dist=loadfile
 SLOW_TOO = -m 'not gpu'
 CORE_TESTS = tests/faults/test_resuming.py $(patsubst %,tests/integration/test_%.py,\
 	exactness transform columns saving parquet) \
-	tests/tables/test_sql.py \
+	tests/tables/test_sql.py tests/faults/test_guarded_ports.py \
 	tests/unit/test_cloud_packaging.py::test_which_files_go_along
 OLDEST = databricks-15.4
 STACKS = $(basename $(notdir $(wildcard tests/stacks/*.txt)))

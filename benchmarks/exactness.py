@@ -75,6 +75,8 @@ def main(rounds):
         times = defaultdict(list)
         for _, shares, exact in itertools.product(range(rounds), (True, False), (True, False)):
             spark.conf.set("spark.sparktf.sharedMemory", shares)
+            spark.conf.set("spark.sparktf.transport", "strategy")
+            spark.conf.set("spark.sparktf.allowUnauthenticatedPort", "true")
             estimator.setParams(exact=exact, verbose=0)
             key = f"{'shared memory' if shares else 'gRPC'}, exact={exact}"
             times[key].append(step_ms(estimator, frame, steps))
