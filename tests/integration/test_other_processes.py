@@ -66,6 +66,7 @@ def test_a_function_that_builds_another_model_on_a_worker_gives_way_to_the_drive
     spark, monkeypatch
 ):
     def build(config):
+        keras.utils.set_random_seed(1)
         activation = os.environ.get("ONLY_AT_THE_DRIVER", "relu")
         return dense(layers.Dense(3, activation))
 

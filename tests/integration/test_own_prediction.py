@@ -99,7 +99,7 @@ def test_samples_are_independent_across_rows_tasks_and_calls(spark):
 
 def test_the_columns_of_a_row_come_from_one_sample(spark):
     given = keras.Input((4,))
-    noisy = layers.GaussianNoise(3.0)(given, training=True)
+    noisy = layers.GaussianNoise(1.0)(given / 10, training=True)
     model = keras.Model(given, layers.Dense(1, "sigmoid")(noisy))
     model.compile("sgd", "binary_crossentropy")
     scored = KerasModel(model=model).transform(frame_of(spark, ROWS))

@@ -25,7 +25,7 @@ class Pinball(keras.Loss):
         self.extra = keras.Variable(0.0, trainable=False)
 
     def call(self, true, predicted):
-        miss = true - predicted
+        miss = ops.reshape(true, ops.shape(predicted)) - predicted
         errors = ops.maximum(self.q * miss, (self.q - 1) * miss) + self.extra * miss * miss
         return ops.mean(errors, axis=-1)
 

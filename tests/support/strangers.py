@@ -36,7 +36,7 @@ def answer_of(host, port):
 
 def listening_ports(process):
     folder = Path("/proc", str(process))
-    held = {os.readlink(each) for each in (folder / "fd").iterdir()}
+    held = {os.path.basename(os.path.realpath(each)) for each in (folder / "fd").iterdir()}
     tables = [each.read_text().splitlines()[1:] for each in folder.glob("net/tcp*")]
     rows = [line.split() for table in tables for line in table]
     own = [row for row in rows if row[3] == _LISTENING and f"socket:[{row[9]}]" in held]
