@@ -19,6 +19,7 @@ from sparktf.engine.callback_setup import portable
 from sparktf.errors import SparkTFError
 from sparktf.ml.model import COLUMN_PARAMS, KerasModel
 from sparktf.ml.persistence import Reader
+from sparktf.model import object_internals
 from sparktf.model.copying import legacy_files, snapshot
 from sparktf.model.copying.memento import objects_within, variables_within
 from sparktf.model.copying.source import ModelSource
@@ -115,6 +116,8 @@ def _as_configs(source: ModelSource, preprocess: Any, callbacks: Any, original: 
         def reducer_override(self, value: Any) -> Any:
             if is_legacy(value) and is_a(value, "Layer") and not is_a(value, "Model"):
                 return legacy_files.reduced_layer(value)
+            if type(value) is object_internals.TF_FUNCTION:
+                return object_internals.without_traces(value)
             return super().reducer_override(value)
 
     buffer = io.BytesIO()

@@ -6,6 +6,7 @@ No check before a fit tries them: a copy that they get wrong fails the compariso
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -46,6 +47,10 @@ def is_tracking_proxy(kind: type) -> bool:
 def is_tracking_collection(kind: type) -> bool:
     """These keep their items in an attribute."""
     return kind.__name__ in ("ListWrapper", "ObjectIdentityDictionary")
+
+
+def tracked_contents(collection: Any) -> list[Any]:
+    return [collection._storage, getattr(collection, "__dict__", None)]
 
 
 def public_name(function: Any) -> str | None:
@@ -137,6 +142,11 @@ def default_of(table: Any) -> tf.Tensor:
 
 def vocabulary_table_parts(table: Any) -> tuple[Any, int, tf.DType]:
     return table._table, table._num_oov_buckets, table.key_dtype
+
+
+def without_traces(function: Any) -> tuple[Any, ...]:
+    """What pickle needs to make a tf.function anew. One that has been called cannot be pickled."""
+    return partial(tf.function, **options_of(function)), (function.python_function,)
 
 
 def options_of(function: Any) -> dict[str, Any]:

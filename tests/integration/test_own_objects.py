@@ -43,6 +43,30 @@ def test_a_saved_estimator_keeps_what_no_config_has(spark, tmp_path):
     )
 
 
+def test_a_saved_estimator_keeps_functions_that_tensorflow_has_wrapped(spark, tmp_path):
+    @tf.custom_gradient
+    def straight_through(x):
+        return tf.round(x), lambda upstream: upstream
+
+    class Rounds(keras.Layer):
+        @tf.function
+        def doubled(self, x):
+            return 2 * x
+
+        def call(self, x):
+            return straight_through(self.doubled(x))
+
+    def build(config):
+        keras.utils.set_random_seed(1)
+        return dense(layers.Dense(3), Rounds())
+
+    expected = train(build({}))
+    for name, model in {"function": build, "object": build({})}.items():
+        quiet(model, batch_size=8).save(tmp_path / name)
+        fitted = KerasEstimator.load(tmp_path / name).fit(frame_of(spark, ROWS))
+        assert_same_weights(fitted.keras_model.get_weights(), expected)
+
+
 def test_a_saved_model_keeps_it_too_and_other_versions_say_what_they_lack(
     spark, tmp_path, monkeypatch
 ):

@@ -48,7 +48,7 @@ class Ramp(keras.callbacks.Callback):
 
 
 def _head(model):
-    return [each for each in model._flatten_layers() if isinstance(each, keras.layers.Dense)][-1]
+    return getattr(model, "inner", model).layers[-1]
 
 
 def _compile_with(model, loss):

@@ -63,10 +63,9 @@ class CodePickler(_pickling.Pickler):
             return reduced
         make, (code, _, *rest), (attributes, slots), _, _, set_state = reduced
         named, slots["__globals__"] = slots["__globals__"], {}
-        read = []
+        read = [(function.__globals__, named)]
         if is_users(function):
             _, *modules = namespaces_read_by(function)
-            read = [(function.__globals__, named)]
             read += [(each, {name: each[name] for name in names}) for each, names in modules]
         values = [(self._namespace(each), used) for each, used in read if not self._is_named(each)]
         state = set_state, (attributes, slots), values, _registered_names(function)

@@ -9,7 +9,12 @@ from typing import Any
 import tensorflow as tf
 
 from sparktf.model.keras_internals import is_of_keras
-from sparktf.model.object_internals import TF_FUNCTION, is_tracking_collection, is_tracking_proxy
+from sparktf.model.object_internals import (
+    TF_FUNCTION,
+    is_tracking_collection,
+    is_tracking_proxy,
+    tracked_contents,
+)
 from sparktf.model.users_code import closed_over_values, is_users, namespaces_read_by
 
 _PLAIN = (str, bytes, int, float, bool, type(None))
@@ -39,7 +44,7 @@ def _held_by(value: Any) -> Iterable[Any]:
     if issubclass(kind, dict):
         return dict.values(value)
     if is_tracking_collection(kind):
-        return [vars(value)]
+        return tracked_contents(value)
     if issubclass(kind, list | tuple | set | frozenset | deque):
         return value
     if kind is FunctionType:

@@ -75,7 +75,7 @@ class ObjectPickler(CodePickler):
         if kind is tf.lookup.StaticVocabularyTable:
             return _make_vocabulary_table, internals.vocabulary_table_parts(value)
         if kind is internals.TF_FUNCTION:
-            return partial(tf.function, **internals.options_of(value)), (value.python_function,)
+            return internals.without_traces(value)
         if issubclass(kind, tf.Tensor) and tf.is_symbolic_tensor(value):
             return type(None), ()  # left over from an earlier trace
         if issubclass(kind, tf.distribute.Strategy) or value is tf.distribute.get_strategy():

@@ -163,13 +163,18 @@ class GlobalBatch:
             return own
         channels = own[0].shape.num_elements()
         mean, variance = (tf.reshape(tf.cast(each, tf.float64), [channels]) for each in own)
-        count = tf.size(inputs, tf.int64) // channels
+        count, extra = tf.size(inputs, tf.int64) // channels, 0.0
         if mask is not None:
             count = tf.math.count_nonzero(mask)
-        moments = tf.stack([tf.ones_like(mean), mean, variance + mean**2])
-        sums = self.share.sum(tf.cast(count, tf.float64) * moments)
-        mean, square = tf.unstack(tf.math.divide_no_nan(sums[1:], sums[0]))
-        found = mean, tf.maximum(square - mean**2, 0)
+            extra = keras.config.epsilon() if isinstance(layer, keras.Layer) else 0.0
+        # Keras 3 adds `extra` to the count that it divides by. Undo that here, and redo it below.
+        count = tf.fill([channels], tf.cast(count, tf.float64))
+        total = mean * (count + extra)
+        squares = variance * (count + extra) + mean * (2 * total - count * mean)
+        count, total, squares = tf.unstack(self.share.sum(tf.stack([count, total, squares])))
+        mean = tf.math.divide_no_nan(total, count + extra)
+        spread = tf.maximum(squares - mean * (2 * total - count * mean), 0)
+        found = mean, tf.math.divide_no_nan(spread, count + extra)
         return tuple(tf.cast(tf.reshape(each, own[0].shape), own[0].dtype) for each in found)
 
     def _mean_weight(self, metric: keras.metrics.Mean, values: Any, weight: Any) -> Any:
