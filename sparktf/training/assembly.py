@@ -91,8 +91,9 @@ class Assembly:
         model, pads_labels = self.model, bool(self.targets.padded)
         rows, needs = fixed_batch.required_rows(model), Needs()
         if self.collectives.size > 1 or pads_labels:
-            counts = rows or _trial_rows(reader), reader.share_rows
-            needs = self._probe(reader, training).needs(counts, pads_labels)
+            few = rows or _trial_rows(reader), reader.share_rows
+            probe = self._probe(reader, training)
+            needs = probe.needs(few, reader.schedule.batch_size, pads_labels)
         step = compilation.plain_step(patches.step_of(model, training), batch, needs)
         if xla and not model.run_eagerly:
             step = compilation.compiled_step(model, training, batch, needs, pads_labels)

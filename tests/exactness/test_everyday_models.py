@@ -38,6 +38,9 @@ FEW = table(38)
 # The first rows have one label, so they alone do not show that F1 couples rows.
 SORTED = {name: values[np.argsort(FEW["label"])] for name, values in FEW.items()}
 VALIDATED = FEW | {"held": np.arange(38) % 3 == 0}
+# The first rows are complete, so they do not show that the loss counts the known labels.
+UNKNOWN = FEW | {"label": np.where((np.arange(38) > 8) & (FEW["weight"] > 1.5), -999, FEW["label"])}
+ITEMS = FEW | {"label": np.arange(38, dtype="float32") % 7}
 
 
 def noisy(**compile):
@@ -110,6 +113,12 @@ def as_built(kind):
     return compiled(kind, loss=None)
 
 
+def two_towers(config):
+    model = coupling.TwoTowers()
+    model.compile(keras.optimizers.Adam(0.02, epsilon=1e-3))
+    return model
+
+
 HELD_OUT = {"validation_col": "held"}
 EXACT = {
     "noise": Case(noisy, FEW),
@@ -139,6 +148,9 @@ EXACT = {
     ),
     "in-batch mean": Case(as_built(coupling.InBatchMean), VALIDATED, HELD_OUT),
     "in-batch sum": Case(as_built(coupling.InBatchSum), FEW),
+    "missing label code": Case(lambda: dense(loss=coupling.error_where_known), UNKNOWN),
+    "hardest rows": Case(lambda: dense(loss=coupling.hardest), table(36)),
+    "two towers": Case(two_towers, ITEMS),
     "all_gather": Case(as_built(coupling.Gathers), FEW),
     "gradients in a helper": Case(as_built(coupling.Penalised), FEW),
     "too few rows for a trial": Case(lambda: dense(coupling.NeedsThreeRows()), table(36)),
@@ -296,6 +308,12 @@ def test_what_still_differs_gets_one_warning(outcomes, name, parts):
     text = warnings_of(outcomes[name, 3])
     assert [part for part in parts if part not in text] == []
     assert text.count(parts[0]) == 1
+
+
+def test_the_log_names_what_gets_the_whole_batch(outcomes):
+    (line,) = (each for each in outcomes["hardest rows", 3].printed if "whole batch" in each)
+    assert "'hardest'" in line
+    assert not [each for each in outcomes["noise", 3].printed if "whole batch" in each]
 
 
 def test_magnified_rounding_gets_no_warning(outcomes):

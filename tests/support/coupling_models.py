@@ -114,6 +114,32 @@ class InBatchSum(Subclassed):
         return 0.1 * tf.reduce_sum(in_batch_losses(y_pred, x[:, :1]))
 
 
+def error_where_known(y_true, y_pred):
+    y_true = ops.reshape(y_true, ops.shape(y_pred))
+    known = ops.cast(y_true > -900, "float32")
+    return ops.sum(known * ops.square(y_true - y_pred)) / ops.maximum(ops.sum(known), 1)
+
+
+def hardest(y_true, y_pred):
+    errors = tf.square(tf.reshape(y_true, [-1]) - y_pred[:, 0])
+    return tf.reduce_mean(tf.math.top_k(errors, 8).values)
+
+
+class TwoTowers(Subclassed):
+    """Looks its items up inside a loss that compares rows: in a layer, and in a plain weight."""
+
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.items = layers.Embedding(7, 1)
+        self.items.build(None)
+        self.offsets = self.add_weight(shape=(7, 1), initializer="random_normal")
+
+    def compute_loss(self, x=None, y=None, y_pred=None, sample_weight=None, training=True):
+        ids = tf.cast(tf.reshape(y, [-1]), tf.int32)
+        candidates = self.items(ids) + tf.gather(self.offsets, ids)
+        return tf.reduce_mean(in_batch_losses(y_pred, candidates))
+
+
 class Gathers(OwnStep):
     """All that follows the gather sees the whole batch on every worker."""
 

@@ -1,138 +1,136 @@
-"""Finds the losses and metrics whose result for a batch does not follow from those of its shares.
+"""Finds the losses and metrics whose result for a batch may not follow from those of its shares.
 
-The rows at hand may hide that, say by having one label, so invented ones are tried as well.
+It goes by their code, since the values of a few rows can hide that. See `row_flow.py`.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from sparktf.model import keras_internals
 from sparktf.model.keras_internals import is_keras_own
 from sparktf.model.patches.scoring import Scoring
-from sparktf.training.replica import values_of
+from sparktf.model.state_access import tf_variable
 from sparktf.training.step import padding
+from sparktf.training.step.row_flow import RowFlow, Rows, Whole
 
 Named = dict[str, Any]
+_Function = Callable[[Any], Any]
 
-_ROWS = 8
-_SHARES = (slice(0, 5), slice(5, 7), slice(7, 8))
+_PRIMES = (211, 223, 227, 229, 233, 239, 241, 251)
+_UPDATES = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")
+_READS = ("ReadVariableOp", "ResourceGather", "LookupTableFindV2")
 
 
-def couples_rows(scoring: Scoring) -> bool:
+def couples_rows(scoring: Scoring, is_share: bool = True) -> bool:
+    """For a call that an eager step has made: on a few rows, or else on a whole batch."""
     if not scoring.is_function:
-        return not is_keras_own(type(scoring.part)) and _state_couples(scoring)
+        return not is_keras_own(type(scoring.part)) and _state_couples(scoring, is_share)
     is_weighted = scoring.weight is not None or keras_internals.mask_of(scoring.y_pred) is not None
     if is_weighted and scoring.values().shape.rank == 0:
         return True  # Keras multiplies it by the batch's mean weight
-    return any(
-        _differs(lambda rows: scoring.on(*rows).values(), tried, _joined)
-        for tried in _variations(scoring.y_true, scoring.y_pred)
-    )
+    if type(scoring.part) is getattr(keras.losses, "CTC", None):  # it loops over time, not rows
+        return False
+    rows = scoring.y_true, scoring.y_pred
+    return _couples(lambda given: scoring.on(*given).values(), rows, _result_mixes, is_share)
 
 
 def computation_couples(
-    compute: Callable[..., Any], arguments: tuple[Any, ...], named: Named
+    compute: Callable[..., Any], arguments: tuple[Any, ...], named: Named, is_share: bool = True
 ) -> bool:
     """For a model's own `compute_loss`."""
-
-    def on(rows: Any) -> Any:
-        y, y_pred, positional, others = rows
-        replaced = {name: each for name, each in [("y", y), ("y_pred", y_pred)] if name in named}
-        return compute(*positional, **others | replaced)
-
-    variations = _variations(named.get("y"), named.get("y_pred"), arguments, named)
-    return any(_differs(on, tried, _joined) for tried in variations)
+    return _couples(_unpacking(compute), (arguments, named), _result_mixes, is_share)
 
 
 def needs_features(compute: Callable[..., Any], arguments: tuple[Any, ...], named: Named) -> bool:
     """Most do not look at `x`, which may be far larger than the rest."""
+
+    def operations(x: Any) -> list[str] | None:
+        trace = _trace(_unpacking(compute), (arguments, named | {"x": x}), rows=None)
+        kinds = [each.type for each in trace.graph.get_operations()] if trace else None
+        return kinds and [each for each in kinds if each != "Placeholder"]
+
+    without = operations(None) if "x" in named else None
+    return without is None or without != operations(named["x"])
+
+
+def _unpacking(compute: Callable[..., Any]) -> _Function:
+    return lambda given: compute(*given[0], **given[1])
+
+
+@dataclass(frozen=True)
+class _Trace:
+    graph: tf.Graph
+    batch: list[tf.Tensor]
+    result: Any
+
+
+def _trace(function: _Function, given: Any, rows: int | None) -> _Trace | None:
+    """At that number of rows, or else at the given one. None if the code raises."""
+    batch, results = [], []
+
+    def placeholder(like: tf.Tensor) -> tf.Tensor:
+        batch.append(tf.compat.v1.placeholder(like.dtype, [rows or len(like), *like.shape[1:]]))
+        return batch[-1]
+
+    def run() -> None:
+        results.append(function(padding.map_rows(placeholder, given)))
+
     try:
-        return not _same(compute(*arguments, **named), compute(*arguments, **named | {"x": None}))
+        graph = tf.function(run, autograph=False).get_concrete_function().graph
     except Exception:
+        return None
+    return _Trace(graph, batch, results[-1])
+
+
+def _couples(
+    function: _Function,
+    given: Any,
+    mixes: Callable[[_Trace, RowFlow], bool],
+    is_share: bool,
+    totals: Sequence[tf.Variable] = (),
+) -> bool:
+    tensors = [each for each in tf.nest.flatten(given) if isinstance(each, tf.Tensor)]
+    sizes = [size for each in tensors for size in each.shape[1:] if size]
+    first, second, *_ = (each for each in _PRIMES if all(size % each for size in sizes))
+    trace, twin = _trace(function, given, first), _trace(function, given, second)
+    if trace is None or twin is None:
+        # Code that only takes these rows has more of them from elsewhere, as from an attribute
+        # that `call` has set. The whole batch would not fit those.
+        return not (is_share and _trace(function, given, rows=None))
+    kinds, others = ([x.type for x in each.graph.get_operations()] for each in (trace, twin))
+    if kinds != others:
         return True
+    own = {id(each.handle) for each in totals}
+    handles = [inner for outer, inner in trace.graph.captures if id(outer) in own]
+    return mixes(trace, RowFlow((trace.graph, twin.graph), (first, second), trace.batch, handles))
 
 
-def feels_padding(scoring: Scoring) -> bool:
-    """For a function that gives one number for a batch of padded labels."""
-    width = scoring.y_true.shape[1]
-
-    def longer(tensor: tf.Tensor) -> tf.Tensor:
-        is_mask_or_label = tensor is scoring.y_true or tensor.dtype == tf.bool
-        more = tf.zeros_like(tensor) if is_mask_or_label else tensor
-        return tf.concat([tensor, more], 1) if tensor.shape[1:2] == [width] else tensor
-
-    return _changes(scoring, lambda: scoring.on(*padding.map_rows(longer, scoring.tensors)))
+def _result_mixes(trace: _Trace, flow: RowFlow) -> bool:
+    if not tf.is_symbolic_tensor(trace.result):
+        return False  # a constant
+    found = flow.of(trace.result)
+    if trace.result.shape.rank == 0:
+        return found not in (Whole.MEAN, Whole.FREE)
+    return not (isinstance(found, Rows) and found.axis == 0)
 
 
-def feels_row_ends(scoring: Scoring) -> bool:
-    """Whether such a function can tell a batch from one long row."""
-    everything = tf.ones_like(padding.real_positions(scoring.y_true))
-    return _changes(scoring, lambda: padding.as_one_row(scoring, everything))
-
-
-def _changes(scoring: Scoring, other: Callable[[], Scoring]) -> bool:
-    with suppress(Exception):
-        return not _same(scoring.values(), other().values())
-    return True
-
-
-def _state_couples(scoring: Scoring) -> bool:
-    metric: keras.Metric = scoring.part
-
-    def state(rows: Any) -> np.ndarray:
-        metric.reset_state()
-        scoring.on(*rows)()
-        return np.concatenate([[], *map(np.ravel, values_of(metric.variables))])
+def _state_couples(scoring: Scoring, is_share: bool) -> bool:
+    def update(given: Any) -> Any:
+        return scoring.on(*given)()
 
     scoring()  # it may make its variables only now
-    variations = _variations(*scoring.tensors)
-    return any(_differs(state, tried, lambda parts: np.sum(parts, 0)) for tried in variations)
+    totals = list(map(tf_variable, scoring.part.variables))
+    return _couples(update, scoring.tensors, _updates_mix, is_share, totals)
 
 
-def _variations(y_true: Any, y_pred: Any, *others: Any) -> Iterator[Any]:
-    given = y_true, y_pred, *others
-    y_true, y_pred, *others = padding.map_rows(
-        lambda each: tf.gather(each, np.arange(_ROWS) % len(each)), given
-    )
-    yield y_true, y_pred, *others
-    random = np.random.default_rng(0)
-
-    def invented(structure: Any, draw: Callable[[Any], np.ndarray]) -> Any:
-        def one(each: tf.Tensor) -> tf.Tensor:
-            is_number = each.dtype.is_floating or each.dtype.is_integer
-            return tf.cast(draw(each.shape), each.dtype) if is_number else tf.identity(each)
-
-        return padding.map_rows(one, structure)
-
-    predictions = invented(y_pred, random.random)
-    yield invented(y_true, lambda shape: random.integers(0, 2, shape)), predictions, *others
-    # A label of -1 often stands for "leave this out".
-    yield invented(y_true, lambda shape: random.integers(-1, 2, shape)), predictions, *others
-
-
-def _differs(function: Callable[[Any], Any], rows: Any, join: Callable[[list[Any]], Any]) -> bool:
-    try:
-        whole = np.asarray(function(rows), np.float64)
-    except Exception:  # it does not take such rows
-        return False
-    with suppress(Exception):
-        shares = [padding.map_rows(lambda each, cut=cut: each[cut], rows) for cut in _SHARES]  # type: ignore[misc]
-        return not _same(whole, join([np.asarray(function(each), np.float64) for each in shares]))
-    return True
-
-
-def _joined(parts: list[np.ndarray]) -> np.ndarray:
-    if parts[0].ndim:
-        return np.concatenate(parts)
-    return np.average(parts, weights=[each.stop - each.start for each in _SHARES])
-
-
-def _same(one: Any, other: Any) -> bool:
-    one, other = np.asarray(one, np.float64), np.asarray(other, np.float64)
-    largest = np.abs(one[np.isfinite(one)]).max(initial=0)
-    return one.shape == other.shape and np.allclose(one, other, 0, 2e-6 * largest, equal_nan=True)
+def _updates_mix(trace: _Trace, flow: RowFlow) -> bool:
+    for operation in trace.graph.get_operations():
+        takes_variable = any(each.dtype == tf.resource for each in operation.inputs)
+        adds_sum = operation.type in _UPDATES and flow.is_sum(operation.inputs[1])
+        if takes_variable and operation.type not in _READS and not adds_sum:
+            return True
+    return False

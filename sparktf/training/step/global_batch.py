@@ -23,7 +23,7 @@ from sparktf.model.patches import steps as patches
 from sparktf.model.patches.replacing import as_in_fit, together
 from sparktf.model.patches.scoring import Scoring, scoring
 from sparktf.model.state_access import tf_variable
-from sparktf.training.step import padding
+from sparktf.training.step import lookups, padding
 from sparktf.training.step.draws import Draws
 from sparktf.training.step.gathering import gathering_with
 from sparktf.training.step.gradients import Gradients
@@ -126,7 +126,7 @@ class GlobalBatch:
         """Every worker sees all rows here, so each keeps a part of what the metrics gain."""
         variables = {id(each): each for metric in metrics for each in metric.variables}.values()
         before = [tf_variable(each).read_value() for each in variables]
-        with self.share.whole():
+        with lookups.charged_to_first_worker(self.share), self.share.whole():
             yield
         for variable, old in zip(variables, before, strict=True):
             part = self.share.fraction if old.dtype.is_floating else self.share.offset == 0

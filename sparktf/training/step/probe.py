@@ -1,7 +1,7 @@
 """Tries a step on a few rows, to find what it needs on several workers and what it cannot have."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,7 +18,7 @@ from sparktf.model.libraries import is_a, overrides
 from sparktf.model.patches import steps as patches
 from sparktf.model.patches.scoring import Scoring, scoring
 from sparktf.training.replica import values_of
-from sparktf.training.step import coupling, padding
+from sparktf.training.step import coupling, padding, padding_trials
 from sparktf.training.step.dry_run import DryRun, dry_run
 from sparktf.training.step.gathering import gathering_with
 from sparktf.training.step.global_batch import Needs, own_metric_classes
@@ -41,10 +41,11 @@ class Probe:
     _computations: list[tuple[Any, Any]] = field(default_factory=list)
     _gathers_from_replicas: bool = False
 
-    def needs(self, row_counts: Iterable[int], pads_labels: bool) -> Needs:
+    def needs(self, few_rows: Sequence[int], batch_size: int, pads_labels: bool) -> Needs:
         """On the first number of rows that the step takes. All workers get the same answer."""
         with dry_run(self.model, self.training) as run:
-            rows = next((count for count in row_counts if self._watched(run, count)), None)
+            counts = dict.fromkeys([*few_rows, batch_size])
+            rows = next((count for count in counts if self._watched(run, count)), None)
             if rows is None:
                 return Needs()
             has_gradients = bool(run.targets)
@@ -56,7 +57,9 @@ class Probe:
                     "The replica context's all_gather gives only one worker's rows, since sparktf "
                     "runs the step outside strategy.run. Call sparktf.all_gather(tensor) instead."
                 )
-            needs = self._gathering(rows, flat) if self.exact else Needs(flattened=flat)
+            needs = Needs(flattened=flat)
+            if self.exact:
+                needs = self._gathering(rows, flat, is_share=rows in few_rows)
             if find(self.model):
                 self._check_metrics_add_up(run, rows)
                 needs.sums = self._sums(run, needs) if has_gradients else []
@@ -95,16 +98,21 @@ class Probe:
         ):
             return run.step(self.sample(range(rows)))
 
-    def _gathering(self, rows: int, flat: set[Any]) -> Needs:
-        calls = [each for each in self._scorings if _is_share(each.tensors, rows)]
-        computations = [each for each in self._computations if _is_share(each, rows)]
+    def _gathering(self, rows: int, flat: set[Any], is_share: bool) -> Needs:
+        calls = [each for each in self._scorings if _has_rows(each.tensors, rows)]
+        computations = [each for each in self._computations if _has_rows(each, rows)]
         compute = self.model.compute_loss
-        found = [each.kind in flat or coupling.couples_rows(each) for each in calls]
-        gathers = any(coupling.computation_couples(compute, *each) for each in computations)
+        found = [each.kind in flat or coupling.couples_rows(each, is_share) for each in calls]
+        couples = partial(coupling.computation_couples, compute, is_share=is_share)
+        gathers = any(couples(*each) for each in computations)
         with_x = gathers and any(coupling.needs_features(compute, *each) for each in computations)
         *found, gathers, with_x = self.collectives.gather_objects([*found, gathers, with_x])[0]
-        coupled = {call.kind for call, is_coupled in zip(calls, found, strict=True) if is_coupled}
-        return Needs(coupled, flat, gathers, with_x)
+        coupled = [call for call, is_coupled in zip(calls, found, strict=True) if is_coupled]
+        names = ["compute_loss"] * gathers + [repr(call.part.name) for call in coupled]
+        if names and self.collectives.rank == 0:
+            listed = ", ".join(dict.fromkeys(names))
+            print(f"These may compare or mix rows, and so get the whole batch: {listed}.")
+        return Needs({call.kind for call in coupled}, flat, gathers, with_x)
 
     def _flattened(self) -> set[Any]:
         """The kinds that get the real positions as one row. Warns of those that get padding."""
@@ -115,8 +123,9 @@ class Probe:
             self._warn_of_padding("The loss", "Pass the labels unchanged to a keras.Loss")
         flat = set()
         for each in padded:
-            if each.is_function and not each.values().shape.rank and coupling.feels_padding(each):
-                if coupling.feels_row_ends(each):
+            is_one_number = each.is_function and not each.values().shape.rank
+            if is_one_number and padding_trials.feels_padding(each):
+                if padding_trials.feels_row_ends(each):
                     advice = "Return one value for each position or row"
                     self._warn_of_padding(repr(each.part.name), advice)
                 else:
@@ -204,7 +213,7 @@ def make_variables(model: keras.Model, training: bool, data: Any) -> None:
         patches.step_of(model, training)(data)
 
 
-def _is_share(structure: Any, rows: int) -> bool:
+def _has_rows(structure: Any, rows: int) -> bool:
     tensors = [each for each in tf.nest.flatten(structure) if tf.is_tensor(each)]
     are_dense = all(isinstance(each, tf.Tensor) for each in tensors)
     return are_dense and {each.shape[0] for each in tensors if each.shape.rank} == {rows}
