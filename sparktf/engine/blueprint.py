@@ -49,7 +49,7 @@ class Blueprint:
         source, self.model = ModelSource.with_model(build, request.config)
         _check_compiled(self.model)
         own_methods.check_has_no_preprocessor(self.model)
-        self.fingerprint = fingerprint(self.model, request.config)
+        self.fingerprint = fingerprint(self.model, request.config, source.build is not None)
         self._adaptable, self._is_adapted = adaptable.without_state(self.model), False
         self.source = with_stand_ins(source, self.model)
         self._report_outsiders(closed_over(request.preprocess))

@@ -6,28 +6,45 @@ from collections.abc import Mapping
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from sparktf.model.adaptable import LOOKUPS
 from sparktf.model.keras_internals import all_layers
 from sparktf.model.signature import Signature, graphs, tensors
-from sparktf.model.state_access import weights_of
+from sparktf.model.state_access import tf_variable, weights_of
 
 # Keras numbers names in the order of creation, and these differ with the process or the Python.
 _INCIDENTAL = {"name", "module", "registered_name", "shared_object_id", "code", "build_config"}
 _INCIDENTAL |= {"layers", "input_layers", "output_layers"}  # each layer is described by itself
 
 
-def fingerprint(model: keras.Model, config: Mapping[str, Any]) -> str:
+def fingerprint(model: keras.Model, config: Mapping[str, Any], is_from_function: bool) -> str:
     """Covers the layers, their settings and the arguments of `compile`, but not the weights."""
+
+    def settings_of(layer: keras.Layer) -> Any:
+        settings = _settings(layer.get_config)
+        # A lookup without a vocabulary states its size only once it has been saved and loaded.
+        if isinstance(layer, LOOKUPS) and settings and not is_from_function:
+            settings.setdefault("vocabulary_size", int(layer.vocabulary_size()))
+        return settings
+
     described = {
-        "layers": [
-            [type(layer).__name__, _settings(layer.get_config)] for layer in all_layers(model)
-        ],
+        "layers": [[type(layer).__name__, settings_of(layer)] for layer in all_layers(model)],
         "shapes": [list(weight.shape) for weight in weights_of(model)],
         "compile": _settings(model.get_compile_config),
         "config": json.dumps(config, sort_keys=True, default=str),
     }
     return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()
+
+
+def weights_digest(model: keras.Model) -> str:
+    digest = hashlib.sha256()
+    for weight in weights_of(model):
+        values = np.asarray(tf_variable(weight).read_value())
+        is_text = values.dtype == object
+        digest.update(repr(values.tolist()).encode() if is_text else np.ravel(values).view("u1"))
+    return digest.hexdigest()
 
 
 def preprocess_fingerprint(preprocess: Any, signature: Signature) -> dict[str, str]:

@@ -16,7 +16,7 @@ from sparktf.cluster import preflight, security
 from sparktf.cluster.keys import Key
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.warm.plan import WarmPlan
-from sparktf.engine import callback_setup, class_weights, randomness, refusals
+from sparktf.engine import callback_setup, class_weights, randomness, refusals, row_order
 from sparktf.engine.blueprint import Blueprint
 from sparktf.engine.fingerprint import preprocess_fingerprint
 from sparktf.engine.listener import Listener
@@ -95,10 +95,11 @@ class Fit:
             open_run(workspace, run_id, request.resumable) as run,
         ):
             began = time.monotonic()
-            data = self._stage(store)
+            data = row_order.restored(self._stage(store), run, request, self._spark, workspace)
             staged = time.monotonic()
             job = self._plan(data, workspace, run)
-            outcome, steps = self._train(job, workspace, run)
+            with row_order.kept_for_a_resume(data, run, request):
+                outcome, steps = self._train(job, workspace, run)
             ended = time.monotonic()
             trained = self._collect(outcome)
             state = ModelState(outcome.state.read()) if outcome.state else None
@@ -192,12 +193,13 @@ class Fit:
     def _identity(self, data: Prepared, signature: Signature) -> Mapping[str, Any]:
         """What a fit must share with the run that it resumes."""
         names = ["feature_cols", "label_cols", "weight_col", "class_weight", "validation_col"]
-        names += ["validation_split", "batch_size", "steps_per_epoch", "shuffle", "adapt"]
+        names += ["validation_split", "batch_size", "steps_per_epoch", "shuffle", "adapt", "exact"]
         if self._blueprint.takes_steps:
             names.append("epochs")
         counts = {"rows": data.rows, "training_rows": data.training.rows}
-        counts["values"] = data.fingerprint
+        counts |= {"values": data.fingerprint, "order": data.order}
         given = {name: getattr(self._request, name) for name in names}
+        given["KerasModel"] = self._request.earlier_digest
         preprocess = preprocess_fingerprint(self._request.preprocess, signature)
         return {"model": self._blueprint.fingerprint, **preprocess, **counts, **given}
 

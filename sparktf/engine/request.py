@@ -52,6 +52,7 @@ class FitRequest(Request):
     on_progress: Callable[[Event], None] | None = None  # the workers do not wait for it
     earlier: Signature | None = None  # of a trained model that goes on
     earlier_notes: Notes | None = None  # likewise
+    earlier_digest: str | None = None  # of its weights, for a run that outlives this fit
     run_id: str | None = None
     resumable: bool = False  # whether the user could give a second try a `run_id`
     task: str = "auto"

@@ -8,7 +8,9 @@ from sparktf.model.saved.trained_model import TrainedModel
 
 
 def continued(request: FitRequest, trained: TrainedModel) -> FitRequest:
+    from sparktf.engine.fingerprint import weights_digest
     from sparktf.model import gpus
+    from sparktf.model.libraries import is_a
 
     if request.config:
         raise SparkTFError("`config` has no effect on a KerasModel. Leave it out.")
@@ -17,4 +19,6 @@ def continued(request: FitRequest, trained: TrainedModel) -> FitRequest:
     if request.preprocess:  # it may take other columns
         earlier = replace(earlier, features=())
     request = replace(request, earlier=earlier, earlier_notes=trained.notes)
-    return replace(request, model=trained.to_train_on(), preprocess=preprocess)
+    model = trained.to_train_on()
+    digest = weights_digest(model if is_a(model, "Model") else model({}))
+    return replace(request, model=model, preprocess=preprocess, earlier_digest=digest)

@@ -28,7 +28,7 @@ from sparktf.store.workspace import Workspace
 from sparktf.training import checkpoints
 
 _LOG = logging.getLogger("sparktf")
-FORMAT_VERSION = 3  # 1 has no "values", and 2 no steps.json
+FORMAT_VERSION = 3  # 1 has no "values", and 2 no "order", rows.keys or steps.json
 _PREFIX = "sparktf-run-"
 _UNNAMED = re.compile(_PREFIX + r"unnamed-(\d{8})-[0-9a-f]{12}")
 _UNNAMED_DAYS = 7
@@ -53,6 +53,10 @@ class Run:
     def adapted(self) -> Location:
         return self.directory / "adapted.json"
 
+    @property
+    def row_keys(self) -> Location:
+        return self.directory / "rows.keys"
+
     def settle(self, identity: Mapping[str, Any], seed: int | None) -> int:
         """Records what the run is, or checks it against the record. Returns the run's seed."""
         # From where Keras draws its own, so that keras.utils.set_random_seed fixes this one too.
@@ -66,6 +70,8 @@ class Run:
             return drawn
         before = json.loads(file.read())
         check_format_version(f"The run {self.name!r}", before["format_version"], FORMAT_VERSION)
+        if before.get("values") != now.get("values"):
+            now.pop("order", None)  # other rows have another order too
         differences = [
             _difference(key, before[key], now[key])
             for key in now
@@ -74,6 +80,11 @@ class Run:
         if differences:
             raise self._cannot_resume(", ".join(differences))
         return before["seed"]
+
+    def recorded(self) -> dict[str, Any]:
+        """What `settle` has recorded of the run that this fit resumes, if any."""
+        file = self.directory / "run.json"
+        return json.loads(file.read()) if self.is_resumed and file.exists() else {}
 
     def settle_steps(self, description: Description) -> None:
         """Likewise for what the model computes. Other versions may trace that differently."""
@@ -105,7 +116,9 @@ def _difference(key: str, before: Any, now: Any) -> str:
     name = key.partition(" ")[0]
     if name == "values":
         return "other values in its rows"
-    is_digest = name in ("model", "preprocess")
+    if name == "order":
+        return "its rows in another order (sort them, to have one that lasts)"
+    is_digest = name in ("model", "preprocess", "KerasModel")
     return f"another {name}" if is_digest else f"{key}={before} (now {now})"
 
 

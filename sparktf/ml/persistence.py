@@ -16,7 +16,8 @@ from sparktf.ml import remote_files
 
 FORMAT_VERSION = 3  # docs/saving.md says what the earlier ones lack
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
-_CODE_OBJECT = b"\x8c\x08CodeType"  # as cloudpickle names the type
+# How cloudpickle and `_pickling` name what makes a function's code.
+_CODE_MAKERS = (b"\x8c\x08CodeType", b"\x8c\x0a_load_code")
 
 
 class Writer(MLWriter):
@@ -109,7 +110,7 @@ class Reader(MLReader[Any]):
     def _read_pickles(self, name: str) -> bytes:
         """Another Python's bytecode would crash this one."""
         pickles = self.read(name)
-        if self._python != _PYTHON and _CODE_OBJECT in pickles:
+        if self._python != _PYTHON and any(each in pickles for each in _CODE_MAKERS):
             raise SparkTFError(
                 f"{self._path} holds functions or classes that Python {self._python} saved, which "
                 f"Python {_PYTHON} cannot run. Load it with that Python, or make the estimator "

@@ -51,6 +51,10 @@ def parts(values: Mapping[str, Any]) -> dict[str, Any]:
     original = model if is_a(model, "Model") else None
     others = values["preprocess"], portable(values["callbacks"])
     lost = lost or _shared_variable(original, others)
+    try:
+        found[_CODE] = _as_configs(source, *others, original)
+    except SparkTFError:
+        lost = lost or "an object that has no get_config()"
     if lost or _holds_keras_objects([source.build, dict(source.objects), others], original):
         objects = {
             "`model`": original or source,
@@ -59,13 +63,6 @@ def parts(values: Mapping[str, Any]) -> dict[str, Any]:
         }
         with lock:
             found[_OBJECTS] = snapshot.Snapshot.of(objects, whole_modules=False).to_bytes()
-    try:
-        found[_CODE] = _as_configs(source, *others, original)
-    except SparkTFError:
-        if _OBJECTS not in found:
-            raise
-        lost = lost or "an object that has no get_config()"
-    if _OBJECTS in found:
         found[_ABOUT_OBJECTS] = json.dumps({"versions": snapshot.VERSIONS, "lost": lost}).encode()
     if values.get("on_epoch"):  # an estimator out of an older pickle lacks the Param
         try:
@@ -109,7 +106,7 @@ def _as_configs(source: ModelSource, preprocess: Any, callbacks: Any, original: 
     """The callbacks refer to the parts of `original` by their positions."""
     names: dict[int, tuple[str, int]] = {}
 
-    class Pickler(cloudpickle.Pickler):
+    class Pickler(_pickling.Pickler):  # which keeps the source, for AutoGraph
         def persistent_id(self, value: object) -> tuple[str, int] | None:
             return names.get(id(value))
 

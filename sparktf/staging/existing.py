@@ -89,7 +89,8 @@ class ParquetSource:
         size = sum(profile.size for profile in found.profiles.values())
         if not (self._decodes or _shuffles_well(size, size * largest / table.rows, cache_bytes)):
             return self._staged_for_size(table, stager)
-        return Prepared(table, None, self.types, found.profiles, found.fingerprint, largest)
+        described = self.types, found.profiles, found.fingerprint
+        return Prepared(table, None, *described, block_rows=largest, order=found.order.digest)
 
     def _list(self) -> tuple[list[Location], DataFrame]:
         """In the order of the given paths, and then of their names."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -33,6 +34,9 @@ class Findings:
     missing: Counter[str] = field(default_factory=Counter)
     skipped: int = 0
     fingerprint: int = 0
+    # Of the training rows.
+    order: fingerprints.Order = field(default_factory=fingerprints.Order)
+    key_files: list[Location] = field(default_factory=list)
 
     def absorb(self, later: "Findings") -> None:
         self.training += later.training
@@ -41,6 +45,8 @@ class Findings:
         self.missing += later.missing
         self.skipped += later.skipped
         self.fingerprint += later.fingerprint
+        self.order = self.order.followed_by(later.order)
+        self.key_files += later.key_files
         self.add_profiles(later.profiles)
 
     def add_profiles(self, profiles: Mapping[str, Profile]) -> None:
@@ -60,7 +66,7 @@ class Scan:
     targets: tuple[str, ...] = ()
 
     def run(self, batches: Iterable[Columns]) -> Findings:
-        found = Findings()
+        found, keys = Findings(), list[np.ndarray]()
         training, validation = _Writer(self), _Writer(self)
         for columns in batches:
             if self.rule is not None:
@@ -70,7 +76,13 @@ class Scan:
                 found.add_profiles(
                     {n: Profile.of(columns[n], n in self.targets) for n in self.stored_names}
                 )
-                found.fingerprint += fingerprints.of_rows(columns)
+                own_keys = fingerprints.keys_of(columns)
+                found.fingerprint += fingerprints.of_keys(own_keys)
+                if self.validation_col is not None:
+                    own_keys = own_keys[~np.asarray(columns[self.validation_col], bool)]
+                found.order = found.order.followed_by(fingerprints.Order.of(own_keys))
+                if self.destination is not None:
+                    keys.append(own_keys)
             found.arrow_types = {name: columns[name].type for name in self.stored_names}
             if self.validation_col is not None:
                 held_out = columns[self.validation_col]
@@ -78,6 +90,9 @@ class Scan:
                 columns = _filter(columns, pc.invert(held_out))
             training.add(columns)
         found.training, found.validation = training.finish(), validation.finish()
+        if self.destination is not None and keys:
+            found.key_files = [self.destination / f"{uuid.uuid4().hex}.keys"]
+            found.key_files[0].write(np.concatenate(keys).tobytes())
         return found
 
     def enforce_rule(self, found: Findings) -> None:

@@ -133,5 +133,11 @@ def _prepared(selection: Selection, types: Types, found: Findings) -> Prepared:
     table = partial(kind, stored_names=selection.stored_names, arrow_types=found.arrow_types)
     validation = table(tuple(found.validation)) if found.validation else None
     return Prepared(
-        table(tuple(found.training)), validation, types, found.profiles, found.fingerprint
+        table(tuple(found.training)),
+        validation,
+        types,
+        found.profiles,
+        found.fingerprint,
+        order=found.order.digest,
+        key_files=tuple(found.key_files),
     )

@@ -75,6 +75,8 @@ class Prepared:
     batch_shapes: Mapping[str, Shape] = field(default_factory=dict)
     # By column, the text labels that only a separate validation set has.
     foreign_labels: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    order: int = 0  # a digest of the training rows' order
+    key_files: tuple[Location, ...] = ()  # with a key for each training row, if they were staged
 
     def validated_on(self, other: "Prepared") -> "Prepared":
         pairs = {name: (own, other.profiles[name]) for name, own in self.profiles.items()}

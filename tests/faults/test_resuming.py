@@ -7,6 +7,7 @@ import threading
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from sparktf import SparkTFError
 from tests.support.faults import Fault
@@ -125,6 +126,47 @@ class TestNamedRuns:
             ({}, frame.limit(50), r"rows=101 \(now 50\)"),
             ({}, frame.withColumn("label", 1 - frame.label), "other values in its rows"),
             ({"epochs": 1}, frame, "has reached epoch 3"),
+        ]:
+            with pytest.raises(SparkTFError, match=message):
+                estimator.copy().setParams(**params).fit(rows)
+
+    @pytest.mark.parametrize(
+        "held_out", [{"validation_split": 0.3}, {"validation_col": "held", "run_id": None}]
+    )
+    def test_rows_in_another_order_give_the_unbroken_result(self, spark, tmp_path, held_out):
+        # Ids that a float cannot tell apart are all that some of the rows differ in.
+        ids = np.arange(101) + 10**9
+        rows = {"id": ids, "features": ROWS["features"][ids % 7], "label": ids % 2.0}
+        frame = frame_of(spark, rows | {"held": ids % 5 == 0}, 3)
+
+        def preprocess(columns):
+            return columns["features"] + tf.cast(columns["id"] % 11, tf.float64)[:, None] / 9
+
+        options = {"feature_cols": ["id", "features"], "preprocess": preprocess, "shuffle": True}
+        options |= {"batch_size": 8, "epochs": 3, "store": tmp_path, "run_id": "r"} | held_out
+        unbroken = quiet(dense(), **options | {"run_id": None}).fit(frame)
+        with pytest.raises(KeyError):
+            quiet(dense(), callbacks=[Fault(tmp_path / "a", crash, epoch=2)], **options).fit(frame)
+        (run,) = tmp_path.glob("sparktf-run-*")
+        options["run_id"] = run.name.removeprefix("sparktf-run-")
+        first_epoch = Fault(tmp_path / "never", crash)
+
+        reordered = frame.repartition(4).sortWithinPartitions(frame.id.desc())
+        resumed = quiet(dense(), callbacks=[first_epoch], **options).fit(reordered)
+
+        weights = (each.keras_model.get_weights() for each in (resumed, unbroken))
+        assert_same_weights(*weights, 0)
+        assert resumed.history["val_loss"] == pytest.approx(unbroken.history["val_loss"], 1e-6)
+
+    def test_what_else_makes_another_job_is_refused(self, spark, tmp_path):
+        frame = frame_of(spark, ROWS)
+        start, other = (quiet(dense(), epochs=epochs).fit(frame) for epochs in (1, 2))
+        estimator = quiet(start, run_id="r", store=tmp_path)
+        assert estimator.fit(frame).history == estimator.fit(frame.coalesce(1)).history
+        for params, rows, message in [
+            ({}, frame.orderBy("weight"), "its rows in another order"),
+            ({"exact": False}, frame, r"exact=True \(now False\)"),
+            ({"model": other}, frame, "another KerasModel"),
         ]:
             with pytest.raises(SparkTFError, match=message):
                 estimator.copy().setParams(**params).fit(rows)

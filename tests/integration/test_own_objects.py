@@ -1,5 +1,6 @@
 """What is trained is the user's own object, with its code and its random state."""
 
+import functools
 import importlib
 import sys
 import threading
@@ -51,7 +52,13 @@ def test_a_saved_estimator_keeps_functions_that_tensorflow_has_wrapped(spark, tm
     class Rounds(keras.Layer):
         @tf.function
         def doubled(self, x):
-            return 2 * x
+            for _ in tf.range(1):  # AutoGraph needs the source for this
+                x *= self.factor
+            return x
+
+        @functools.cached_property
+        def factor(self):
+            return 2.0
 
         def call(self, x):
             return straight_through(self.doubled(x))

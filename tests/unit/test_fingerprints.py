@@ -3,7 +3,7 @@ import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sparktf.columns.fingerprints import of_rows
+from sparktf.columns.fingerprints import keys_of, of_keys
 
 ROWS = st.lists(
     st.tuples(st.lists(st.integers(-3, 3), max_size=3), st.text(max_size=2), st.booleans()),
@@ -12,6 +12,10 @@ ROWS = st.lists(
 )
 X = np.random.default_rng(0).normal(size=(50, 4))
 Y = (X[:, 0] > 0).astype(float)
+
+
+def of_rows(columns):
+    return of_keys(keys_of(columns))
 
 
 def of(rows, number=pa.float32()):  # noqa: B008

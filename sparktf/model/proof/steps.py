@@ -1,5 +1,7 @@
 """Traces a model's steps to describe them, and leaves the model and the process as they were."""
 
+import re
+import textwrap
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -128,4 +130,5 @@ def _value_of(variable: tf.Variable) -> Fact:
 
 def _last_words(error: Exception) -> str:
     """Keras puts the layer before the cause, and the arguments after it."""
-    return " ".join(str(error).partition("Arguments received")[0].split())[-300:]
+    text = re.sub(r"\x1b\[\d+m", "", str(error).partition("Arguments received")[0])
+    return textwrap.shorten(text.rpartition("Exception encountered when calling ")[2], 400)
