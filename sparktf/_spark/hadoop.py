@@ -2,12 +2,14 @@
 
 import json
 import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pyspark.sql import SparkSession
 
 from sparktf._spark import compat
+from sparktf.errors import SparkTFError
 
 
 def home_directory(spark: SparkSession) -> str | None:
@@ -69,6 +71,39 @@ def upload_tree(spark: SparkSession, source: Path, destination: str) -> None:
 def download_tree(spark: SparkSession, source: str, destination: Path) -> None:
     filesystem, origin = _resolve(spark, source)
     filesystem.copyToLocalFile(False, origin, _resolve(spark, f"file:{destination}")[1], True)
+
+
+@dataclass(frozen=True)
+class JvmPath:
+    """A few of `Location`'s methods, for any file system that classic Spark can write."""
+
+    filesystem: Any
+    path: Any
+
+    @classmethod
+    def of(cls, spark: SparkSession, path: str) -> "JvmPath":
+        return cls(*_resolve(spark, path))
+
+    def __truediv__(self, name: str) -> "JvmPath":
+        return replace(self, path=self.path.suffix(f"/{name}"))
+
+    @property
+    def name(self) -> str:
+        return self.path.getName()
+
+    def exists(self) -> bool:
+        return self.filesystem.exists(self.path)
+
+    def children(self) -> list["JvmPath"]:
+        return [replace(self, path=x.getPath()) for x in self.filesystem.listStatus(self.path)]
+
+    def move_to(self, target: "JvmPath") -> None:
+        if not self.filesystem.rename(self.path, target.path):
+            raise SparkTFError(f"Cannot move {self.path.toString()} to {target.path.toString()}.")
+
+    def remove(self) -> None:
+        if not self.filesystem.delete(self.path, True) and self.exists():
+            raise SparkTFError(f"Cannot remove {self.path.toString()}.")
 
 
 def _resolve(spark: SparkSession, path: str) -> tuple[Any, Any]:

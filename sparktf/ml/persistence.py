@@ -12,7 +12,7 @@ from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReader, 
 from sparktf._spark import compat, hadoop
 from sparktf._store_access import check_no_credentials
 from sparktf.errors import SparkTFError, check_format_version
-from sparktf.ml import remote_files
+from sparktf.ml import overwriting, remote_files
 
 FORMAT_VERSION = 3  # docs/saving.md says what the earlier ones lack
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -35,18 +35,23 @@ class Writer(MLWriter):
                     f"This model's temporary directory {part} has been removed, so it cannot be "
                     "saved. Load or fit it again, with TMPDIR where nothing clears it."
                 )
-        if self.shouldOverwrite and compat.context_of(self.sparkSession) is None:
-            remote_files.check_replaceable(self.sparkSession, str(path))
-            compat.remove_on_connect(str(path))
-            self.saveImpl(str(path))
+        spark, path = self.sparkSession, str(path)
+        if self.shouldOverwrite and overwriting.has_stage(spark, path):
+            folder = overwriting.new_folder()
+            self.saveImpl(f"{path}/{folder}", folder)
+            overwriting.switch_to(spark, path, folder)
+        elif self.shouldOverwrite and compat.context_of(spark) is None:
+            compat.remove_on_connect(path)
+            self.saveImpl(path)
         else:
-            super().save(str(path))
+            super().save(path)
 
-    def saveImpl(self, path: str) -> None:
+    def saveImpl(self, path: str, folder: str | None = None) -> None:
         instance, spark = self._instance, self.sparkSession
         names = [each.name for each in instance.params if instance.isSet(each)]
         values = {name: instance.getOrDefault(name) for name in names if name not in self._left_out}
         extra = {"formatVersion": FORMAT_VERSION, "pythonVersion": _PYTHON, "parts": [*self._parts]}
+        extra |= {"folder": folder} if folder else {}
         DefaultParamsWriter.saveMetadata(instance, path, compat.ml_handle(spark), extra, values)
         if compat.context_of(spark) is None:
             remote_files.upload(spark, self._parts, remote_files.stage_directory(spark, path))
@@ -76,6 +81,7 @@ class Reader(MLReader[Any]):
         check_format_version(f"The {found} at {path}", metadata["formatVersion"], FORMAT_VERSION)
         self._python = metadata.get("pythonVersion", _PYTHON)
         self.parts: list[str] = metadata.get("parts", [])
+        self._prefix = f"{metadata['folder']}/" if "folder" in metadata else ""
         instance = self._kind._restore(self)
         instance._resetUid(metadata["uid"])
         instance._setDefault(**metadata["defaultParamMap"])
@@ -86,9 +92,9 @@ class Reader(MLReader[Any]):
         try:
             if compat.context_of(spark) is None:
                 stage = remote_files.stage_directory(spark, self._path)
-                remote_files.download(spark, stage / name, destination)
+                remote_files.download(spark, stage / f"{self._prefix}{name}", destination)
             else:
-                hadoop.download_tree(spark, f"{self._path}/{name}", destination)
+                hadoop.download_tree(spark, f"{self._path}/{self._prefix}{name}", destination)
         except Exception as error:
             reason = " ".join(str(error).splitlines()[:2])
             raise SparkTFError(f"Cannot read the {name} saved in {self._path}: {reason}") from None

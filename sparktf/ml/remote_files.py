@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
 from sparktf._spark import udfs
@@ -31,15 +30,6 @@ def stage_directory(spark: SparkSession, path: str) -> Location:
     return locate(unquote(metadata), spark).parent.parent
 
 
-def check_replaceable(spark: SparkSession, path: str) -> None:
-    """The server may be able to remove a saved stage where tasks cannot write the new one."""
-    try:
-        stage = stage_directory(spark, path)
-    except (AnalysisException, IndexError):  # no stage is there
-        return
-    _on_executor(spark, partial(_write_and_remove, stage / "_probe"), "saving")
-
-
 def upload(spark: SparkSession, parts: Mapping[str, Path | bytes], stage: Location) -> None:
     bundle = io.BytesIO()
     with zipfile.ZipFile(bundle, "w") as archive:
@@ -50,22 +40,22 @@ def upload(spark: SparkSession, parts: Mapping[str, Path | bytes], stage: Locati
             for file in sorted(part.rglob("*")):
                 archive.write(file, name / file.relative_to(part))
     fetch = udfs.share_bytes(spark, bundle.getvalue())
-    _on_executor(spark, partial(_unpack, fetch, stage), "saving")
+    on_executor(spark, partial(_unpack, fetch, stage), "saving")
 
 
 def download(spark: SparkSession, source: Location, destination: Path) -> None:
     """`source` is a file or a directory."""
-    for name, size, start in _on_executor(spark, partial(_survey, source), "loading"):
+    for name, size, start in on_executor(spark, partial(_survey, source), "loading"):
         target = destination.parent / (destination.name + name)
         target.parent.mkdir(parents=True, exist_ok=True)
         origin = Location(source.root, source.path + name)
         with target.open("wb") as file:
             file.write(start)
             for offset in range(len(start), size, _PIECE_BYTES):
-                file.write(_on_executor(spark, partial(_piece, origin, offset), "loading"))
+                file.write(on_executor(spark, partial(_piece, origin, offset), "loading"))
 
 
-def _on_executor(spark: SparkSession, function: Callable[[], Any], verb: str) -> Any:
+def on_executor(spark: SparkSession, function: Callable[[], Any], verb: str) -> Any:
     def task(batches: Iterator[object]) -> Any:
         list(batches)  # Spark reuses a Python worker only if it read all of its input
         return function()
@@ -73,11 +63,6 @@ def _on_executor(spark: SparkSession, function: Callable[[], Any], verb: str) ->
     return SparkAction(spark.range(0, 1, 1, 1), task, f"sparktf: {verb}", libraries=False).result()[
         0
     ]
-
-
-def _write_and_remove(file: Location) -> None:
-    file.write(b"")
-    file.remove()
 
 
 def _unpack(fetch: Callable[[], bytes], stage: Location) -> None:

@@ -1,21 +1,25 @@
 """Logs a fit to MLflow from the driver, for `autolog` and in place of Keras's MlflowCallback."""
 
 import logging
+import re
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from sparktf.cluster.protocol import Event
 from sparktf.engine.request import FitRequest
 from sparktf.ml import tuning
+from sparktf.ml.background import Background
 from sparktf.model.saved.trained_model import TrainedModel
 
 _LOG = logging.getLogger("sparktf")
 _LONGEST_PARAM = 500
 _CALLBACK_HOMES = ("mlflow.keras.callback", "mlflow.tensorflow.callback")
+_TAKEN = "sparktf.fit"  # the tag of a run that a fit has logged to
 _UNLOGGED = ("store",)  # its URI may hold a secret
 
 logs_every_fit = False
@@ -38,46 +42,92 @@ class Untracked:
 def of_fit(
     request: FitRequest, params: Mapping[str, Any], is_tuned: bool, parent: str | None
 ) -> Iterator[Untracked]:
-    """In the caller's run. A tuner's fit gets a child of that, and a fit outside any its own."""
     callback = next(filter(_is_mlflows, request.callbacks), None)
     if not (logs_every_fit or callback):
         yield Untracked()
         return
-    import mlflow
-
-    client, caller = mlflow.MlflowClient(), active_run_id() or parent
-    if caller and not is_tuned:
-        yield _Tracker(client, caller, params, callback)
-        return
-    run, status = _create_run(client, caller, request.title), "FAILED"
+    run, background = _Run(active_run_id() or parent), Background()
+    background.submit(partial(run.begin, is_tuned, request.title))
+    status = "FAILED"
     try:
-        yield _Tracker(client, run, params, callback)
+        yield _Tracker(run, background, params, callback)
         status = "FINISHED"
     finally:
-        with _only_warning():
-            client.set_terminated(run, status)
+        background.submit(partial(run.end, status))
+        background.finish()
+        if not background.has_failed:
+            run.note_as_last(status)
 
 
-def _create_run(client: Any, parent: str | None, name: str) -> str:
-    import mlflow
+class _Run:
+    """The caller's run for its first fit, a child of that for any other, or else a new one."""
 
-    if parent is None:
-        with mlflow.start_run(run_name=name or None) as run:  # it knows the active experiment
-            pass
-        client.update_run(run.info.run_id, status="RUNNING")
-        return run.info.run_id
-    experiment, tags = client.get_run(parent).info.experiment_id, {"mlflow.parentRunId": parent}
-    return client.create_run(experiment, tags=tags, run_name=name or None).info.run_id
+    client: Any
+    id: str
+
+    def __init__(self, caller: str | None) -> None:
+        self._caller = caller
+
+    def begin(self, is_tuned: bool, name: str) -> None:
+        import mlflow
+
+        client = self.client = mlflow.MlflowClient()
+        if self._caller is None:
+            with mlflow.start_run(run_name=name or None) as run:  # it knows the active experiment
+                self.id = run.info.run_id
+            client.update_run(self.id, status="RUNNING")
+            return
+        caller = client.get_run(self._caller)
+        if is_tuned or _TAKEN in caller.data.tags:
+            experiment, tags = caller.info.experiment_id, {"mlflow.parentRunId": self._caller}
+            self.id = client.create_run(experiment, tags=tags, run_name=name or None).info.run_id
+        else:
+            self.id = self._caller
+            client.set_tag(self.id, _TAKEN, "true")
+
+    def end(self, status: str) -> None:
+        if self.id != self._caller:
+            self.client.set_terminated(self.id, status)
+
+    def note_as_last(self, status: str) -> None:
+        """For `mlflow.last_active_run`, which goes by the thread."""
+        import mlflow
+
+        if self._caller is None:
+            with suppress(Exception):
+                mlflow.start_run(self.id)
+                mlflow.end_run(status)
+
+    def log_metrics(self, numbers: Mapping[str, float], step: int, milliseconds: int) -> None:
+        from mlflow.entities import Metric
+
+        named = {_allowed(name): value for name, value in numbers.items()}
+        self.client.log_batch(self.id, [Metric(*x, milliseconds, step) for x in named.items()])
+
+    def log_params(self, params: Mapping[str, Any]) -> None:
+        """MLflow refuses another value for one that the user has logged."""
+        from mlflow.entities import Param
+
+        before = self.client.get_run(self.id).data.params
+        texts = {_allowed(name): _text(each) for name, each in params.items() if each is not None}
+        new = [Param(name, text) for name, text in texts.items() if name not in before]
+        self.client.log_batch(self.id, params=new)
+
+    def log_summary(self, text: str) -> None:
+        self.client.log_text(self.id, text, "model_summary.txt")
 
 
 class _Tracker(Untracked):
-    def __init__(self, client: Any, run: str, params: Mapping[str, Any], callback: Any) -> None:
-        self._client, self._run, self._callback = client, run, callback
+    def __init__(
+        self, run: _Run, background: Background, params: Mapping[str, Any], callback: Any
+    ) -> None:
+        self._run, self._submit, self._callback = run, background.submit, callback
         self._every_steps = getattr(callback, "log_every_n_steps", None)
+        self._submitted: set[int] = set()
         self._logged: set[int] = set()
         if logs_every_fit:
             flat = {f"config.{key}": value for key, value in params["config"].items()}
-            self._log_params({**params, **flat, **dict.fromkeys(_UNLOGGED)})
+            self._submit(partial(run.log_params, {**params, **flat, **dict.fromkeys(_UNLOGGED)}))
 
     def watching(self, request: FitRequest) -> FitRequest:
         others = [each for each in request.callbacks if not _is_mlflows(each)]
@@ -85,55 +135,49 @@ class _Tracker(Untracked):
 
     def finish(self, history: Mapping[str, list[Any]], trained: TrainedModel) -> None:
         if not self._every_steps:
-            # A worker that was lost may not have reported its last epochs.
+            # A worker that was lost may not have reported its last epochs, or a call has failed.
             epochs = max(map(len, history.values()), default=0)
             for epoch in range(epochs):
                 logs = {name: each[epoch] for name, each in history.items() if epoch < len(each)}
                 self._log_metrics(logs, epoch)
         if self._callback is not None:
-            with _only_warning():
+            try:
                 self._describe(trained.load_keras_model(optimizer_state=False))
+            except Exception as error:  # as for a model with several optimizers
+                _LOG.warning("Could not describe the model for MLflow: %s", error)
 
     def _note(self, event: Event) -> None:
         if self._every_steps and event["point"] in ("steps", "epoch"):
             step = event["epoch"] * event["steps"] + event["step"]
-            if step >= max(self._logged, default=0) + self._every_steps:
+            if step >= max(self._submitted, default=0) + self._every_steps:
                 self._log_metrics(event["logs"], step)
         elif event["point"] == "epoch":
             self._log_metrics(event["logs"], event["epoch"])
 
     def _log_metrics(self, logs: Mapping[str, Any], step: int) -> None:
-        from mlflow.entities import Metric
-
-        if step in self._logged:
-            return
         now = int(time.time() * 1000)
         numbers = {name: value for name, value in logs.items() if isinstance(value, int | float)}
-        with _only_warning():
-            self._client.log_batch(
-                self._run, [Metric(*each, now, step) for each in numbers.items()]
-            )
-            self._logged.add(step)
 
-    def _log_params(self, params: Mapping[str, Any]) -> None:
-        from mlflow.entities import Param
+        def log_once() -> None:
+            if step not in self._logged:
+                self._run.log_metrics(numbers, step, now)
+                self._logged.add(step)
 
-        texts = {name: _text(value) for name, value in params.items() if value is not None}
-        with _only_warning():
-            before = self._client.get_run(self._run).data.params
-            if changed := [name for name in texts if before.get(name, texts[name]) != texts[name]]:
-                advice = "The MLflow run keeps an earlier fit's %s. Start a run for each fit."
-                _LOG.warning(advice, ", ".join(changed))
-            new = [Param(name, text) for name, text in texts.items() if name not in before]
-            self._client.log_batch(self._run, params=new)
+        self._submitted.add(step)
+        self._submit(log_once)
 
     def _describe(self, model: Any) -> None:
         """As the callback does."""
-        settings = model.optimizer.get_config()
-        self._log_params({f"optimizer_{name}": value for name, value in settings.items()})
+        settings = {f"optimizer_{name}": x for name, x in model.optimizer.get_config().items()}
+        self._submit(partial(self._run.log_params, settings))
         lines: list[str] = []
         model.summary(print_fn=lambda line, **_: lines.append(line))
-        self._client.log_text(self._run, "\n".join(lines), "model_summary.txt")
+        self._submit(partial(self._run.log_summary, "\n".join(lines)))
+
+
+def _allowed(name: str) -> str:
+    """MLflow refuses a whole batch for one name such as recall@10."""
+    return re.sub(r"[^\w./ -]", "_", name.replace("@", "_at_"))
 
 
 def _is_mlflows(callback: object) -> bool:
@@ -148,12 +192,3 @@ def _text(value: Any) -> str:
     return (
         str(value)[:_LONGEST_PARAM] if is_plain else tuning.name_of(value) or type(value).__name__
     )
-
-
-@contextmanager
-def _only_warning() -> Iterator[None]:
-    """A tracking server that fails must not cost the fit."""
-    try:
-        yield
-    except Exception as error:
-        _LOG.warning("Could not log to MLflow: %s", error)

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from mlflow.models import ModelSignature
+from mlflow.types import schema
 from mlflow.types.schema import Array, ColSpec, DataType, Schema
 
 from sparktf.columns.arrays import ColumnType
@@ -32,7 +33,8 @@ def of(trained: Signature, transform: Transform) -> tuple[dict[str, Any], ModelS
     ]
     is_required = transform.missing == "error"
     inputs = [
-        ColSpec(_input_type(kind), name, required=is_required) for name, kind in types.items()
+        ColSpec(_input_type(kind, is_required), name, required=is_required)
+        for name, kind in types.items()
     ]
     results = zip(names, _output_types(task, signature.outputs, names), strict=True)
     outputs = [ColSpec(kind, name) for name, kind in results if name]
@@ -51,7 +53,11 @@ def _guessed_types(feed: Feed) -> list[ColumnType]:
     )
 
 
-def _input_type(kind: ColumnType) -> Any:
+def _input_type(kind: ColumnType, is_required: bool) -> Any:
+    """MLflow's own types refuse a time with a zone, and many a batch with a null integer."""
+    any_type = getattr(schema, "AnyType", None)  # from MLflow 2.19
+    if any_type and (kind.is_time or ("int" in kind.dtype and not is_required)):
+        return any_type()
     if kind.is_time:
         return _nested(DataType.datetime, kind.depth)
     return _nested(DataType.binary if kind.origin else _widest(kind.dtype), kind.depth)

@@ -4,6 +4,8 @@ This file is copied into each logged model, where sparktf is absent. It must imp
 """
 
 import json
+import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ import pandas as pd
 import tensorflow as tf
 
 _TIME_UNITS = {"date": "datetime64[D]", "timestamp": "datetime64[us]"}
+_IN_SPARK = "SPARK_BUFFER_SIZE"  # Spark sets it for a UDF, and a server that one starts inherits it
 
 
 def _load_pyfunc(path: str) -> "Served":
@@ -27,8 +30,10 @@ class Served:
         self._function = entry and self._model.signatures[entry["signature"]]
 
     def predict(self, rows: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        names = self._about["names"]
-        given = rows.reindex(columns=list(self._about["types"])).reset_index(drop=True)
+        names, columns = self._about["names"], list(self._about["types"])
+        if absent := [each for each in columns if each not in rows]:
+            raise ValueError(f"The model takes {absent}, which the rows lack. A value may be null.")
+        given = rows[columns].reset_index(drop=True)
         complete = given[self._complete_rows(given)]
         groups = [complete] if len(complete) else []
         about, entry = self._about, self._about["entry"]
@@ -124,6 +129,22 @@ class Served:
         return [raw.tolist(), probability.tolist(), index.astype(np.float64), *labels]
 
 
+def _with_zone(moment: pd.Timestamp) -> pd.Timestamp:
+    """No zone means UTC, except that Spark gives a UDF the time on the session's clock."""
+    if moment.tzinfo or _IN_SPARK not in os.environ:
+        return moment
+    task = sys.modules["pyspark"].TaskContext.get() if "pyspark" in sys.modules else None
+    if task is not None:
+        zone = task.getLocalProperty("spark.sql.session.timeZone") or "tzlocal()"
+        placed = moment.tz_localize(zone, ambiguous="NaT")
+        if placed is not pd.NaT:
+            return placed
+    raise ValueError(
+        f"Spark has passed the time {moment} without its zone, and it is not known which moment "
+        "that is. Give the UDF unix_micros(column) in place of the column."
+    )
+
+
 def _is_missing(cell: Any) -> bool:
     if isinstance(cell, list | tuple | np.ndarray):
         return any(map(_is_missing, cell))
@@ -131,14 +152,17 @@ def _is_missing(cell: Any) -> bool:
 
 
 def _plain(cell: Any, kind: dict[str, Any], dtype: str) -> Any:
-    """Dates are days since 1970, and timestamps microseconds. One without a zone is in UTC."""
+    """Dates are days since 1970, and timestamps microseconds."""
     if isinstance(cell, list | tuple | np.ndarray):
         return [_plain(each, kind, dtype) for each in cell]
     if pd.isna(cell):
         return "" if dtype == "string" else np.nan
-    if kind["origin"] in _TIME_UNITS:
-        moment = pd.Timestamp(cell).to_datetime64()
-        return int(moment.astype(_TIME_UNITS[kind["origin"]]).astype(np.int64))
+    if kind["origin"] in _TIME_UNITS and not isinstance(cell, int | float | np.number):
+        moment = pd.Timestamp(cell)
+        moment = moment.tz_localize(None) if kind["origin"] == "date" else _with_zone(moment)
+        return int(moment.to_datetime64().astype(_TIME_UNITS[kind["origin"]]).astype(np.int64))
+    if "int" in dtype and isinstance(cell, float) and abs(cell) >= 2**53:
+        raise ValueError(f"pandas has rounded {cell:.0f}, for a null beside it. Filter nulls out.")
     if "int" in dtype and cell != np.array(cell).astype(dtype):
         raise ValueError(f"The model's {dtype} input cannot hold {cell}.")
     return bytes(cell) if isinstance(cell, bytearray) else cell

@@ -24,8 +24,7 @@ from sparktf.store.location import Location
 
 FORMAT_VERSION = 2  # 1 does not say what its .keras file lacks
 # Keras 3 cannot train a SavedModel, so the model is in it a second time, under `files.EXTRA`.
-_STATE = "state.npz"
-_FORMAT = "sparktf.json"
+_FORMAT, _, _STATE = files.OF_ORCA
 _FORMATS = {".keras": "keras", ".h5": "h5", ".hdf5": "h5"}
 
 
@@ -101,9 +100,6 @@ def _save_saved_model(held: HeldModel, target: Location) -> None:
     (extra / _FORMAT).write_text(json.dumps({"format_version": FORMAT_VERSION, "lost": lost}))
     if lost:
         (extra / _STATE).write_bytes(ModelState.of(held.model).packed)
-    if (target / "saved_model.pb").exists():
-        for name in (files.KERAS_FILE, _STATE):
-            (target / files.EXTRA / name).remove()
     exporting.export(trained, target)
 
 

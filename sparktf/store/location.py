@@ -159,6 +159,11 @@ class Location:
         partial = self._partial_path()
         self._call("write", lambda files: files.write(self.path, partial, fill))
 
+    def move_to(self, target: "Location") -> None:
+        """For a small file."""
+        target.write(self.read())
+        self.remove_file()
+
     def upload(self, source: Path) -> None:
         with source.open("rb") as origin:
             self.write_from(origin)

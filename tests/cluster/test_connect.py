@@ -130,11 +130,13 @@ def test_raw_columns_are_adapted_and_scored_from_sql(spark):
     assert len(model.history["loss"]) == 1
 
 
-def test_a_saved_model_stays_if_tasks_cannot_write_its_successor(spark, tmp_path):
+def test_a_saved_model_stays_if_tasks_cannot_write_its_successor(spark, tmp_path, monkeypatch):
     model, path = KerasModel(model=classifier()), tmp_path / "model"
     model.write().overwrite().save(path)
     model.write().overwrite().save(path)
-    (path / "_probe" / "in the way").mkdir(parents=True)  # root may write anywhere else
+    assert len(os.listdir(path)) == 2 and len(os.listdir(path / "metadata")) == 1
+    monkeypatch.setattr("sparktf.ml.overwriting.new_folder", lambda: "next")
+    (path / "next/history.json/in the way").mkdir(parents=True)  # root may write anywhere else
     with pytest.raises(SparkTFError, match="Cannot write"):
         model.write().overwrite().save(path)
     loaded = KerasModel.load(path).keras_model

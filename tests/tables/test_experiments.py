@@ -1,8 +1,10 @@
 """`on_epoch` at the driver, Optuna's pruning, and MLflow's runs."""
 
 import os
+import socket
 import threading
 
+import keras
 import mlflow
 import optuna
 import pytest
@@ -13,6 +15,7 @@ from pyspark.ml.tuning import CrossValidator, CrossValidatorModel, ParamGridBuil
 import sparktf
 from tests.support.faults import Fault, kill_worker
 from tests.support.models import dense, frame_of, quiet, table
+from tests.support.servers import wait_until
 
 ROWS = table(40)
 
@@ -43,6 +46,7 @@ def test_the_driver_hears_of_each_epoch_once_and_stops_the_fit(spark, tmp_path, 
 
     def on_epoch(epoch, logs):
         calls.append((epoch, logs["loss"], os.getpid(), threading.get_ident()))
+        wait_until(lambda: len(losses(client, run)) > epoch, "the epoch's metrics")
         logged.append(len(losses(client, run)))
         return epoch == 2
 
@@ -84,6 +88,35 @@ def test_keras_callback_logs_to_the_callers_run(spark, client):
     assert client.get_run(run.info.run_id).data.params["optimizer_momentum"] == "0.0"
     assert [each.path for each in client.list_artifacts(run.info.run_id)] == ["model_summary.txt"]
     assert len(mlflow.search_runs(output_format="list")) == before + 1
+
+
+@pytest.mark.usefixtures("worker_here", "autolog")
+def test_a_second_fit_gets_a_child_run_and_every_metric_is_logged(spark, client):
+    recall = keras.metrics.MeanAbsoluteError(name="recall@10")
+    with mlflow.start_run() as run:
+        for epochs in (1, 2):
+            quiet(dense(metrics=[recall]), epochs=epochs).fit(frame_of(spark, ROWS))
+
+    query = f"tags.mlflow.parentRunId = '{run.info.run_id}'"
+    (child,) = mlflow.search_runs(filter_string=query, output_format="list")
+    for epochs, each in enumerate([client.get_run(run.info.run_id), child], 1):
+        assert each.data.params["epochs"] == str(epochs) and len(losses(client, each)) == epochs
+        assert each.data.metrics.keys() == {"loss", "recall_at_10"}
+
+
+@pytest.mark.usefixtures("worker_here", "autolog", "client")
+@pytest.mark.timeout(100)
+def test_a_server_that_never_answers_costs_the_fit_nothing(spark, caplog):
+    working = mlflow.get_tracking_uri()
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        mlflow.set_tracking_uri(f"http://127.0.0.1:{silent.getsockname()[1]}")
+        try:
+            model = quiet(dense(), epochs=3).fit(frame_of(spark, ROWS))
+        finally:
+            mlflow.set_tracking_uri(working)
+
+    assert len(model.history["loss"]) == 3
+    assert "Could not log to MLflow: its server has not answered" in caplog.text
 
 
 @pytest.mark.usefixtures("worker_here")

@@ -9,12 +9,19 @@ import urllib.request
 import venv
 from pathlib import Path
 
+import keras
 import mlflow
 import pandas as pd
 import pytest
+import tensorflow as tf
+from mlflow.pyfunc import scoring_server
+from pyspark.errors import PythonException
+from pyspark.sql import functions as F
 
 import sparktf
+from sparktf import KerasModel
 from tests.support import served_models
+from tests.support.models import column
 from tests.support.served_models import FEATURES, ROWS, appended, assert_alike
 from tests.support.servers import free_port, running, wait_until
 
@@ -67,6 +74,51 @@ def test_a_server_without_spark_or_sparktf(spark, tracking, tmp_path):
         except urllib.error.HTTPError as error:
             pytest.fail(error.read().decode())
         assert_alike(json.load(answer)["predictions"], expected)
+
+
+def telling_the_hour(frame):
+    network = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, None, False, "ones")])
+
+    def hour(columns):
+        return tf.cast(columns["at"] // (3600 * 10**6) % 24 + columns["id"] % 2, tf.float32)[
+            :, None
+        ]
+
+    model = KerasModel(model=network, feature_cols=["at", "id"], preprocess=hour, missing="skip")
+    return model, column(model.transform(frame), "prediction").tolist()
+
+
+def test_times_mean_what_they_do_in_transform_in_any_zone(spark, set_conf, tracking):
+    hours = spark.range(4).selectExpr("timestamp_seconds(1700000000 + 3600 * id) at", "2 * id id")
+    model, expected = telling_the_hour(hours)
+    uri = sparktf.mlflow.log_model(model).model_uri
+    udf = mlflow.pyfunc.spark_udf(spark, uri, env_manager="local")
+
+    def through_udf(frame, at="at"):
+        return [row[0] for row in frame.select(udf(at, "id")).collect()]
+
+    assert through_udf(hours) == expected == [22, 23, 0, 1]
+    for zone in ("Asia/Kolkata", "America/New_York"):
+        set_conf("spark.sql.session.timeZone", zone)
+        assert through_udf(hours) == expected
+    repeated = spark.sql("SELECT timestamp'2023-11-05 06:30Z' at, 0L id")
+    with pytest.raises(PythonException, match=r"Give the UDF unix_micros\(column\)"):
+        through_udf(repeated)
+    assert through_udf(repeated, F.unix_micros("at")) == [6]
+
+    served = mlflow.pyfunc.load_model(uri)
+
+    def as_a_server_does(**columns):
+        request = {"dataframe_records": pd.DataFrame(columns, dtype=object).to_dict("records")}
+        schema = served.metadata.get_input_schema()
+        answer = scoring_server.invocations(json.dumps(request), "application/json", served, schema)
+        return [row["prediction"] for row in json.loads(answer.response)["predictions"]]
+
+    times = ["2020-02-29T18:13:20Z", "2020-02-29T18:13:20-05:00", "2020-02-29T18:13:20", None]
+    assert as_a_server_does(at=times, id=[0, 0, 1, 0]) == [18, 23, 19, None]
+    assert as_a_server_does(at=times[:2], id=[None, 1]) == [None, 24]
+    with pytest.raises(Exception, match=r"The model takes \['id'\], which the rows lack"):
+        served.predict(pd.DataFrame({"at": times, "di": 0}))
 
 
 def test_other_forms_of_input_and_output(spark, tracking):

@@ -4,7 +4,6 @@ Keras saves such a layer's weights once, but makes a layer for each sub-model wh
 then finds no weights for the second.
 """
 
-import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -56,20 +55,6 @@ def tied(model: keras.Model, repeats: dict[Place, Place]) -> keras.Model:
         if _is_graph(layer) and id(layer) not in rebuilt:
             rebuilt[id(layer)] = _with_layers(layer, choose)
         return rebuilt.get(id(layer), layer)
-
-    return choose(model)
-
-
-def untied(model: keras.Model) -> keras.Model:
-    """Predicts the same, and has a copy of a shared layer in each place. It is not compiled."""
-    seen = set()
-
-    def choose(layer: Any) -> Any:
-        if _is_graph(layer):
-            return _with_layers(layer, choose)
-        is_repeat = isinstance(layer, keras.Layer) and id(layer) in seen
-        seen.add(id(layer))
-        return copy.deepcopy(layer) if is_repeat else layer
 
     return choose(model)
 

@@ -6,23 +6,27 @@ from pathlib import Path
 
 from sparktf.errors import SparkTFError
 from sparktf.model import KERAS_SUFFIXES
-from sparktf.model.saved import files
+from sparktf.model.saved import files, replacing
 from sparktf.model.saved.trained_model import TrainedModel
 from sparktf.store.location import Location
+
+_LEFT_BY_A_FAILURE = {"fingerprint.pb", "variables", "assets", files.EXTRA}
 
 
 def export(trained: TrainedModel, destination: Location) -> None:
     is_file = destination.name.endswith(KERAS_SUFFIXES)
-    if not is_file and destination.children() and not (destination / "saved_model.pb").exists():
-        raise SparkTFError(f"{destination} holds other files. Export to a new directory.")
+    if not is_file and not (destination / replacing.GRAPH).exists():
+        names = {each.name for each in destination.children()}
+        if not names <= _LEFT_BY_A_FAILURE:
+            raise SparkTFError(f"{destination} holds other files. Export to a new directory.")
     with tempfile.TemporaryDirectory(prefix="sparktf-") as directory:
         local = Path(directory, destination.name)
         _write(trained, local)
-        for path in [local, *sorted(local.rglob("*"))]:
-            target = destination.parent / path.relative_to(directory).as_posix()
-            (target if path.is_dir() else target.parent).make_directory(private=False)
-            if path.is_file():
-                target.upload(path)
+        if is_file:
+            destination.parent.make_directory(private=False)
+            destination.upload(local)
+        else:
+            replacing.put(local, destination)
 
 
 def _write(trained: TrainedModel, path: Path) -> None:

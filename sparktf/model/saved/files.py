@@ -11,6 +11,7 @@ PREPROCESS = "preprocess"  # a SavedModel of `preprocess` alone, to evaluate and
 NOTES = "notes.json"
 OBJECTS = "objects.zip"  # a Snapshot; saved only if KERAS_FILE is not the whole model
 KERAS_FILE = "model.keras"
+OF_ORCA = ("sparktf.json", KERAS_FILE, "state.npz")  # what its SavedModel has in EXTRA
 WEIGHTS = "weights.npz"  # for a model that only its build function is sure to restore
 OPTIMIZERS = "optimizers.npz"  # beside WEIGHTS
 BUILT = "built.json"  # the input shapes of the layers, for a model that cannot be called

@@ -34,7 +34,7 @@ def export(model: keras.Model, path: Path, batches: BatchSpecs) -> None:
         with as_if_uncompiled(model):
             write(model, path, batches)
     if path.suffix == ".keras":
-        _untie_shared_layers(model, path)
+        _check_shared_layers(model, path)
 
 
 def write(model: keras.Model, path: Path, batches: BatchSpecs) -> str | None:
@@ -116,22 +116,12 @@ def _check_has_no_lambda(model: keras.Model, path: Path) -> None:
         )
 
 
-def _untie_shared_layers(model: keras.Model, path: Path) -> None:
-    """Keras alone cannot open a file in which sub-models share a layer."""
+def _check_shared_layers(model: keras.Model, path: Path) -> None:
+    """Most versions of Keras cannot open a file in which sub-models share a layer."""
     if is_legacy(model) or not shared_layers.are_marked(keras_files.config_of(path)):
         return
-    objects = custom_objects.find(model)
-    with suppress(Exception), keras_files.without_warnings():
-        keras.saving.load_model(path, custom_objects=objects, compile=False)
-        return
     try:
-        with keras.saving.custom_object_scope(objects), keras_files.without_warnings():
-            keras_files.save(shared_layers.untied(model), path)
-            keras.saving.load_model(path, compile=False)
+        with keras_files.without_warnings():
+            keras.saving.load_model(path, custom_objects=custom_objects.find(model), compile=False)
     except Exception as error:
         raise cannot_hold(path, "Its sub-models share a layer.") from error
-    _LOG.warning(
-        "Keras cannot open a file whose sub-models share a layer, so in %s each has its own copy, "
-        "and the model is not compiled. It predicts the same. To train it on, use keras_model.",
-        path.name,
-    )
