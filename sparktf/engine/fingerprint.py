@@ -42,8 +42,10 @@ def weights_digest(model: keras.Model) -> str:
     digest = hashlib.sha256()
     for weight in weights_of(model):
         values = np.asarray(tf_variable(weight).read_value())
-        is_text = values.dtype == object
-        digest.update(repr(values.tolist()).encode() if is_text else np.ravel(values).view("u1"))
+        if values.dtype == object:
+            digest.update(repr(values.tolist()).encode())
+        else:
+            digest.update(np.ravel(values).view(np.uint8).data)
     return digest.hexdigest()
 
 

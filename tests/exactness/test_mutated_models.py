@@ -1,12 +1,13 @@
 """Generated models whose objects were changed after they were made, on two real workers."""
 
 from functools import cache
+from itertools import count, islice
 
 import keras
 import pytest
 
 from tests.support import mutations
-from tests.support.generated_models import generated
+from tests.support.generated_models import TABLES, generated
 from tests.support.references import assert_trained_as, fit_cases
 
 pytestmark = pytest.mark.timeout(900)
@@ -29,7 +30,10 @@ def changed_process(monkeypatch):
 
 
 def case(seed):
-    return mutations.mutated(generated(seed), mutations.some_names(seed))
+    """The first seeds get models of tables, which are quick to trace."""
+    tables = (each for each in map(generated, count()) if each.rows is TABLES["table"])
+    plain = next(islice(tables, seed, None)) if seed < _AT_ONCE else generated(seed)
+    return mutations.mutated(plain, mutations.some_names(seed))
 
 
 @cache

@@ -46,8 +46,11 @@ def test_towers_that_share_an_embedding(spark, tmp_path, given):
     assert_same_weights(loaded.keras_model.get_weights(), reference.get_weights())
     loss = reference.evaluate(x, LABELS, verbose=0)
     assert model.evaluate(frame)["loss"] == pytest.approx(loss, rel=1e-5)
-    model.export(tmp_path / "model.keras")
-    assert_same_weights(keras.saving.load_model(tmp_path / "model.keras")(x), reference(x))
+    with pytest.raises(SparkTFError, match=r"sub-models share a layer\. Export a SavedModel"):
+        model.export(tmp_path / "model.keras")
+    model.export(tmp_path / "served")
+    served = tf.saved_model.load(str(tmp_path / "served"))
+    assert_same_weights(served.serve([each[:, None] for each in x]), reference(x))
 
 
 def stateful():

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("worker_here")
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-@pytest.fixture(params=["format-1", "format-2"])
+@pytest.fixture(params=["format-1", "format-2", "format-3"])
 def saved(request):
     return FIXTURES / request.param
 
