@@ -6,6 +6,7 @@ cannot be restored, `Run.settle` refuses.
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 
 from pyspark.sql import SparkSession
@@ -31,7 +32,8 @@ def restored(
     if run.row_keys.size() != data.training.rows * KEY_TYPE.itemsize:
         return data
     keys = run.row_keys.read()
-    return reordering.in_order_of(keys, data, spark, Stager(workspace), request.selection)
+    data = reordering.in_order_of(keys, data, spark, Stager(workspace), request.selection)
+    return replace(data, order=before["order"])
 
 
 @contextmanager

@@ -54,7 +54,7 @@ def in_order_of(
     selection = replace(selection, validation_col=None)
     with udfs.bounded_arrow_batches(spark):
         staged = stager.stage_decoded(pieces.sort("target"), _joined, data.types, selection)
-    return replace(data, training=staged.training, order=staged.order, key_files=staged.key_files)
+    return replace(data, training=staged.training, key_files=())
 
 
 def _earlier_places(present: np.ndarray, earlier: bytes) -> np.ndarray:

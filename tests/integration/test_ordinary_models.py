@@ -50,7 +50,7 @@ def test_towers_that_share_an_embedding(spark, tmp_path, given):
         model.export(tmp_path / "model.keras")
     model.export(tmp_path / "served")
     served = tf.saved_model.load(str(tmp_path / "served"))
-    assert_same_weights(served.serve([each[:, None] for each in x]), reference(x))
+    assert_same_weights(served.serve(x), reference(x))
 
 
 def stateful():
