@@ -236,7 +236,7 @@ class Fit:
         delivery = Delivery(self._files, key, run.is_resumed and run.other_owner is None)
         description = f"sparktf: training {self._blueprint.model.name} {request.title}".rstrip()
         with without_progress_bar(spark) if request.verbose else nullcontext():
-            listener = Listener(request, delivery, run.outbox)
+            listener = Listener(spark, request, delivery, run.outbox)
             arguments = QuickStart(job), self._resources, listener, description, self._warm, key
             try:
                 outcome = launch(spark, workspace, *arguments)[0]

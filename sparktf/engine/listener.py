@@ -4,6 +4,9 @@ import logging
 from collections import deque
 from typing import Any
 
+from pyspark.sql import SparkSession
+
+from sparktf._spark.starvation import ending_starved_jobs
 from sparktf.cluster import preflight
 from sparktf.cluster.output import show_output, tagged
 from sparktf.cluster.protocol import Event
@@ -17,8 +20,10 @@ _LOG_LINES = 10_000
 
 
 class Listener:
-    def __init__(self, request: FitRequest, delivery: Delivery, outbox: Location) -> None:
-        self._request, self._delivery, self._outbox = request, delivery, outbox
+    def __init__(
+        self, spark: SparkSession, request: FitRequest, delivery: Delivery, outbox: Location
+    ) -> None:
+        self._spark, self._request, self._delivery, self._outbox = spark, request, delivery, outbox
         most_workers = request.resources.num_workers if request.resources.min_workers else None
         self.progress = Progress(request.epochs, request.verbose, request.title, most_workers)
         self.output: deque[str] = deque(maxlen=_LOG_LINES)
@@ -48,5 +53,7 @@ class Listener:
     def _ask_user(self, epoch: int, logs: dict[str, Any]) -> bool:
         """Once, although relaunched workers may end an epoch again."""
         if epoch not in self._stops_after and self._request.on_epoch:
-            self._stops_after[epoch] = bool(self._request.on_epoch(epoch, logs))
+            advice = "Use no Spark in on_epoch, or lower num_workers to leave it a slot."
+            with ending_starved_jobs(self._spark, self._request.resources.timeout, advice):
+                self._stops_after[epoch] = bool(self._request.on_epoch(epoch, logs))
         return self._stops_after[epoch]

@@ -143,7 +143,9 @@ def _named_run(workspace: Workspace, run_id: str) -> Iterator[Run]:
         f"The run {run_id!r} is live: another fit is using it. Wait for that one to end, or choose "
         "another run_id."
     )
-    if _is_in_use(directory):
+    # To tell whether a driver on another host lives takes seconds, in which another fit may come.
+    last_owner = _owner_of(directory)
+    if _is_in_use(directory) or _owner_of(directory) != last_owner:
         raise live
     owner.write(workspace.name.encode())
     time.sleep(_CLAIM_SECONDS)
@@ -198,12 +200,17 @@ def _other_owner(directory: Location, own_file: Location) -> str | None:
     return None if found == own_file.owner() else found
 
 
-def _is_in_use(directory: Location) -> bool:
+def _owner_of(directory: Location) -> str | None:
+    """The name of its workspace."""
     try:
-        owner = (directory / "owner").read().decode()
+        return (directory / "owner").read().decode()
     except NotFoundError:
-        return False
-    return Workspace.named(directory.parent, owner).is_live()
+        return None
+
+
+def _is_in_use(directory: Location) -> bool:
+    owner = _owner_of(directory)
+    return owner is not None and Workspace.named(directory.parent, owner).is_live()
 
 
 def _may_have_checkpoint(directory: Location, besides: Iterable[Location] = ()) -> bool:

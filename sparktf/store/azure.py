@@ -10,7 +10,7 @@ from packaging.version import Version
 from pyarrow import fs
 
 from sparktf.store.files import Files
-from sparktf.store.unheeded import UNENCRYPTED, warn_unheeded
+from sparktf.store.unheeded import read_only_for, warn_unheeded
 
 _DEFAULT_CHAIN = "It uses Azure's default credential chain."
 _ENCRYPTION = (
@@ -44,7 +44,26 @@ def open_azure(scheme: str, authority: str, settings: Mapping[str, str]) -> File
             needs = f"That needs pyarrow {_SINCE[option]} or later. {_DEFAULT_CHAIN}"
             warn_unheeded("fs.azure.account.auth.type", authority, needs)
             del options[option]
-    return _Container(fs.AzureFileSystem(**options), container)
+    files = _Container(fs.AzureFileSystem(**options), container)
+    return read_only_for(files, encryption_settings(authority, settings))
+
+
+def encryption_settings(authority: str, settings: Mapping[str, str]) -> list[str]:
+    own = _own_settings(authority, settings)
+    return [f"fs.azure.{name}" for name in sorted(own.keys() & _ENCRYPTION)]
+
+
+def _own_settings(authority: str, settings: Mapping[str, str]) -> dict[str, str]:
+    """A setting's name may end in the account, or in the container and the account."""
+    container, _, host = authority.partition("@")
+    own: dict[str, str] = {}
+    for suffix in ("", f".{host}", f".{container}.{host}"):
+        own |= {
+            name.removeprefix("fs.azure.").removesuffix(suffix): value
+            for name, value in settings.items()
+            if name.startswith("fs.azure.") and name.endswith(suffix) and value
+        }
+    return own
 
 
 def azure_options(
@@ -55,16 +74,7 @@ def azure_options(
     account, _, service = host.partition(".")
     if not service:
         raise ValueError("an Azure URI is like abfss://container@account.dfs.core.windows.net/path")
-    # A setting's name may end in the account, or in the container and the account.
-    own: dict[str, str] = {}
-    for suffix in ("", f".{host}", f".{container}.{host}"):
-        own |= {
-            name.removeprefix("fs.azure.").removesuffix(suffix): value
-            for name, value in settings.items()
-            if name.startswith("fs.azure.") and name.endswith(suffix) and value
-        }
-    for name in sorted(own.keys() & _ENCRYPTION):
-        warn_unheeded(f"fs.azure.{name}", authority, UNENCRYPTED)
+    own = _own_settings(authority, settings)
     options = {"account_name": account, **_credentials(own, authority)}
     for api in ("blob", "dfs"):
         usual = f".{api}.{service.partition('.')[2]}"

@@ -51,12 +51,19 @@ _NUMBERS: dict[int | None, type[StoreError]] = {
 _MISUSE = (ValueError, TypeError, LookupError, AttributeError, NotImplementedError)
 
 
+def is_below_own_directory(path: str) -> bool:
+    """There the store has worked before, so a parent that is no directory is a mount gone away."""
+    return bool(re.search(r"/sparktf-(job|run)-", path))
+
+
 def kind_of(error: Exception, path: str = "") -> type[StoreError]:
     """What is not known to be lasting counts as passing. Words in `path` say nothing."""
     if isinstance(error, FileNotFoundError):
         return NotFoundError
     if isinstance(error, PermissionError):
         return NotAllowedError
+    if isinstance(error, NotADirectoryError) and is_below_own_directory(path):
+        return UnavailableError
     text = str(error).replace(path.strip("/"), "")
     for kind, words in _WORDS:
         if re.search(words, text, re.I):

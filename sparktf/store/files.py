@@ -13,6 +13,8 @@ Fill = Callable[[IO[bytes]], object]
 class Files:
     """Paths are absolute."""
 
+    why_read_only: str | None = None
+
     def __init__(self, arrow: fs.FileSystem, prefix: str = "") -> None:
         self._arrow, self._prefix = arrow, prefix
 

@@ -69,6 +69,24 @@ class _Libhdfs(Files):
         self._private = fs.HadoopFileSystem(host, extra_conf=strict, **options)
         self._root, self._conf = root, conf
 
+    def info(self, path: str) -> fs.FileInfo:
+        found = super().info(path)
+        if found.type != fs.FileType.NotFound:
+            return found
+        self._check_answers()
+        return super().info(path)
+
+    def names(self, path: str) -> list[str]:
+        if found := super().names(path):
+            return found
+        self._check_answers()
+        return super().names(path)
+
+    def _check_answers(self) -> None:
+        """pyarrow reports every failure as "not found". A root that exists shows it was none."""
+        if super().info("/").type == fs.FileType.NotFound:
+            raise OSError("the NameNode does not answer")
+
     def make_directory(self, path: str, private: bool) -> None:
         (self._private if private else self._arrow).create_dir(path)
 

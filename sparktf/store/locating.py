@@ -30,6 +30,12 @@ def _chosen_store(spark: SparkSession, requested: str | None) -> Location:
             f"Spark Connect has no default store. Set `store` or the Spark conf {settings.STORE} "
             "to a place that this client and the executors can all reach."
         )
+    if home.startswith("dbfs:"):
+        raise SparkTFError(
+            "There is no default store on Databricks, since every user of a workspace can read "
+            f"the DBFS root. Set `store` or the Spark conf {settings.STORE} to a Volume, such as "
+            "/Volumes/main/default/sparktf."
+        )
     return locate(home, spark) / ".sparktf"
 
 

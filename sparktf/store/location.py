@@ -195,6 +195,8 @@ class Location:
     def _call(self, verb: str, operation: Callable[[Files], _Result]) -> _Result:
         def once() -> _Result:
             files = self._files()
+            if verb in ("create", "write") and files.why_read_only:
+                raise StoreError(f"Cannot {verb} {self}: {files.why_read_only}")
             try:
                 return operation(files)
             except (SparkTFError, MemoryError):

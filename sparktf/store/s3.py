@@ -13,7 +13,7 @@ from pyarrow import fs
 from sparktf.store.failures import NotAllowedError, kind_of
 from sparktf.store.files import Bucket, Files
 from sparktf.store.s3_settings import S3Settings
-from sparktf.store.unheeded import UNENCRYPTED
+from sparktf.store.unheeded import read_only_for
 
 _EXTRA = "To have it followed, install sparktf with its `s3` extra on every host."
 
@@ -21,20 +21,24 @@ _EXTRA = "To have it followed, install sparktf with its `s3` extra on every host
 def open_s3(bucket: str, hadoop_settings: Mapping[str, str]) -> Files:
     settings = S3Settings(bucket, hadoop_settings)
     settings.warn_of_the_rest()
-    beyond_pyarrow = _beyond_pyarrow(settings)
-    if beyond_pyarrow and util.find_spec("boto3"):
+    return read_only_for(_open(bucket, settings), settings.other_encryption)
+
+
+def _open(bucket: str, settings: S3Settings) -> Files:
+    protective = _protection_beyond_pyarrow(settings)
+    if (protective or settings.requester_pays) and util.find_spec("boto3"):
         from sparktf.store.s3_boto import BotoBucket
 
         return BotoBucket(settings)
-    for setting, consequence in beyond_pyarrow.items():
-        settings.warn(setting, f"{consequence} {_EXTRA}")
+    if settings.requester_pays:
+        settings.warn("fs.s3a.requester.pays.enabled", f"The bucket may refuse requests. {_EXTRA}")
     options = arrow_options(settings)
     if "region" not in options:
         with suppress(OSError):  # the SDK's own default may still be right
             options["region"] = fs.resolve_s3_region(bucket)
     if Version(pa.__version__).major >= 22:
         options["allow_delayed_open"] = True  # a small file takes one request and not three
-    return _ArrowBucket(fs.S3FileSystem(**options), bucket)
+    return read_only_for(_ArrowBucket(fs.S3FileSystem(**options), bucket), protective, _EXTRA)
 
 
 def arrow_options(settings: S3Settings) -> dict[str, Any]:
@@ -54,17 +58,14 @@ def arrow_options(settings: S3Settings) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value}
 
 
-def _beyond_pyarrow(settings: S3Settings) -> dict[str, str]:
-    """Such settings, and what comes of leaving each aside."""
-    found = {}
+def _protection_beyond_pyarrow(settings: S3Settings) -> list[str]:
+    found = []
     if settings.encryption:
-        found["for server-side encryption"] = UNENCRYPTED
+        found.append("for server-side encryption")
     if settings.role and settings.keys:
-        found["fs.s3a.assumed.role.arn"] = "It uses the keys without assuming the role."
+        found.append("fs.s3a.assumed.role.arn")
     if settings.role and settings.get("assumed.role.policy"):
-        found["fs.s3a.assumed.role.policy"] = "The role's rights are not narrowed."
-    if settings.requester_pays:
-        found["fs.s3a.requester.pays.enabled"] = "The bucket may refuse its requests."
+        found.append("fs.s3a.assumed.role.policy")
     return found
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from urllib.parse import quote, urlsplit
 
-from sparktf.store.unheeded import UNENCRYPTED, warn_unheeded
+from sparktf.store.unheeded import warn_unheeded
 
 _ALGORITHMS = {"AES256": "AES256", "SSE-KMS": "aws:kms", "DSSE-KMS": "aws:kms:dsse"}
 _OTHER_SOURCES = "It uses the keys in the settings, or else the AWS SDK's usual sources."
@@ -88,14 +88,20 @@ class S3Settings:
     def requester_pays(self) -> bool:
         return self.get("requester.pays.enabled") == "true"
 
-    def warn_of_the_rest(self) -> None:
-        """Of what neither client can do."""
+    @property
+    def other_encryption(self) -> list[str]:
+        """The settings for it that neither client can follow."""
+        found = []
         if self._algorithm and not self.encryption:
-            self.warn(f"fs.s3a.encryption.algorithm={self._algorithm}", UNENCRYPTED)
+            found.append(f"fs.s3a.encryption.algorithm={self._algorithm}")
         if self._all.get("fs.s3.cse.enabled") == "true":
-            self.warn("fs.s3.cse.enabled", UNENCRYPTED)
+            found.append("fs.s3.cse.enabled")
         if self.get("encryption.context"):
-            self.warn("fs.s3a.encryption.context", "Objects get S3's default context.")
+            found.append("fs.s3a.encryption.context")
+        return found
+
+    def warn_of_the_rest(self) -> None:
+        """Of credentials that neither client can get."""
         providers = filter(None, map(str.strip, self._providers.split(",")))
         if not all(each.startswith(_KNOWN_PROVIDERS) for each in providers):
             self.warn("fs.s3a.aws.credentials.provider", _OTHER_SOURCES)

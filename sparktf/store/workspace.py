@@ -19,6 +19,7 @@ from sparktf.store.location import Location
 
 _LOG = logging.getLogger("sparktf")
 _NAME = re.compile(r"sparktf-job-[0-9a-f]{32}")
+_LEASE = "lease"
 _RENEW_SECONDS = 5.0
 # Long enough that neither a stalled driver nor a wrong clock loses its data.
 _ABANDONED_SECONDS = 24 * 3600
@@ -31,7 +32,7 @@ class Workspace:
 
     @classmethod
     def named(cls, store: Location, name: str) -> "Workspace":
-        return cls(store / name, store / name / "lease")
+        return cls(store / name, store / name / _LEASE)
 
     @property
     def name(self) -> str:
@@ -122,7 +123,7 @@ def _temporary(directory: Location) -> Iterator[None]:
     finally:
         # Neither the result nor the error waits long for a store that is away.
         try:
-            directory.briefly().remove()
+            _remove_with_lease_last(directory.briefly())
         except StoreError as error:
             _LOG.warning("Staged data is left behind, for a later job to remove. %s", error)
 
@@ -133,10 +134,28 @@ def _clear_abandoned(store: Location) -> None:
             continue
         workspace = Workspace.named(store.briefly(), directory.name)
         with suppress(StoreError):  # it may be another user's
-            lease = workspace.lease.read()
-            age = time.time() - (workspace.lease.modified() or time.time())
-            if age > _ABANDONED_SECONDS or _driver_has_died(lease):
-                workspace.directory.remove()
+            lease = workspace.read_lease()
+            changed = workspace.lease.modified() if lease else _last_change(workspace.directory)
+            age = time.time() - (changed or time.time())
+            if age > _ABANDONED_SECONDS or (lease and _driver_has_died(lease)):
+                _remove_with_lease_last(workspace.directory)
+
+
+def _last_change(place: Location) -> float | None:
+    """An object store has no time for a directory."""
+    within = map(_last_change, place.children()) if place.is_directory() else ()
+    return max(filter(None, [place.modified(), *within]), default=None)
+
+
+def _remove_with_lease_last(directory: Location) -> None:
+    """If that is cut short, the lease still tells a later job whether the driver has died."""
+    lease = directory / _LEASE
+    children = directory.children()
+    if lease in children:
+        for each in children:
+            if each != lease:
+                each.remove()
+    directory.remove()
 
 
 def _driver_has_died(lease: bytes) -> bool:

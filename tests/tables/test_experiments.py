@@ -13,6 +13,7 @@ from pyspark.ml.evaluation import RegressionEvaluator
 from pyspark.ml.tuning import CrossValidator, CrossValidatorModel, ParamGridBuilder
 
 import sparktf
+from sparktf import SparkTFError
 from tests.support.faults import Fault, kill_worker
 from tests.support.models import dense, frame_of, quiet, table
 from tests.support.servers import wait_until
@@ -59,6 +60,17 @@ def test_the_driver_hears_of_each_epoch_once_and_stops_the_fit(spark, tmp_path, 
     assert calls == [(*each, os.getpid(), threading.get_ident()) for each in history]
     assert logged == [1, 2, 3] and losses(client, run) == history and kill.marker.exists()
     assert client.get_run(run.info.run_id).data.params["num_workers"] == "2"
+
+
+def test_a_spark_action_in_on_epoch_runs_if_it_has_a_slot_and_fails_if_not(spark):
+    def count(epoch, logs):
+        return spark.range(9).count() == 9
+
+    slots, frame = spark.sparkContext.defaultParallelism, frame_of(spark, ROWS)
+    estimator = quiet(dense(), epochs=2, on_epoch=count, timeout=10)
+    assert len(estimator.fit(frame).history["loss"]) == 1
+    with pytest.raises(SparkTFError, match=r"no task slot for timeout=10 s.*lower num_workers"):
+        estimator.setParams(num_workers=slots).fit(frame)
 
 
 def test_optuna_prunes_a_trial_and_nothing_of_it_stays(spark, tmp_path):

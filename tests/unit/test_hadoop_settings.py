@@ -1,9 +1,10 @@
-"""Each of Hadoop's settings for a store is followed, or a warning names it."""
+"""Each of Hadoop's settings for a store is followed, refused, or named in a warning."""
 
 import pytest
 
+from sparktf import _store_access
 from sparktf.store import s3, unheeded
-from sparktf.store.azure import azure_options
+from sparktf.store.azure import azure_options, encryption_settings
 from sparktf.store.failures import StoreError
 from sparktf.store.gcs import open_gcs
 from sparktf.store.location import Location
@@ -67,12 +68,25 @@ def test_server_side_encryption_becomes_s3s_arguments(settings, arguments):
 
 
 @pytest.mark.parametrize(
+    ("settings", "refusal"),
+    [
+        ({"encryption.algorithm": "SSE-KMS"}, "server-side encryption.*its `s3` extra"),
+        ({"encryption.algorithm": "CSE-KMS"}, "algorithm=CSE-KMS.*Use another store"),
+        (ROLE, r"assumed\.role\.arn.*its `s3` extra"),
+    ],
+)
+def test_nothing_is_written_to_s3_without_the_protection_asked_for(monkeypatch, settings, refusal):
+    monkeypatch.setattr(s3.util, "find_spec", lambda name: None)
+    nowhere = {"endpoint": "http://127.0.0.1:9"}
+    monkeypatch.setattr(_store_access, "_settings", s3a(KEYS | nowhere | settings))
+    with pytest.raises(StoreError, match=f"Cannot write .*{refusal}"):
+        Location.parse("s3a://bucket/rows").write(b"secret")
+
+
+@pytest.mark.parametrize(
     ("settings", "warning"),
     [
         ({}, None),
-        ({"encryption.algorithm": "SSE-KMS"}, "only the store's default encryption"),
-        ({"encryption.algorithm": "CSE-KMS"}, "algorithm=CSE-KMS"),
-        (ROLE, "without assuming the role. To have it followed, install sparktf with its `s3`"),
         ({"aws.credentials.provider": "com.example.Own"}, "aws.credentials.provider"),
         ({"requester.pays.enabled": "true"}, "requester.pays"),
     ],
@@ -126,12 +140,17 @@ def test_azure_credentials_become_pyarrows(caplog, settings, credentials):
         (OAUTH | {"account.oauth.provider.type": "a.RefreshToken"}, "auth.type=OAuth"),
         ({"account.auth.type": "SAS", "sas.token.provider.type": "a.Own"}, "auth.type=SAS"),
         ({"account.keyprovider": "a.ShellDecryptionKeyProvider"}, "account.keyprovider"),
-        ({f"encryption.encoded.client-provided-key.{ACCOUNT}": "x"}, "default encryption"),
     ],
 )
 def test_what_azure_cannot_follow_is_named(caplog, settings, warning):
     azure(settings)
     assert warning in caplog.text
+
+
+def test_azures_customer_keys_bar_writing_to_their_account_alone():
+    settings = {f"fs.azure.encryption.encoded.client-provided-key.{ACCOUNT}": "x"}
+    assert encryption_settings(f"box@{ACCOUNT}", settings)
+    assert not encryption_settings("box@other.dfs.core.windows.net", settings)
 
 
 def test_an_azure_uri_needs_its_account():
@@ -141,7 +160,8 @@ def test_an_azure_uri_needs_its_account():
 
 def test_what_google_cloud_storage_cannot_follow_is_named(monkeypatch, caplog):
     monkeypatch.setattr("pyarrow.fs.GcsFileSystem", dict)
-    open_gcs("b", {"fs.gs.encryption.key": "hush", "fs.gs.auth.service.account.json.keyfile": "f"})
-    assert "default encryption" in caplog.text
+    settings = {"fs.gs.encryption.key": "hush", "fs.gs.auth.service.account.json.keyfile": "f"}
+    files = open_gcs("b", settings)
+    assert "fs.gs.encryption.key" in files.why_read_only
     assert "Application Default Credentials" in caplog.text
-    assert "hush" not in caplog.text
+    assert "hush" not in caplog.text + files.why_read_only
