@@ -149,6 +149,7 @@ EXACT = {
     "in-batch mean": Case(as_built(coupling.InBatchMean), VALIDATED, HELD_OUT),
     "in-batch sum": Case(as_built(coupling.InBatchSum), FEW),
     "missing label code": Case(lambda: dense(loss=coupling.error_where_known), UNKNOWN),
+    "in its own __call__": Case(lambda: dense(loss=coupling.CalledDirectly()), UNKNOWN),
     "hardest rows": Case(lambda: dense(loss=coupling.hardest), table(36)),
     "two towers": Case(two_towers, ITEMS),
     "all_gather": Case(as_built(coupling.Gathers), FEW),

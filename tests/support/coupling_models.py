@@ -120,6 +120,11 @@ def error_where_known(y_true, y_pred):
     return ops.sum(known * ops.square(y_true - y_pred)) / ops.maximum(ops.sum(known), 1)
 
 
+class CalledDirectly(keras.Loss):
+    def __call__(self, y_true, y_pred, sample_weight=None):
+        return error_where_known(y_true, y_pred)
+
+
 def hardest(y_true, y_pred):
     errors = tf.square(tf.reshape(y_true, [-1]) - y_pred[:, 0])
     return tf.reduce_mean(tf.math.top_k(errors, 8).values)

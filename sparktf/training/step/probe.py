@@ -13,7 +13,8 @@ import tensorflow as tf
 
 from sparktf.collectives.operations import Collectives
 from sparktf.errors import SparkTFError
-from sparktf.model.copying.custom_objects import find
+from sparktf.model.copying.custom_objects import find, reachable
+from sparktf.model.keras_internals import is_keras_own
 from sparktf.model.libraries import is_a, overrides
 from sparktf.model.patches import steps as patches
 from sparktf.model.patches.scoring import Scoring, scoring
@@ -71,10 +72,8 @@ class Probe:
 
     def _watched(self, run: DryRun, rows: int) -> bool:
         self._scorings, self._computations = [], []
-        plain, is_custom = (
-            patches.plain_loss_computation(self.model),
-            overrides(self.model, "compute_loss"),
-        )
+        plain = patches.plain_loss_computation(self.model)
+        is_custom = _computes_own_loss(self.model)
 
         def score(call: Scoring) -> Any:
             self._scorings.append(call)
@@ -211,6 +210,13 @@ def make_variables(model: keras.Model, training: bool, data: Any) -> None:
     """For run_eagerly, where no trace makes the metrics' and the optimizers' variables."""
     with dry_run(model, training):
         patches.step_of(model, training)(data)
+
+
+def _computes_own_loss(model: keras.Model) -> bool:
+    """A Loss with its own `__call__` gets past `scoring`, so it is judged with `compute_loss`."""
+    kinds = [kind for x in reachable(model) if is_a(x, "Loss") for kind in type(x).__mro__]
+    has_own_call = any("__call__" in vars(kind) and not is_keras_own(kind) for kind in kinds)
+    return has_own_call or overrides(model, "compute_loss")
 
 
 def _has_rows(structure: Any, rows: int) -> bool:
