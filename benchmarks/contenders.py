@@ -111,11 +111,6 @@ def script_grpc(*arguments):
     return script(*arguments, **{"spark.sparktf.sharedMemory": "false"})
 
 
-def script_unguarded(*arguments):
-    conf = {"spark.sparktf.sharedMemory": "false", "spark.sparktf.allowUnauthenticatedPort": "true"}
-    return script(*arguments, **conf)
-
-
 def script_alone(*arguments):
     return own_script(*arguments, workers=0)
 
@@ -124,7 +119,7 @@ def main(name, workload, rows, epochs):
     import reading
     import scoring
 
-    known = [sparktf, horovod, from_horovod, script, script_grpc, script_unguarded, script_alone]
+    known = [sparktf, horovod, from_horovod, script, script_grpc, script_alone]
     contenders = {each.__name__: each for each in known} | scoring.CONTENDERS | reading.CONTENDERS
     with tempfile.TemporaryDirectory() as folder:
         print(json.dumps(contenders[name](workload, int(rows), int(epochs), folder)))

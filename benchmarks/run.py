@@ -19,7 +19,7 @@ SUITES = {
     "fit": ("mlp", ["sparktf", "horovod"], 10**6, 5),
     "migrated": ("mlp", ["from_horovod", "horovod"], 10**6, 5),
     "tiny": ("mlp", ["sparktf"], 1000, 2),
-    "script": ("mlp", ["script_alone", "script", "script_grpc", "script_unguarded"], 235, 150),
+    "script": ("mlp", ["script_alone", "script", "script_grpc"], 235, 150),
     "scoring": ("mlp", ["arrays", "vectors"], 10**6, 5),
     "images": ("lenet", ["images"], 10_000, 5),
     "cold": ("mlp", ["first_transform", "first_udf"], 10_000, 1),

@@ -6,6 +6,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import cloudpickle
 import workloads
 from clocks import epoch_clock, step_ms
 
@@ -18,12 +19,19 @@ def serve_sparktf(master, folder):
     """Fits for as long as requests come in, one on each line."""
     import keras
 
+    import sparktf
     from sparktf import KerasEstimator
 
+    for module in (workloads, sys.modules["clocks"]):
+        cloudpickle.register_pickle_by_value(module)
     conf = {"spark.sparktf.store": f"file:{folder}/store", "spark.sparktf.warmSeconds": 3600}
     spark, frames = workloads.session(master, **conf), {}
     for request in map(json.loads, sys.stdin):
         workload, clock = request["workload"], Path(folder, "epochs")
+        spark.conf.set("spark.sparktf.allowUnauthenticatedPort", request.get("unguarded", False))
+        if workload == "script":
+            print(sparktf.run(own_strategy, num_workers=2)[0], flush=True)
+            continue
         if workload not in frames:
             files = tempfile.mkdtemp(dir=folder)
             rows = ROWS.get(workload, STEPS[workload] * workloads.BATCH[workload])
@@ -42,6 +50,18 @@ def serve_sparktf(master, folder):
             verbose=0,
         ).fit(frames[workload])
         print(step_ms(clock, steps), flush=True)
+
+
+def own_strategy(steps=200):
+    """A user's function that trains the MLP with Keras's `fit` under a strategy."""
+    import keras
+    import tensorflow as tf
+
+    with tf.distribute.MultiWorkerMirroredStrategy().scope():
+        network = workloads.model(keras, "mlp")
+    batch = workloads.BATCH["mlp"]
+    rows = tf.data.Dataset.from_tensor_slices(workloads.arrays("mlp", steps * batch))
+    return time_fit(keras, network, steps, rows.batch(batch).cache(), shuffle=False)
 
 
 def time_fit(keras, network, steps, *data, **options):

@@ -3,8 +3,8 @@
 python -m benchmarks.steps SUITE [ROUNDS]
 python -m benchmarks.steps gigabit ROUNDS [mlp] [lenet] [large]
 
-`machine` and `embeddings` use local[2]. `hosts` and `gigabit` need root: they use a standalone
-cluster of two network namespaces with one core each.
+`machine` and `embeddings` use local[2]. `hosts`, `guard` and `gigabit` need root: they use a
+standalone cluster of two network namespaces with one core each.
 """
 
 import json
@@ -119,6 +119,13 @@ def hosts(folder, rounds):
             yield "mlp, tuned Keras", tuned_keras("mlp")
 
 
+def guard(folder, rounds):
+    with sparktf_on_hosts(folder, rate=None) as fit:
+        for _ in range(rounds):
+            yield "script, guarded", fit("script")
+            yield "script, unguarded", fit("script", unguarded=True)
+
+
 def gigabit(folder, rounds, *workloads):
     with sparktf_on_hosts(folder, rate="1gbit") as fit:
         for _ in range(rounds):
@@ -129,7 +136,7 @@ def gigabit(folder, rounds, *workloads):
 
 
 def main(suite, rounds="3", *workloads):
-    suites = {each.__name__: each for each in (machine, embeddings, hosts, gigabit)}
+    suites = {each.__name__: each for each in (machine, embeddings, hosts, guard, gigabit)}
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # for every contender
     found = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:

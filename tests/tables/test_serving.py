@@ -101,7 +101,7 @@ def test_times_mean_what_they_do_in_transform_in_any_zone(spark, set_conf, track
     for zone in ("Asia/Kolkata", "America/New_York"):
         set_conf("spark.sql.session.timeZone", zone)
         assert through_udf(hours) == expected
-    repeated = spark.sql("SELECT timestamp'2023-11-05 06:30Z' at, 0L id")
+    repeated = spark.sql("SELECT timestamp'2023-11-05 06:30:00Z' at, 0L id")
     with pytest.raises(PythonException, match=r"Give the UDF unix_micros\(column\)"):
         through_udf(repeated)
     assert through_udf(repeated, F.unix_micros("at")) == [6]
