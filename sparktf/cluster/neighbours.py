@@ -10,7 +10,8 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 
-from sparktf.cluster.protocol import Event, failure, host_and_port
+from sparktf.cluster.addresses import host_and_port
+from sparktf.cluster.protocol import Event, failure
 
 
 def own_host(spark_address: str, environment: Mapping[str, str]) -> str:

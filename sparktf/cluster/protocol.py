@@ -23,7 +23,6 @@ from sparktf.store.workspace import Workspace
 # with a "rank" added. If one has a "question" number, its worker waits for what the caller returns.
 Event = dict[str, Any]
 
-LOOPBACK = "127.0.0.1"
 PAUSE = "pause"  # a supervisor's command to its worker
 
 # In seconds. Together they keep the store's calls below one a second for each worker, plus two.
@@ -157,12 +156,6 @@ def pause_after(began: float, longest: float) -> float:
     return min(max((time.monotonic() - began) / 5, 0.05), longest)
 
 
-def host_and_port(address: str) -> tuple[str, int]:
-    """An IPv6 host is in brackets in an address, and without them for a socket."""
-    host, _, port = address.rpartition(":")
-    return host.strip("[]"), int(port)
-
-
 def failure(cause: str, text: str) -> Event:
     """`text` continues the sentence "Rank 1 on host ...". The causes:
 
@@ -180,7 +173,3 @@ class PausedError(Exception):
 
 class PeerLostError(Exception):
     """Raised by a job whose collective failed."""
-
-
-class PortTakenError(Exception):
-    """Raised by a job that could not listen on its address."""

@@ -4,9 +4,9 @@ import os
 from collections.abc import Sequence
 
 from sparktf.cluster import nccl
+from sparktf.cluster.addresses import host_and_port
 from sparktf.cluster.guard import relay
 from sparktf.cluster.guard.port import GuardedPort
-from sparktf.cluster.protocol import host_and_port
 from sparktf.cluster.worker import Worker
 
 

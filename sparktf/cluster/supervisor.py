@@ -5,10 +5,11 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from sparktf.cluster import protocol
+from sparktf.cluster.addresses import LOOPBACK
 from sparktf.cluster.driver_link import DismissedError, DriverLink
 from sparktf.cluster.neighbours import NeighbourWatch, reserve_port
 from sparktf.cluster.process import WorkerProcess
-from sparktf.cluster.protocol import LOOPBACK, Attempt, Event, Roster, failure
+from sparktf.cluster.protocol import Attempt, Event, Roster, failure
 from sparktf.store.location import Location
 
 _TICK_SECONDS = 0.02

@@ -15,13 +15,14 @@ from pathlib import Path
 from pyspark import BarrierTaskContext, TaskContext
 
 from sparktf.cluster import protocol
+from sparktf.cluster.addresses import LOOPBACK
 from sparktf.cluster.driver_link import DismissedError, DriverLink
 from sparktf.cluster.environment import scratch_directory, task_devices, worker_environment
 from sparktf.cluster.executors import executor_option
 from sparktf.cluster.keys import Key
 from sparktf.cluster.neighbours import own_host, reserve_port
 from sparktf.cluster.process import WorkerProcess
-from sparktf.cluster.protocol import LOOPBACK, Attempt, Event, Farewell, Roster, TaskId, failure
+from sparktf.cluster.protocol import Attempt, Event, Farewell, Roster, TaskId, failure
 from sparktf.cluster.supervisor import Supervisor
 from sparktf.cluster.warm.plan import WarmPlan
 from sparktf.errors import SparkTFError

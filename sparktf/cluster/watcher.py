@@ -14,6 +14,7 @@ from pyspark.sql import SparkSession
 from sparktf._spark import compat, executors, settings
 from sparktf._spark.tasks import SparkAction
 from sparktf.cluster import protocol
+from sparktf.cluster.addresses import LOOPBACK, host_and_port
 from sparktf.cluster.keys import Key
 from sparktf.cluster.membership import Membership
 from sparktf.cluster.posts import Receiver
@@ -194,8 +195,8 @@ class Watcher:
         if addresses and resources.uses_nccl(is_on_one_machine):
             self._on_event({"kind": "gpus", "by_rank": [place["gpu"] for place in places]})
         if is_on_one_machine:
-            ports = [protocol.host_and_port(each)[1] for each in addresses]
-            addresses = [f"{protocol.LOOPBACK}:{port}" for port in ports]
+            ports = [host_and_port(each)[1] for each in addresses]
+            addresses = [f"{LOOPBACK}:{port}" for port in ports]
         self._rosters += 1
         roster = Roster(self._rosters, [task.id for task in self._team.members], addresses)
         self._key.write(self._attempt.roster(roster.number), roster.packed())

@@ -21,20 +21,18 @@ from typing import Any
 import cloudpickle
 
 from sparktf import _store_access
+from sparktf.cluster.addresses import LOOPBACK, PortTakenError, host_and_port
 from sparktf.cluster.keys import Key
 from sparktf.cluster.lifeline import end_group_when_closed
 from sparktf.cluster.protocol import (
     CARRIED_FILE,
     LARGEST_CARRIED_BYTES,
-    LOOPBACK,
     PAUSE,
     Attempt,
     PausedError,
     PeerLostError,
-    PortTakenError,
     Roster,
     failure,
-    host_and_port,
 )
 from sparktf.errors import SparkTFError
 from sparktf.store.failures import FullError

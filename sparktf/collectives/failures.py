@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 import tensorflow as tf
 
-from sparktf.cluster.protocol import PeerLostError, PortTakenError
+from sparktf.cluster.addresses import PortTakenError
+from sparktf.cluster.protocol import PeerLostError
 
 _NAMES_A_PEER = re.compile(r"[Cc]ollective|/job:(worker|chief)")
 

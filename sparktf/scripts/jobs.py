@@ -8,8 +8,8 @@ from importlib import import_module
 from typing import Any
 
 from sparktf.cluster import strategy_setup
+from sparktf.cluster.addresses import host_and_port
 from sparktf.cluster.guard.port import GuardedPort, GuardError
-from sparktf.cluster.protocol import host_and_port
 from sparktf.cluster.worker import Worker
 from sparktf.errors import SparkTFError
 from sparktf.scripts.main_module import run_as_main

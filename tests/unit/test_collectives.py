@@ -6,7 +6,8 @@ import pytest
 import tensorflow as tf
 
 from sparktf import SparkTFError
-from sparktf.cluster.protocol import PeerLostError, PortTakenError
+from sparktf.cluster.addresses import PortTakenError
+from sparktf.cluster.protocol import PeerLostError
 from sparktf.collectives.failures import recognising_cluster_failures
 from sparktf.collectives.fake import on_fake_workers
 from sparktf.training.replica import Replica

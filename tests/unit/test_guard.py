@@ -11,10 +11,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sparktf.cluster.addresses import PortTakenError
 from sparktf.cluster.guard import port as guarding
 from sparktf.cluster.guard.port import GuardedPort, GuardError
 from sparktf.cluster.guard.proxy import Proxy, connect_as_grpc_would
-from sparktf.cluster.protocol import PortTakenError
 
 pytestmark = pytest.mark.timeout(60)
 LOGIN = "job:secret"

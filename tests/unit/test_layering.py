@@ -74,6 +74,7 @@ def test_private_names_are_reached_through_the_guard():
     [
         ("from sparktf import KerasEstimator, KerasModel", "tensorflow"),
         ("import sparktf.cluster.launcher", "keras"),
+        ("import sparktf.cluster.guard.relay", "numpy"),
         ("import sparktf.cluster.worker, sparktf.training.jobs", "pyspark"),
     ],
 )

@@ -13,8 +13,9 @@ import pytest
 import tensorflow as tf
 
 from sparktf import SparkTFError
+from sparktf.cluster.addresses import PortTakenError, host_and_port
 from sparktf.cluster.keys import Key
-from sparktf.cluster.protocol import PeerLostError, PortTakenError, host_and_port
+from sparktf.cluster.protocol import PeerLostError
 from sparktf.cluster.tls import listener
 from sparktf.cluster.tls.contexts import context_for
 from sparktf.collectives import connecting

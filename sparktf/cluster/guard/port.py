@@ -10,7 +10,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 
-from sparktf.cluster.protocol import PortTakenError
+from sparktf.cluster.addresses import PortTakenError
 
 _LOOPBACKS = {socket.AF_INET6: "::1", socket.AF_INET: "127.0.0.1"}
 _ATTACH_REUSEPORT_CBPF = 51

@@ -17,8 +17,8 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from sparktf.cluster.addresses import host_and_port
 from sparktf.cluster.guard.carrying import Connection, carry
-from sparktf.cluster.protocol import host_and_port
 
 CONNECT_SECONDS = 20  # as in gRPC
 

@@ -18,10 +18,10 @@ from dataclasses import asdict, dataclass, field
 from itertools import cycle
 
 from sparktf.cluster import lifeline
+from sparktf.cluster.addresses import LOOPBACK, host_and_port
 from sparktf.cluster.guard.carrying import CHUNK_BYTES, Connection, carry
 from sparktf.cluster.guard.port import GuardedPort
 from sparktf.cluster.guard.proxy import CONNECT_SECONDS, Proxy, connect_as_grpc_would
-from sparktf.cluster.protocol import LOOPBACK, host_and_port
 from sparktf.cluster.tls.contexts import context_for
 from sparktf.cluster.tls.link import Link
 from sparktf.cluster.tls.listener import Listener, call
@@ -54,6 +54,7 @@ def start(port: GuardedPort, peers: Peers) -> None:
         relay = subprocess.Popen(
             [sys.executable, "-m", __name__, *map(str, numbers)],
             stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
             pass_fds=[*numbers, watched],
             text=True,
         )

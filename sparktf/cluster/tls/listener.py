@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from queue import SimpleQueue
 
-from sparktf.cluster.protocol import host_and_port
+from sparktf.cluster.addresses import host_and_port
 from sparktf.cluster.tls.link import Link
 
 PATIENCE_SECONDS = 10.0

@@ -7,7 +7,8 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from sparktf.cluster.protocol import PeerLostError, PortTakenError, host_and_port
+from sparktf.cluster.addresses import PortTakenError, host_and_port
+from sparktf.cluster.protocol import PeerLostError
 from sparktf.cluster.tls.contexts import context_for
 from sparktf.cluster.tls.link import Link
 from sparktf.cluster.tls.listener import Listener, call
