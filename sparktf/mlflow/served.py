@@ -14,7 +14,8 @@ import pandas as pd
 import tensorflow as tf
 
 _TIME_UNITS = {"date": "datetime64[D]", "timestamp": "datetime64[us]"}
-_IN_SPARK = "SPARK_BUFFER_SIZE"  # Spark sets it for a UDF, and a server that one starts inherits it
+# Spark gives a UDF's process such variables, and a server that it starts inherits them.
+_IS_IN_UDF = any(name.startswith("PYTHON_WORKER_FACTORY_") for name in os.environ)
 
 
 def _load_pyfunc(path: str) -> "Served":
@@ -131,7 +132,7 @@ class Served:
 
 def _with_zone(moment: pd.Timestamp) -> pd.Timestamp:
     """No zone means UTC, except that Spark gives a UDF the time on the session's clock."""
-    if moment.tzinfo or _IN_SPARK not in os.environ:
+    if moment.tzinfo or not _IS_IN_UDF:
         return moment
     task = sys.modules["pyspark"].TaskContext.get() if "pyspark" in sys.modules else None
     if task is not None:
