@@ -38,6 +38,11 @@ class Shrinks(keras.Regularizer):
         return self.factor * ops.sum(ops.square(weight))
 
 
+class PullsToOne(keras.Regularizer):
+    def __call__(self, weight):
+        return STRENGTH * ops.sum(ops.square(weight - 1))
+
+
 class Ramp(keras.callbacks.Callback):
     def __init__(self, owner, name):
         super().__init__()
@@ -115,7 +120,7 @@ def optimizer_attribute(model):
 
 
 def module_global(model):
-    _head(model).bias.regularizer = lambda bias: STRENGTH * ops.sum(ops.square(bias - 1))
+    _head(model).bias.regularizer = PullsToOne()
 
 
 MUTATIONS = {

@@ -72,8 +72,9 @@ def _attributes(part: Any) -> Iterator[tuple[str, Any]]:
     for name, value in vars(part).items():
         is_wrapper = isinstance(value, FunctionType | MethodType) and _is_keras_wrapper(name, value)
         is_counted = name in named or not name.startswith("_")
+        is_incidental = name in _INCIDENTAL or (name == "path" and _is_variable(part))
         is_running_total = is_a(part, "Metric") and _is_variable(value)
-        if is_counted and not (name in _INCIDENTAL or is_wrapper or is_running_total):
+        if is_counted and not (is_incidental or is_wrapper or is_running_total):
             yield name, value
     if is_a(part, "Layer") and not is_a(part, "Metric"):
         yield "layers", [each for each in own_layers(part) if not _is_scaffolding(each)]
