@@ -14,7 +14,7 @@ from pyspark.sql import SparkSession
 from sparktf._options import has_parameter
 from sparktf.adapting.models import Adaptation, with_stand_ins
 from sparktf.engine import callback_setup
-from sparktf.engine.fingerprint import fingerprint
+from sparktf.engine.fingerprint import fingerprint, fingerprint_before_format_3
 from sparktf.engine.request import FitRequest
 from sparktf.engine.runs import Run
 from sparktf.errors import SparkTFError
@@ -47,9 +47,10 @@ class Blueprint:
         self.takes_steps = not is_a(given, "Model") and has_parameter(given, "total_steps")
         build = partial(_build_for, given, _SOME_STEPS) if self.takes_steps else given
         source, self.model = ModelSource.with_model(build, request.config)
+        self._as_given = source
         _check_compiled(self.model)
         own_methods.check_has_no_preprocessor(self.model)
-        self.fingerprint = fingerprint(self.model, request.config, source.build is not None)
+        self.fingerprint = fingerprint(self.model, request.config)
         self._adaptable, self._is_adapted = adaptable.without_state(self.model), False
         self.source = with_stand_ins(source, self.model)
         self._report_outsiders(closed_over(request.preprocess))
@@ -62,6 +63,13 @@ class Blueprint:
                 "yourself, or give them their vocabularies, before the fit."
             )
         self.parcel = self._packed(given)
+
+    def fingerprint_for(self, run: Run) -> str:
+        if run.recorded().get("format_version", 3) >= 3:
+            return self.fingerprint
+        is_from_function = self.source.build is not None
+        model = self._as_given.load() if is_from_function else self._request.model
+        return fingerprint_before_format_3(model, self._request.config, is_from_function)
 
     def signature(self, data: Prepared) -> Signature:
         request = self._request

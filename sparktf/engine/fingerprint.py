@@ -2,14 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from sparktf.model.adaptable import LOOKUPS
+from sparktf.model.adaptable import LOOKUPS, without_state
+from sparktf.model.copying import keras_files
+from sparktf.model.copying.trainability import Trainability
 from sparktf.model.keras_internals import all_layers
 from sparktf.model.signature import Signature, graphs, tensors
 from sparktf.model.state_access import tf_variable, weights_of
@@ -19,22 +23,55 @@ _INCIDENTAL = {"name", "module", "registered_name", "shared_object_id", "code", 
 _INCIDENTAL |= {"layers", "input_layers", "output_layers"}  # each layer is described by itself
 
 
-def fingerprint(model: keras.Model, config: Mapping[str, Any], is_from_function: bool) -> str:
+def fingerprint(model: keras.Model, config: Mapping[str, Any]) -> str:
     """Covers the layers, their settings and the arguments of `compile`, but not the weights."""
 
     def settings_of(layer: keras.Layer) -> Any:
         settings = _settings(layer.get_config)
-        # A lookup without a vocabulary states its size only once it has been saved and loaded.
-        if isinstance(layer, LOOKUPS) and settings and not is_from_function:
-            settings.setdefault("vocabulary_size", int(layer.vocabulary_size()))
+        # A lookup without a vocabulary may state its size once it has been saved and loaded.
+        if isinstance(layer, LOOKUPS) and settings and without_state(layer):
+            settings.pop("vocabulary_size", None)
         return settings
 
-    described = {
+    return _digest(_without_bytecode(_described(model, config, settings_of)))
+
+
+def fingerprint_before_format_3(
+    model: keras.Model, config: Mapping[str, Any], is_from_function: bool
+) -> str:
+    """Those runs described a model that was given as an object by its copy from a .keras file."""
+    if not is_from_function:
+        with tempfile.TemporaryDirectory(prefix="sparktf-") as directory:
+            file = Path(directory, "model.keras")
+            objects, trainability = keras_files.save(model, file), Trainability.of(model)
+            model = keras_files.load(file, objects, optimizer_state=False)
+        trainability.apply(model)
+    return _digest(_described(model, config, lambda layer: _settings(layer.get_config)))
+
+
+def _described(
+    model: keras.Model, config: Mapping[str, Any], settings_of: Callable[[keras.Layer], Any]
+) -> dict[str, Any]:
+    return {
         "layers": [[type(layer).__name__, settings_of(layer)] for layer in all_layers(model)],
         "shapes": [list(weight.shape) for weight in weights_of(model)],
         "compile": _settings(model.get_compile_config),
         "config": json.dumps(config, sort_keys=True, default=str),
     }
+
+
+def _without_bytecode(value: Any) -> Any:
+    """A lambda's holds its file and line. What it computes shows in the run's traced steps."""
+    if isinstance(value, list):
+        return list(map(_without_bytecode, value))
+    if not isinstance(value, dict):
+        return value
+    if value.get("class_name") == "__lambda__":
+        return "lambda"
+    return {key: _without_bytecode(each) for key, each in value.items()}
+
+
+def _digest(described: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()
 
 

@@ -136,7 +136,8 @@ class Fit:
         blueprint.check_state(signature)
         targets = plan_targets(signature, request.label_cols, request.weight_col, data)
         data = screened(self._spark, data, signature, request.preprocess, request)
-        seed = run.settle(self._identity(data, signature), request.seed)
+        identity = {"model": blueprint.fingerprint_for(run), **self._identity(data, signature)}
+        seed = run.settle(identity, request.seed)
         reading = ReadingPlan.of(
             data,
             Layout.of([*signature.features, *targets.feeds], data),
@@ -191,7 +192,7 @@ class Fit:
         )
 
     def _identity(self, data: Prepared, signature: Signature) -> Mapping[str, Any]:
-        """What a fit must share with the run that it resumes."""
+        """What a fit must share with the run that it resumes, besides its model."""
         names = ["feature_cols", "label_cols", "weight_col", "class_weight", "validation_col"]
         names += ["validation_split", "batch_size", "steps_per_epoch", "shuffle", "adapt", "exact"]
         if self._blueprint.takes_steps:
@@ -201,7 +202,7 @@ class Fit:
         given = {name: getattr(self._request, name) for name in names}
         given["KerasModel"] = self._request.earlier_digest
         preprocess = preprocess_fingerprint(self._request.preprocess, signature)
-        return {"model": self._blueprint.fingerprint, **preprocess, **counts, **given}
+        return {**preprocess, **counts, **given}
 
     def _checkpoint_plan(self, run: Run) -> CheckpointPlan:
         return CheckpointPlan(

@@ -4,11 +4,14 @@ import shutil
 import sys
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
+from keras import layers
 from pyspark.ml import Pipeline, PipelineModel
 
 from sparktf import KerasEstimator, KerasModel, SparkTFError
+from sparktf.engine.fingerprint import fingerprint_before_format_3
 from sparktf.orca import Estimator
 from tests.support.faults import Fault
 from tests.support.models import assert_same_weights, column, frame_of
@@ -51,6 +54,14 @@ def test_an_estimator_resumes_its_run(spark, saved, tmp_path):
     model = loaded.fit(frame_of(spark, ROWS))
     assert_same_weights(model.keras_model.get_weights(), reference(3).get_weights())
     assert not first_epoch.marker.exists()
+
+
+def test_a_run_of_format_2_knows_a_model_whose_layers_were_yet_to_be_adapted():
+    """The digest is the one that the release of that format records for this model."""
+    text = layers.TextVectorization(output_sequence_length=3)
+    network = keras.Sequential([keras.Input((1,), dtype="string"), text, layers.Embedding(3, 2)])
+    network.compile("sgd", "mse")
+    assert fingerprint_before_format_3(network, {}, is_from_function=False).startswith("ede50")
 
 
 def test_orcas_model_trains_on(saved):
