@@ -25,7 +25,7 @@ HOROVOD = Path(os.environ.get("SPARKTF_PEERS", HERE.parent / ".cache/peers"), "h
 ONE_THREAD = ["TF_NUM_INTRAOP_THREADS=1", "OMP_NUM_THREADS=1"]
 # The best of those tried: a rank's cores, its threads between operations, and the cycle in ms.
 HOROVOD_SETTINGS = {"mlp": ("0,1", 1, 0.5), "lenet": ("$rank", 1, 0.5), "large": ("$rank", 2, 1)}
-TRANSPORTS = ("strategy", "tls")
+TRANSPORTS = ("auto", "strategy")
 
 
 @contextmanager
