@@ -43,6 +43,12 @@ def describe(
     return in_own_thread(partial(_describe, model, batches, preprocess), is_legacy(model), chosen)
 
 
+def are_shown_alike(model: keras.Model, copy: keras.Model, batches: BatchSpecs) -> bool:
+    """Whether the traces show all that the model's steps do, and the copy's are the same."""
+    own = describe(model, batches)
+    return own.shows_all and own.difference(describe(copy, batches)) is None
+
+
 def _functions(model: keras.Model, preprocess: Preprocess | None) -> dict[str, _Function]:
     functions: dict[str, _Function] = {
         "train_step": step_of(model, training=True),

@@ -52,7 +52,8 @@ def write(model: keras.Model, path: Path, batches: BatchSpecs) -> str | None:
         reason = " ".join(str(error).rpartition("Exception encountered: ")[2].split())[:500]
         raise cannot_hold(path, f"Its classes may need a get_config(). {reason}") from error
     lost = lost_attribute(model, copy, "predicting")
-    if lost and not _has_same_step(model, copy, batches.only("predict")):
+    predicting = batches.only("predict")
+    if lost and not (predicting.specs and steps.are_shown_alike(model, copy, predicting)):
         raise cannot_hold(path, f"It would lack {lost}, which no get_config() returns.")
     return lost_attribute(model, copy, "evaluating") if is_compiled(copy) and not lost else None
 
@@ -69,13 +70,6 @@ def cannot_hold(path: Path, reason: str) -> SparkTFError:
         f"A {path.suffix} file cannot hold this model. {reason} Export a SavedModel by giving a "
         "path without that ending."
     )
-
-
-def _has_same_step(model: keras.Model, copy: keras.Model, batches: BatchSpecs) -> bool:
-    if not batches.specs:
-        return False
-    own = steps.describe(model, batches)
-    return own.shows_all and own.difference(steps.describe(copy, batches)) is None
 
 
 def _through_h5(model: keras.Model, path: Path) -> keras.Model:

@@ -80,9 +80,7 @@ def lost_in_copy(
         return f"a part that Keras cannot make again ({reason[:200]})"
     lost = lost_attribute(model, copy)
     if lost and batches and "train_step" in batches.specs:
-        own = steps.describe(model, batches)
-        if own.shows_all and own.difference(steps.describe(copy, batches)) is None:
-            return None
+        return None if steps.are_shown_alike(model, copy, batches) else lost
     return lost
 
 
