@@ -19,7 +19,7 @@ import psutil
 from benchmarks.clocks import spread
 from sparktf.cluster.environment import library_environment
 from sparktf.cluster.keys import Key
-from sparktf.collectives.rounds import SMALL_BYTES
+from sparktf.exchange.rounds import SMALL_BYTES
 from tests.support.hosts import WORKERS, network
 
 SIZES = (8, 50_000, 2_000_000)
@@ -34,11 +34,11 @@ def connect(rank, hosts, credentials):
     """By name: both networks, and each with shared memory if some workers have one host."""
     import tensorflow as tf
 
-    from sparktf.collectives.by_machine import with_shared_memory
-    from sparktf.collectives.strategy import StrategyTransport
-    from sparktf.collectives.tls.meeting import Meeting
-    from sparktf.collectives.tls.transport import TlsTransport
-    from sparktf.model.patches.strategies import leave_failure_detection_to_sparktf
+    from sparktf.backends.tensorflow.collectives.strategy import StrategyTransport
+    from sparktf.backends.tensorflow.patches.strategies import leave_failure_detection_to_sparktf
+    from sparktf.exchange.by_machine import with_shared_memory
+    from sparktf.exchange.tls.mesh import Mesh
+    from sparktf.exchange.tls.transport import TlsTransport
 
     def addresses(first_port):
         return [f"{host}:{first_port + index}" for index, host in enumerate(hosts)]
@@ -48,9 +48,9 @@ def connect(rank, hosts, credentials):
     os.environ["no_grpc_proxy"] = ",".join(hosts)  # noqa: SIM112
     leave_failure_detection_to_sparktf()
     tf.distribute.MultiWorkerMirroredStrategy()
-    meeting = Meeting("exchange", rank, addresses(8000), 120, credentials)
+    mesh = Mesh("exchange", rank, addresses(8000), 120, credentials)
     networks = [
-        TlsTransport(meeting, meeting.listen()),
+        TlsTransport(mesh, mesh.listen()),
         StrategyTransport(rank, len(hosts), group=1000),
     ]
     return {each.name: each for each in [*networks, *map(with_shared_memory, networks)]}

@@ -10,13 +10,13 @@ from sparktf import _former_names
 from sparktf.errors import SparkTFError
 
 if TYPE_CHECKING:
+    from sparktf.backends.tensorflow.step.gathering import all_gather
     from sparktf.check.cluster import check_cluster
     from sparktf.ml.adapt import adapt
     from sparktf.ml.estimator import KerasEstimator
     from sparktf.ml.model import KerasModel
     from sparktf.scripts.api import run, run_tensorflow_script
     from sparktf.scripts.datasets import gen_tensorflow_dataset
-    from sparktf.training.step.gathering import all_gather
 
 __version__ = "0.1.0"
 __all__ = ["KerasEstimator", "KerasModel", "SparkTFError", "adapt"]
@@ -26,7 +26,7 @@ __all__ += ["all_gather", "check_cluster", "gen_tensorflow_dataset", "run", "run
 _HOMES = {"KerasEstimator": "sparktf.ml.estimator", "KerasModel": "sparktf.ml.model"}
 _HOMES |= dict.fromkeys(["run", "run_tensorflow_script"], "sparktf.scripts.api")
 _HOMES["gen_tensorflow_dataset"] = "sparktf.scripts.datasets"
-_HOMES["all_gather"] = "sparktf.training.step.gathering"
+_HOMES["all_gather"] = "sparktf.backends.tensorflow.step.gathering"
 _HOMES["adapt"] = "sparktf.ml.adapt"
 _HOMES["check_cluster"] = "sparktf.check.cluster"
 

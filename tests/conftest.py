@@ -1,6 +1,7 @@
 import gc
 import os
 import sys
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -34,6 +35,15 @@ def sessions():
     pool = Sessions()
     yield pool
     pool.stop()
+
+
+@pytest.fixture(scope="session")
+def ranks():
+    """`ranks.fit(estimator, rows, workers)` trains on real processes, without Spark."""
+    from tests.support.ranks import Ranks
+
+    with closing(Ranks()) as pool:
+        yield pool
 
 
 @pytest.fixture

@@ -7,12 +7,13 @@ from typing import Any
 import keras
 from pyspark.sql import SparkSession
 
-from sparktf.adapting import inputs, job
+from sparktf.adapting import job
+from sparktf.backends.tensorflow.adapting import adaptable, inputs, preprocessing_internals
+from sparktf.backends.tensorflow.signature import planning
 from sparktf.columns.feeds import Feed
 from sparktf.errors import SparkTFError
 from sparktf.inference.passes import SharedFunction, TablePass
-from sparktf.model import adaptable, preprocessing_internals
-from sparktf.model.signature import ColumnSpec, Signature, assign, planning
+from sparktf.model.signature import ColumnSpec, Signature, assign
 from sparktf.model.signature.targets import check_feed
 from sparktf.staging.tables import Prepared
 

@@ -13,14 +13,15 @@ import keras
 import numpy as np
 from pyspark.sql import SparkSession
 
-from sparktf.adapting import inputs, job
-from sparktf.adapting.tracing import Trace
+from sparktf.adapting import job
+from sparktf.backends.tensorflow.adapting import adaptable, inputs
+from sparktf.backends.tensorflow.adapting.adaptable import State
+from sparktf.backends.tensorflow.adapting.tracing import Trace
+from sparktf.backends.tensorflow.copying.source import ModelSource
+from sparktf.backends.tensorflow.signature import planning
 from sparktf.errors import SparkTFError
 from sparktf.inference.passes import SharedFunction, TablePass
-from sparktf.model import adaptable
-from sparktf.model.adaptable import State
-from sparktf.model.copying.source import ModelSource
-from sparktf.model.signature import Signature, planning
+from sparktf.model.signature import Signature
 
 _LOG = logging.getLogger("sparktf")
 _BY_ITSELF = "Call sparktf.adapt(layer, frame, columns) before the fit."

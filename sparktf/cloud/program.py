@@ -33,7 +33,7 @@ class Program:
         os.environ[_REMOTE] = "1"
         os.chdir(directory)
         if self.choose_strategy:
-            from sparktf.model.patches.strategies import stay_under
+            from sparktf.backends.tensorflow.patches.strategies import stay_under
 
             stay_under(_fitting_strategy())
         # Notebooks call `display` without importing it.

@@ -13,23 +13,24 @@ from pyspark.sql import SparkSession
 
 from sparktf._options import has_parameter
 from sparktf.adapting.models import Adaptation, with_stand_ins
+from sparktf.backends.tensorflow.adapting import adaptable
+from sparktf.backends.tensorflow.copying import large_weights, seeds, user_code
+from sparktf.backends.tensorflow.copying.custom_objects import closed_over
+from sparktf.backends.tensorflow.copying.source import ModelSource, check_same_library
+from sparktf.backends.tensorflow.fingerprint import fingerprint, fingerprint_before_format_3
+from sparktf.backends.tensorflow.isolation import in_own_thread
+from sparktf.backends.tensorflow.proof.expectation import Expectation
+from sparktf.backends.tensorflow.saved.saved_preprocess import SavedPreprocess
+from sparktf.backends.tensorflow.signature import own_methods, planning
+from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
 from sparktf.engine import callback_setup
-from sparktf.engine.fingerprint import fingerprint, fingerprint_before_format_3
 from sparktf.engine.request import FitRequest
 from sparktf.engine.runs import Run
 from sparktf.errors import SparkTFError
 from sparktf.inference.passes import TablePass
-from sparktf.model import adaptable
-from sparktf.model.copying import large_weights, seeds, user_code
-from sparktf.model.copying.custom_objects import closed_over
-from sparktf.model.copying.source import ModelSource, check_same_library
-from sparktf.model.isolation import in_own_thread
 from sparktf.model.keras_versions import is_compiled
 from sparktf.model.libraries import is_a, overrides
-from sparktf.model.proof.expectation import Expectation
-from sparktf.model.saved.saved_preprocess import SavedPreprocess
-from sparktf.model.signature import Signature, own_methods, planning
-from sparktf.model.signature.batch_specs import BatchSpecs
+from sparktf.model.signature import Signature
 from sparktf.model.signature.classes import with_classes
 from sparktf.staging.tables import Prepared
 from sparktf.store.location import Location

@@ -1,37 +1,41 @@
 """An evaluation at the driver."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import keras
 
 from sparktf._spark import settings
+from sparktf.backends.tensorflow import gpus
+from sparktf.backends.tensorflow.copying import user_code
+from sparktf.backends.tensorflow.copying.source import ModelSource
+from sparktf.backends.tensorflow.patches.checks import check_keras_and_tensorflow
+from sparktf.backends.tensorflow.proof.expectation import Expectation
+from sparktf.backends.tensorflow.saved.saved_preprocess import SavedPreprocess
+from sparktf.backends.tensorflow.saved.trained_model import TrainedModel
+from sparktf.backends.tensorflow.signature import own_methods
+from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
+from sparktf.backends.tensorflow.worker.jobs import EvaluateJob
+from sparktf.backends.tensorflow.worker.startup import PRELOAD, QuickStart
 from sparktf.batches.loading import Layout
 from sparktf.batches.reader import ReadingPlan
 from sparktf.cluster import preflight, security
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.output import show_output
+from sparktf.cluster.protocol import Resources
 from sparktf.cluster.warm.plan import WarmPlan
+from sparktf.engine.one_worker import on_one_worker_if_needed
 from sparktf.engine.request import Request
 from sparktf.engine.rows import Rows
 from sparktf.engine.screening import screened
 from sparktf.errors import SparkTFError
-from sparktf.model import gpus
-from sparktf.model.copying import user_code
-from sparktf.model.copying.source import ModelSource
 from sparktf.model.keras_versions import is_compiled
 from sparktf.model.libraries import switches
-from sparktf.model.patches.checks import check_keras_and_tensorflow
-from sparktf.model.proof.expectation import Expectation
 from sparktf.model.saved import files
-from sparktf.model.saved.saved_preprocess import SavedPreprocess
-from sparktf.model.saved.trained_model import TrainedModel
-from sparktf.model.signature import Signature, own_methods
-from sparktf.model.signature.batch_specs import BatchSpecs
+from sparktf.model.signature import Signature
 from sparktf.model.signature.targets import check_feed, plan_targets
 from sparktf.store.locating import resolve_store
-from sparktf.training.jobs import EvaluateJob
-from sparktf.training.startup import PRELOAD, QuickStart
 
 
 def evaluate(trained: TrainedModel, rows: Rows, request: Request) -> dict[str, Any]:
@@ -90,20 +94,17 @@ def evaluate_source(
         shuffle=False,
         seed=0,
     )
-    batches = BatchSpecs.of(model, signature, preprocess, targets).only("test_step")
+    batches = BatchSpecs.of(model, signature, preprocess, targets)
     own_methods.check_override(model, "evaluate", batches.specs["test_step"])
-    expected = Expectation.of(model, batches, chosen=source.driver_settings)
+    expected = Expectation.of(model, batches.only("test_step"), chosen=source.driver_settings)
     with rows.workspace(store).section() as workspace:
         code = user_code.Parcel(source, model).send(workspace.directory / "code", adapted=None)
         read = rows.reading(reading.for_evaluation())
-        job = EvaluateJob(code, preprocess, signature, targets, read, expected)
-        logs = launch(
-            spark,
-            workspace,
-            QuickStart(job),
-            resources,
-            lambda event: show_output(event, bool(request.verbose)),
-            "sparktf: evaluating",
-            warm,
-        )[0]
+        job = QuickStart(EvaluateJob(code, preprocess, signature, targets, read, expected, batches))
+        show = partial(show_output, verbose=bool(request.verbose))
+
+        def run(workers: Resources) -> dict[str, Any]:
+            return launch(spark, workspace, job, workers, show, "sparktf: evaluating", warm)[0]
+
+        logs = on_one_worker_if_needed(run, resources)
     return dict(sorted(logs.items(), key=lambda item: item[0] != "loss"))

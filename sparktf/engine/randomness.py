@@ -1,8 +1,8 @@
 """Decides where a fit's random numbers begin."""
 
+from sparktf.backends.tensorflow.copying import seeds
+from sparktf.backends.tensorflow.copying.seeds import Randomness
 from sparktf.engine.request import FitRequest
-from sparktf.model.copying import seeds
-from sparktf.model.copying.seeds import Randomness
 from sparktf.model.libraries import is_a
 
 

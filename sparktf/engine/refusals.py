@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import keras
 
+from sparktf.backends.tensorflow import settings
+from sparktf.backends.tensorflow.signature import planning
 from sparktf.columns.arrays import ColumnType
 from sparktf.engine.request import FitRequest
 from sparktf.engine.rows import Rows
 from sparktf.errors import SparkTFError
-from sparktf.model import settings
 from sparktf.model.libraries import is_a
-from sparktf.model.signature import planning
 
 Types = Mapping[str, ColumnType]
 

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
+from sparktf.backends.tensorflow.saved.trained_model import TrainedModel
 from sparktf.engine.request import FitRequest
 from sparktf.errors import SparkTFError
-from sparktf.model.saved.trained_model import TrainedModel
 
 
 def continued(request: FitRequest, trained: TrainedModel) -> FitRequest:
-    from sparktf.engine.fingerprint import weights_digest
-    from sparktf.model import gpus
+    from sparktf.backends.tensorflow import gpus
+    from sparktf.backends.tensorflow.fingerprint import weights_digest
     from sparktf.model.libraries import is_a
 
     if request.config:

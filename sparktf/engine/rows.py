@@ -21,7 +21,7 @@ from sparktf.store.location import Location
 from sparktf.store.workspace import Workspace, open_workspace
 
 if TYPE_CHECKING:
-    from sparktf.training.streams import Reading
+    from sparktf.backends.tensorflow.worker.streams import Reading
 
 
 class RowSource(ABC):

@@ -18,10 +18,10 @@ from datetime import date, timedelta
 from typing import Any
 
 from sparktf import _options
+from sparktf.backends.tensorflow import isolation
+from sparktf.backends.tensorflow.copying.snapshot import VERSIONS
+from sparktf.backends.tensorflow.proof.description import Description
 from sparktf.errors import SparkTFError, check_format_version
-from sparktf.model import isolation
-from sparktf.model.copying.snapshot import VERSIONS
-from sparktf.model.proof.description import Description
 from sparktf.store.failures import NotFoundError, StoreError, UnavailableError
 from sparktf.store.location import Location
 from sparktf.store.workspace import Workspace

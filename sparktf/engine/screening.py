@@ -11,13 +11,14 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from sparktf._spark.tasks import SparkAction
+from sparktf.backends.tensorflow.scoring.failing_rows import Failure, by_halves
+from sparktf.backends.tensorflow.signature import graphs, tensors
 from sparktf.columns import arrays
 from sparktf.columns.arrays import Columns
 from sparktf.engine.request import Request
 from sparktf.errors import SparkTFError, counted
-from sparktf.inference.failing_rows import Failure, by_halves
 from sparktf.inference.passes import SharedFunction, TablePass
-from sparktf.model.signature import Signature, graphs, tensors
+from sparktf.model.signature import Signature
 from sparktf.staging.leaving_out import ThinnedTable
 from sparktf.staging.tables import Prepared, Table
 

@@ -12,11 +12,11 @@ from pyspark.sql import DataFrame, SparkSession
 from sparktf._arithmetic import ceil_div
 from sparktf._spark import compat, udfs
 from sparktf._spark.tasks import numbered
+from sparktf.backends.tensorflow.scoring import cache
 from sparktf.batches.split import Split
 from sparktf.columns import arrays
 from sparktf.columns.arrays import Columns
 from sparktf.columns.feeds import size_of
-from sparktf.inference import cache
 from sparktf.model.signature import Signature
 from sparktf.staging.tables import Table
 
@@ -65,8 +65,8 @@ class SharedFunction:
         signature: Signature,
         use_gpu: bool = False,
     ) -> "SharedFunction":
-        from sparktf.model.saved import graph_files
-        from sparktf.model.signature.tensors import serving_spec
+        from sparktf.backends.tensorflow.saved import graph_files
+        from sparktf.backends.tensorflow.signature.tensors import serving_spec
 
         packed = graph_files.packed(function, serving_spec(signature))
         fetch = udfs.share_bytes(spark, packed)
@@ -74,7 +74,7 @@ class SharedFunction:
 
     def __call__(self, columns: Columns) -> Any:
         serve = cache.load(self.name, self.fetch, lambda plain: plain, self.use_gpu, self.is_local)
-        from sparktf.model.signature import tensors  # once `load` has set TensorFlow up
+        from sparktf.backends.tensorflow.signature import tensors
 
         return serve(tensors.converted(self.signature, columns))
 

@@ -12,13 +12,14 @@ import numpy as np
 import pyarrow as pa
 
 from sparktf._arithmetic import ceil_div
+from sparktf.backends.tensorflow.scoring import cache
+from sparktf.backends.tensorflow.scoring.failing_rows import Failure, by_halves
 from sparktf.columns import arrays
 from sparktf.columns.arrays import Columns, ColumnType
 from sparktf.columns.feeds import size_of
 from sparktf.columns.missing import MissingRule
 from sparktf.errors import SparkTFError
-from sparktf.inference import cache, predictions
-from sparktf.inference.failing_rows import Failure, by_halves
+from sparktf.inference import predictions
 from sparktf.model.signature import Signature
 
 _LOG = logging.getLogger("sparktf")
@@ -123,8 +124,8 @@ class Predictor:
         return not any(None in each.shape for each in ends)
 
     def _for_many_rows(self, serve: cache.Serve) -> cache.Serve:
-        from sparktf.inference.slicing import in_slices
-        from sparktf.model.signature.tensors import serving_spec
+        from sparktf.backends.tensorflow.scoring.slicing import in_slices
+        from sparktf.backends.tensorflow.signature.tensors import serving_spec
 
         # TensorFlow 1's variables cannot enter a loop.
         if self.signature.entry or not self._has_fixed_shapes:
@@ -150,7 +151,7 @@ class Predictor:
         return [part for each in alike for part in np.array_split(each, ceil_div(len(each), most))]
 
     def _predict(self, serve: cache.Serve, batch: Columns, rows: np.ndarray) -> pa.StructArray:
-        from sparktf.model.signature import tensors
+        from sparktf.backends.tensorflow.signature import tensors
 
         signature, columns = self.signature, arrays.take(batch, rows)
         outputs = tensors.flat_outputs(signature, serve(tensors.converted(signature, columns)))

@@ -12,6 +12,7 @@ from pyspark.sql.pandas.types import to_arrow_schema
 
 from sparktf._spark import sql_functions
 from sparktf._spark.tasks import checked
+from sparktf.backends.tensorflow.saved.trained_model import TrainedModel
 from sparktf.columns import arrays
 from sparktf.columns.arrays import ColumnType
 from sparktf.columns.spark_columns import column_type
@@ -19,7 +20,6 @@ from sparktf.errors import SparkTFError
 from sparktf.inference.predictions import has_two_classes
 from sparktf.inference.predictor import Predictor
 from sparktf.inference.transform import Transform, type_of
-from sparktf.model.saved.trained_model import TrainedModel
 from sparktf.staging import stored_types
 
 

@@ -14,6 +14,7 @@ from pyspark.sql.pandas.types import to_arrow_schema
 
 from sparktf._spark import compat, udfs
 from sparktf._spark.tasks import checked
+from sparktf.backends.tensorflow.saved.trained_model import TrainedModel
 from sparktf.cluster import preflight
 from sparktf.cluster.protocol import Resources
 from sparktf.columns.missing import MissingRule
@@ -22,7 +23,6 @@ from sparktf.errors import SparkTFError
 from sparktf.inference.predictions import has_two_classes, spark_dtype
 from sparktf.inference.predictor import Predictor
 from sparktf.model.saved import files
-from sparktf.model.saved.trained_model import TrainedModel
 from sparktf.model.signature import ColumnSpec, Output, flat_columns
 
 _DOUBLES = T.ArrayType(T.DoubleType())

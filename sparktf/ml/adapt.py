@@ -42,7 +42,7 @@ def adapt(
         embedding = keras.layers.Embedding(origins.vocabulary_size(), 8)
     """
     from sparktf.adapting.layers import LayerAdaptation
-    from sparktf.model import gpus
+    from sparktf.backends.tensorflow import gpus
 
     gpus.hide_from_driver()
     spark = to.required("frame", to.frame, frame).sparkSession

@@ -14,6 +14,8 @@ from pyspark.sql import DataFrame
 from sparktf import _options as to
 from sparktf import _pickling
 from sparktf._spark import sessions
+from sparktf.backends.tensorflow.saved import exporting
+from sparktf.backends.tensorflow.saved.trained_model import TrainedModel
 from sparktf.engine.request import Request
 from sparktf.engine.rows import Rows
 from sparktf.errors import SparkTFError
@@ -27,15 +29,13 @@ from sparktf.ml.params import (
     documenting_params,
     implemented_by,
 )
-from sparktf.model.saved import exporting
-from sparktf.model.saved.trained_model import TrainedModel
 from sparktf.store.locating import locate
 
 if TYPE_CHECKING:
     import keras
     from matplotlib.figure import Figure
 
-    from sparktf.model.saved.wrapping import Wrapping
+    from sparktf.backends.tensorflow.saved.wrapping import Wrapping
 
 _NETWORK = "network"
 _HISTORY = "history.json"
@@ -78,9 +78,9 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
         signature: str | None = None,
         **params: Any,
     ) -> None:
-        from sparktf.model import gpus
-        from sparktf.model.saved import foreign
-        from sparktf.model.saved.wrapping import Wrapping
+        from sparktf.backends.tensorflow import gpus
+        from sparktf.backends.tensorflow.saved import foreign
+        from sparktf.backends.tensorflow.saved.wrapping import Wrapping
 
         super().__init__()
         preprocess = to.optional("preprocess", to.function, preprocess)

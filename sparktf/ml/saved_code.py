@@ -15,19 +15,19 @@ import cloudpickle
 import keras
 
 from sparktf import _pickling
+from sparktf.backends.tensorflow import object_internals
+from sparktf.backends.tensorflow.copying import legacy_files, snapshot
+from sparktf.backends.tensorflow.copying.memento import objects_within, variables_within
+from sparktf.backends.tensorflow.copying.source import ModelSource
+from sparktf.backends.tensorflow.isolation import lock
+from sparktf.backends.tensorflow.saved import keras_parts
+from sparktf.backends.tensorflow.saved.trained_model import TrainedModel
 from sparktf.engine.callback_setup import portable
 from sparktf.errors import SparkTFError
 from sparktf.ml.model import COLUMN_PARAMS, KerasModel
 from sparktf.ml.persistence import Reader
-from sparktf.model import object_internals
-from sparktf.model.copying import legacy_files, snapshot
-from sparktf.model.copying.memento import objects_within, variables_within
-from sparktf.model.copying.source import ModelSource
-from sparktf.model.isolation import lock
 from sparktf.model.keras_internals import all_layers
 from sparktf.model.libraries import is_a, is_legacy
-from sparktf.model.saved import keras_parts
-from sparktf.model.saved.trained_model import TrainedModel
 from sparktf.model.state_access import weights_of
 
 PARAMS = ("model", "preprocess", "callbacks", "on_epoch", "validation_data")

@@ -10,11 +10,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from sparktf.backends.tensorflow.saved.trained_model import TrainedModel
 from sparktf.cluster.protocol import Event
 from sparktf.engine.request import FitRequest
 from sparktf.ml import tuning
 from sparktf.ml.background import Background
-from sparktf.model.saved.trained_model import TrainedModel
 
 _LOG = logging.getLogger("sparktf")
 _LONGEST_PARAM = 500

@@ -1,23 +1,18 @@
-"""Every private Keras and TensorFlow name that sparktf reads, and why.
+"""The private names of Keras that sparktf reads, and why.
 
-See also preprocessing_internals.py and patches/.
-
-patches/checks.py tries those of layers, losses and optimizers before a fit. Only the tests cover
-a table's handle, and the names that cost no more than speed or a hint.
+The backend's patches/checks.py tries those of layers, losses and optimizers before a fit. Only the
+tests cover the names that cost no more than speed or a hint.
 """
 
 import functools
-import gc
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FunctionType
 from typing import Any
 
 import keras
-import tensorflow as tf
 
-from sparktf.errors import SparkTFError
 from sparktf.model import private_names
 from sparktf.model.libraries import is_a, is_legacy
 
@@ -57,8 +52,10 @@ def drops_mask(layer: keras.Layer) -> bool:
     if is_a(layer, "Model") or layer.supports_masking:
         return False
     for node in getattr(layer, "_inbound_nodes", ()):
-        is_masked = any(mask_of(each) is not None for each in tf.nest.flatten(node.input_tensors))
-        if is_masked and len(tf.nest.flatten(node.output_tensors)[0].shape) > 2:
+        is_masked = any(
+            mask_of(each) is not None for each in keras.tree.flatten(node.input_tensors)
+        )
+        if is_masked and len(keras.tree.flatten(node.output_tensors)[0].shape) > 2:
             return True
     return False
 
@@ -71,22 +68,6 @@ def layers_before(layer: keras.Layer) -> list[Any]:
 
 def mask_of(tensor: Any) -> Any:
     return getattr(tensor, "_keras_mask", None)
-
-
-def masked(tensor: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
-    """A copy of a model's output that has another mask."""
-    copy = with_attachments(tf.identity, tensor)
-    copy._keras_mask = mask
-    return copy
-
-
-def with_attachments(function: Callable[[Any], Any], tensor: Any, *more: str) -> Any:
-    """Applies a function to a tensor and to what losses look for on it: its mask and its logits."""
-    result = function(tensor)
-    for name in ("_keras_mask", "_keras_logits", *more):
-        if (attached := getattr(tensor, name, None)) is not None:
-            setattr(result, name, function(attached))
-    return result
 
 
 def output_loss_trackers(model: keras.Model) -> list[keras.Metric]:
@@ -131,13 +112,6 @@ def as_if_uncompiled(model: keras.Model) -> Iterator[None]:
         vars(model).update(before)
 
 
-def owners_of(handles: list[tf.Tensor]) -> list[Any]:
-    """The lookup tables behind these handles. A graph holds only the handle, and no way back."""
-    wanted, kind = set(map(id, handles)), tf.saved_model.experimental.TrackableResource
-    alive = (each for each in gc.get_objects() if kind in type(each).__mro__)
-    return [each for each in alive if id(vars(each).get("_resource_handle_value")) in wanted]
-
-
 def seed_states(model: keras.Model) -> list[keras.Variable]:
     """The model's, and the one that `keras.random` draws from when it is given no seed."""
     states = [*filter(is_seed_state, model.variables), default_generator().state]
@@ -157,17 +131,6 @@ def has_drawn_its_seed(value: object) -> bool:
     if issubclass(type(value), keras.random.SeedGenerator):
         return vars(value)["_initial_seed"] is None
     return issubclass(type(value), keras.Initializer) and vars(value).get("_init_seed", 0) is None
-
-
-@contextmanager
-def keeping_tensorflows_seed() -> Iterator[None]:
-    """Setting the old seed again would repeat the numbers that the program has drawn since."""
-    context = private_names.find("tensorflow.python.eager.context:context")()
-    seed, stream = context._seed, vars(context).get("_rng")
-    try:
-        yield
-    finally:
-        context._seed, context._rng = seed, stream
 
 
 def is_seed_state(variable: keras.Variable) -> bool:
@@ -200,18 +163,3 @@ def inputs_behind(tensors: list[keras.KerasTensor]) -> set[int]:
 
 def tensorboard_profiles(callback: keras.callbacks.TensorBoard) -> bool:
     return bool(getattr(callback, "_should_trace", True))
-
-
-def check_tensorflow_has_not_started() -> None:
-    """Its threads and its view of the GPUs, once they exist, do not survive a fork."""
-    context = private_names.find("tensorflow.python.eager.context:context_safe")()
-    if context is not None and (context._initialized or context._physical_devices is not None):
-        raise RuntimeError("importing the libraries has started TensorFlow")
-
-
-def uses_onednn() -> bool:
-    """TensorFlow chooses it by the processor, unless TF_ENABLE_ONEDNN_OPTS is set."""
-    try:
-        return bool(private_names.find("tensorflow.python.util._pywrap_util_port:IsMklEnabled")())
-    except SparkTFError:
-        return False

@@ -8,7 +8,6 @@ from contextlib import suppress
 from typing import Any
 
 import keras
-import tensorflow as tf
 from packaging.version import Version
 
 from sparktf.model.libraries import is_legacy
@@ -123,7 +122,7 @@ def sums_activity_penalties(model: keras.Model) -> bool:
 @functools.cache
 def _sums_activity_penalties() -> bool:
     layer = keras.layers.Identity(activity_regularizer=keras.regularizers.L1(1.0), name="trial")
-    layer(tf.ones((2, 1)))
+    layer(keras.ops.ones((2, 1)))
     return float(layer.losses[0]) == 2
 
 

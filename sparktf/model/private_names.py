@@ -1,10 +1,10 @@
 """Finds the private names of Keras and TensorFlow, which any release may move or change."""
 
 import pkgutil
+import sys
 from typing import Any
 
 import keras
-import tensorflow as tf
 
 from sparktf.errors import SparkTFError
 
@@ -22,7 +22,8 @@ def find(name: str) -> Any:
 
 def unsupported(name: str, change: str) -> SparkTFError:
     known = " ".join(f'"{library}=={version}.*"' for library, version in TESTED.items())
+    backend = sys.modules[keras.backend.backend()].__version__
     return SparkTFError(
-        f"sparktf cannot work with Keras {keras.__version__} and TensorFlow {tf.__version__}: it "
+        f"sparktf cannot work with Keras {keras.__version__} and TensorFlow {backend}: it "
         f"relies on {name}, which {change}. Upgrade sparktf, or run pip install {known}."
     )

@@ -3,9 +3,10 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
+import numpy as np
 
 from sparktf.model.keras_internals import all_layers
+from sparktf.model.keras_versions import Variable, dtype_of
 from sparktf.model.libraries import is_legacy
 
 
@@ -17,7 +18,7 @@ def weights_of(model: keras.Model) -> list[Any]:
     except ValueError:  # some part is not built yet
         layers = all_layers(model)
         listed = [x for one in layers for x in one._trainable_weights + one._non_trainable_weights]
-    return [each for each in listed if isinstance(each, tf.Variable)]  # and no vocabulary
+    return [each for each in listed if is_variable(each)]  # and no vocabulary
 
 
 def changed_by_a_call(model: keras.Model, with_weights: bool) -> list[Any]:
@@ -26,12 +27,18 @@ def changed_by_a_call(model: keras.Model, with_weights: bool) -> list[Any]:
     return [each for each in weights_of(model) if with_weights or not each.trainable]
 
 
-def tf_variable(variable: Any) -> tf.Variable:
-    return variable if isinstance(variable, tf.Variable) else variable.value
+def is_variable(value: object) -> bool:
+    """Whether it is one of Keras's variables, or one of the backend's."""
+    return isinstance(value, Variable) or (keras.ops.is_tensor(value) and hasattr(value, "assign"))
 
 
-def numpy_type(variable: Any) -> Any:
-    return tf_variable(variable).dtype.as_numpy_dtype
+def backend_variable(variable: Any) -> Any:
+    return variable.value if isinstance(variable, Variable) else variable
+
+
+def numpy_type(variable: Any) -> np.dtype:
+    name = dtype_of(variable)
+    return np.dtype(object if name == "string" else name)
 
 
 def path_of(variable: Any) -> str:
@@ -46,7 +53,7 @@ def optimizer_variables(optimizer: Any) -> list[Any]:
         return [each for _, each in sorted(optimizer._loss_scale._weights.items())]
     settings = [each for _, each in sorted(vars(optimizer).get("_hyper", {}).items())]
     found = [vars(optimizer).get("_learning_rate"), *settings, *optimizer.variables()]
-    return [each for each in found if isinstance(each, tf.Variable)]
+    return [each for each in found if is_variable(each)]
 
 
 def is_built(optimizer: Any) -> bool:

@@ -8,12 +8,12 @@ from typing import Any
 import tensorflow as tf
 
 from sparktf import _pickling
+from sparktf.backends.tensorflow.worker.streams import restore_dataset
 from sparktf.columns import in_memory
 from sparktf.columns.in_memory import Named
 from sparktf.errors import SparkTFError
 from sparktf.model.keras_versions import stated_inputs
 from sparktf.orca.inputs import Arrays, Input, Pipeline
-from sparktf.training.streams import restore_dataset
 
 _IGNORE_EXTERNAL_STATE = 1  # random operations draw afresh on the worker
 

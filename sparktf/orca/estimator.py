@@ -10,16 +10,16 @@ import keras
 import tensorflow as tf
 
 from sparktf import _options as to
+from sparktf.backends.tensorflow.copying.source import ModelSource
+from sparktf.backends.tensorflow.signature import planning
 from sparktf.columns.in_memory import Roles
 from sparktf.engine.evaluation import evaluate_source
 from sparktf.engine.fitting import Fit
 from sparktf.engine.request import FitRequest, Request
 from sparktf.engine.rows import Rows
 from sparktf.errors import SparkTFError
-from sparktf.model.copying.source import ModelSource
 from sparktf.model.keras_versions import is_compiled
 from sparktf.model.libraries import is_a, overrides
-from sparktf.model.signature import planning
 from sparktf.orca import context, inputs, model_files, prediction
 from sparktf.orca.datasets import Batched, Extent
 from sparktf.orca.held_model import HeldModel

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from sparktf.backends.tensorflow.worker.streams import Reading, Stream, StreamPlan
 from sparktf.batches.order import Schedule
 from sparktf.batches.reader import ReadingPlan
 from sparktf.columns import in_memory
@@ -19,7 +20,6 @@ from sparktf.staging.selection import Selection
 from sparktf.staging.stager import Stager, column_types
 from sparktf.staging.tables import Prepared
 from sparktf.store.sealed import SealedFile
-from sparktf.training.streams import Reading, Stream, StreamPlan
 
 
 class Input(RowSource):

@@ -11,13 +11,14 @@ from typing import Any
 import h5py
 import keras
 
+from sparktf.backends.tensorflow.copying import custom_objects, keras_files, legacy_files
+from sparktf.backends.tensorflow.copying.state import ModelState
+from sparktf.backends.tensorflow.saved import exporting, keras_exports, keras_parts
+from sparktf.backends.tensorflow.saved.foreign import download_tree
 from sparktf.errors import SparkTFError, check_format_version
-from sparktf.model.copying import custom_objects, keras_files, legacy_files
-from sparktf.model.copying.state import ModelState
 from sparktf.model.keras_versions import is_compiled
 from sparktf.model.libraries import is_legacy
-from sparktf.model.saved import exporting, files, keras_exports, keras_parts
-from sparktf.model.saved.foreign import download_tree
+from sparktf.model.saved import files
 from sparktf.model.signature import Signature
 from sparktf.orca.held_model import HeldModel
 from sparktf.store.location import Location

@@ -9,13 +9,14 @@ import pandas as pd
 import tensorflow as tf
 from pyspark.ml.functions import array_to_vector
 
+from sparktf.backends.tensorflow.signature import tensors
 from sparktf.columns import in_memory, spark_columns
 from sparktf.columns.arrays import row_count
 from sparktf.columns.in_memory import Named, Roles
 from sparktf.columns.missing import MissingRule
 from sparktf.errors import SparkTFError
 from sparktf.inference.transform import Transform
-from sparktf.model.signature import Signature, tensors
+from sparktf.model.signature import Signature
 from sparktf.orca import inputs
 from sparktf.orca.held_model import HeldModel
 

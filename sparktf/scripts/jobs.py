@@ -26,7 +26,7 @@ def preload() -> None:
     """For the warm process. Users' code may want any part of Keras, so nothing is left out."""
     import_module("sparktf.scripts.shared_sums")
 
-    from sparktf.model.keras_internals import check_tensorflow_has_not_started
+    from sparktf.backends.tensorflow.internals import check_tensorflow_has_not_started
 
     check_tensorflow_has_not_started()
 
@@ -34,8 +34,8 @@ def preload() -> None:
 @contextmanager
 def joined(worker: Worker, has_cluster: bool = True) -> Iterator[None]:
     """Sets TF_CONFIG for the user's code, and tells the cluster's failures from the user's."""
-    from sparktf.collectives.failures import recognising_cluster_failures
-    from sparktf.model.patches import strategies
+    from sparktf.backends.tensorflow.collectives.failures import recognising_cluster_failures
+    from sparktf.backends.tensorflow.patches import strategies
     from sparktf.scripts.shared_sums import sum_in_shared_memory
 
     strategies.let_keras_use_several_workers()

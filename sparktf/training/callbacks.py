@@ -10,12 +10,12 @@ from typing import Any
 
 import cloudpickle
 import keras
-import tensorflow as tf
 from keras import callbacks as kinds
 
 from sparktf.model.keras_internals import tensorboard_profiles
-from sparktf.model.keras_versions import Variable, keep_best_value
+from sparktf.model.keras_versions import keep_best_value
 from sparktf.model.libraries import is_a, library_of
+from sparktf.model.state_access import is_variable
 from sparktf.training.checkpoints import Checkpoint
 from sparktf.training.metrics import jsonable
 from sparktf.training.outbox import Outbox
@@ -48,7 +48,6 @@ class Callbacks:
         **params: Any,
     ) -> None:
         used = {at: each for at, each in enumerate(given) if not is_a(each, *_REPLACED)}
-        self.any_given = bool(used)
         self.each_train_batch = any(_uses(each, _TRAIN_HOOKS) for each in used.values())
         self.each_test_batch = any(_uses(each, _TEST_HOOKS) for each in used.values())
         self._used = {
@@ -152,6 +151,6 @@ def _attributes(callback: kinds.Callback) -> dict[str, bytes]:
 
 class _StatePickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        if is_a(value, *_LIVE) or isinstance(value, Variable | tf.Variable | io.IOBase):
+        if is_a(value, *_LIVE) or is_variable(value) or isinstance(value, io.IOBase):
             raise pickle.PicklingError
         return super().reducer_override(value)

@@ -7,12 +7,12 @@ from typing import Any
 import keras
 import numpy as np
 
+from sparktf.backends.base import StepGuard
 from sparktf.cluster.protocol import PausedError
 from sparktf.cluster.worker import Worker
-from sparktf.collectives.operations import Collectives
 from sparktf.errors import SparkTFError
+from sparktf.exchange.collectives import Collectives
 from sparktf.model import keras_versions
-from sparktf.model.signature.batch_specs import BatchSpecs
 from sparktf.training.callbacks import Callbacks
 from sparktf.training.metrics import jsonable
 from sparktf.training.not_finite import NotFiniteError
@@ -54,11 +54,10 @@ class Loop:
         self._rows = 0
         self._started = self._reported = time.monotonic()
 
-    def run(self, batches: BatchSpecs) -> dict[str, list[Any]]:
-        """Returns the history. `batches` has what the training step takes."""
-        self._model.stop_training = False
-        if self._callbacks.any_given:
-            self._replica.watch_attributes(batches)
+    def run(self, guard: StepGuard) -> dict[str, list[Any]]:
+        """Returns the history."""
+        self._model.stop_training, self._guard = False, guard
+        self._replica.use(self._training.steps)
         with self._stalls:
             try:
                 return self._run()
@@ -68,7 +67,7 @@ class Loop:
     def _run(self) -> dict[str, list[Any]]:
         self._begin()
         if self._worker.rank == 0:
-            self._worker.emit("transport", name=self._collectives.transport.name)
+            self._worker.emit("transport", name=self._collectives.name)
             self._worker.announce_pausable()
         self._report("begin")
         history = self._callbacks.history
@@ -127,8 +126,8 @@ class Loop:
         if is_asking and self._worker.ask("epoch", epoch=cursor.epoch, logs=latest):
             self._model.stop_training = True
         cursor.epoch, cursor.step = cursor.epoch + 1, 0
-        cursor.stopped = self._collectives.anyone(self._model.stop_training)
-        if self._collectives.anyone(
+        cursor.stopped = self._collectives.any(self._model.stop_training)
+        if self._collectives.any(
             self._worker.rank == 0 and self._recovery.is_due_after_epoch(self._is_over)
         ):
             self._save(last=self._is_over)
@@ -142,7 +141,7 @@ class Loop:
             every = keras_versions.steps_per_execution(self._model)
             before = callbacks.list.on_train_batch_begin
         saved = cursor.step
-        self._replica.check_step_is_current(is_first=not (cursor.epoch or cursor.step))
+        self._guard.check(is_first=not (cursor.epoch or cursor.step))
         for pause in self._training.run(
             cursor.step, self._steps, every, before, self._recovery.is_due
         ):
@@ -151,9 +150,9 @@ class Loop:
             self._rows += pause.rows
             callbacks.after_train_steps(pause.step - 1, dict(pause.logs))
             if callbacks.each_train_batch:
-                self._replica.check_step_is_current(is_first=False)
+                self._guard.check(is_first=False)
                 self._send_files()
-            if self._collectives.anyone(self._model.stop_training):
+            if self._collectives.any(self._model.stop_training):
                 self._model.stop_training = True
                 return
             self._check_loss(pause)

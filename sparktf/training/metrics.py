@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from sparktf.collectives.operations import Collectives
+from sparktf.backends.base import Logs
+from sparktf.exchange.collectives import Collectives
 from sparktf.model.keras_versions import reports_step_logs
-from sparktf.training.replica import Replica, assign, restoring, values_of
-from sparktf.training.step.graph import Logs, flat_logs
+from sparktf.training.replica import Replica, assign, restoring
 
 
 def global_logs(
@@ -21,10 +21,17 @@ def global_logs(
     is_custom = set(own) != set(flat_logs(replica.model.get_metrics_result()))
     sources = collectives.gather_objects(_sources(replica, own))[0] if is_custom else {}
     with restoring(replica.metric_state):
-        assign(replica.metric_state, collectives.sum_arrays(values_of(replica.metric_state)))
+        assign(replica.metric_state, collectives.sum_arrays(replica.metric_terms()))
         results = _results(replica) if sources else {}
         known = {name: results[source] for name, source in sources.items()}
         return plain(_results_or(replica, averaged | known))
+
+
+def flat_logs(logs: Any) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in (logs or {}).items():
+        flat |= flat_logs(value) if isinstance(value, Mapping) else {name: value}
+    return flat
 
 
 def weighted(logs: Logs, fraction: float) -> list[np.ndarray]:

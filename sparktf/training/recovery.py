@@ -14,8 +14,8 @@ from sparktf.batches.dealt_order import DealtSchedule
 from sparktf.batches.order import Position, Schedule
 from sparktf.batches.reader import Reader
 from sparktf.cluster.worker import Worker
-from sparktf.collectives.operations import Collectives
 from sparktf.errors import SparkTFError
+from sparktf.exchange.collectives import Collectives
 from sparktf.model.state_access import weights_of
 from sparktf.training import checkpoint_trust, checkpoints
 from sparktf.training.callbacks import Callbacks
@@ -74,7 +74,7 @@ class Recovery:
             writer.start(checkpoint, began, patient=last)
         if last or is_asked or self._plan.every_epoch:  # BackupAndRestore promises each of its own
             writer.wait()
-        return self._collectives.anyone(is_asked and not writer.is_failing)
+        return self._collectives.any(is_asked and not writer.is_failing)
 
     def finish(self) -> None:
         self._writer.wait()
@@ -82,7 +82,7 @@ class Recovery:
     def _take(self, cursor: Cursor) -> Checkpoint | None:
         """On rank 0. It shares nothing with what the next steps will change."""
         replica = self._replica
-        own = {kind: values_of(variables) for kind, variables in self._own_variables().items()}
+        own = {"metrics": replica.metric_terms(), "statistics": values_of(replica.statistics)}
         ranks = self._collectives.gather_objects((own, replica.rows_seen))
         if self._collectives.rank != 0:
             return None
@@ -128,19 +128,18 @@ class Recovery:
         _assign(replica.optimizer_state, checkpoint.arrays["optimizers"])
         if "others" in checkpoint.arrays:  # formats 1 and 2 lack them
             _assign(replica.others, checkpoint.arrays["others"])
-        ranks = range(len(state["rows_seen"]))
-        same_workers = len(ranks) == self._collectives.size
-        for kind, variables in self._own_variables().items():
-            saved = [checkpoint.arrays[f"rank-{rank}/{kind}"] for rank in ranks]
-            own = (
-                saved[self._collectives.rank]
-                if same_workers
-                else self._redivide(kind, saved, state)
-            )
-            _assign(variables, own)
-        _assign(replica.seeds, checkpoint.arrays["rank-0/seeds"])
-        if same_workers:
-            replica.rows_seen = state["rows_seen"][self._collectives.rank]
+        rows_seen, own_rank = state["rows_seen"], self._collectives.rank
+        ranks = range(len(rows_seen))
+        metrics = [checkpoint.arrays[f"rank-{rank}/metrics"] for rank in ranks]
+        _assign(replica.metric_state, replica.from_metric_terms(metrics))
+        statistics = [checkpoint.arrays[f"rank-{rank}/statistics"] for rank in ranks]
+        if len(ranks) == self._collectives.size:
+            _assign(replica.statistics, statistics[own_rank])
+            replica.rows_seen = rows_seen[own_rank]
+        else:
+            _assign(replica.statistics, _averaged(statistics, rows_seen))
+        seeds = checkpoint.arrays["rank-0/seeds"]
+        _assign(replica.seeds[: len(seeds)], seeds)  # formats 1 and 2 lack those of tf.random
         self._reader.seek(*_place_in_rows(state["schedule"], state["position"]))
         self._callbacks.restore(checkpoint)
         randomness = checkpoint.values.get("random") or pickle.loads(checkpoint.pickles["random"])
@@ -148,18 +147,11 @@ class Recovery:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
 
-    def _own_variables(self) -> dict[str, list[Any]]:
-        replica = self._replica
-        return {"metrics": replica.metric_state, "statistics": replica.statistics}
 
-    def _redivide(self, kind: str, ranks: list[list[np.ndarray]], state: Any) -> list[np.ndarray]:
-        """This worker's variables, from those of another number of workers."""
-        by_variable = list(zip(*ranks, strict=True))
-        if kind == "metrics":
-            return [np.sum(each, axis=0) * (self._collectives.rank == 0) for each in by_variable]
-        if kind == "statistics" and any(state["rows_seen"]):
-            return [np.average(each, axis=0, weights=state["rows_seen"]) for each in by_variable]
+def _averaged(ranks: list[list[np.ndarray]], rows_seen: list[int]) -> list[np.ndarray]:
+    if not any(rows_seen):
         return ranks[0]
+    return [np.average(each, axis=0, weights=rows_seen) for each in zip(*ranks, strict=True)]
 
 
 def _place_in_rows(schedule: Any, position: Any) -> tuple[Schedule, Position]:

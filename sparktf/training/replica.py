@@ -8,24 +8,18 @@ from typing import Any
 import keras
 import numpy as np
 
-from sparktf.collectives.operations import Collectives
+from sparktf.backends.base import Steps
 from sparktf.errors import SparkTFError
+from sparktf.exchange.collectives import Collectives
 from sparktf.model import keras_internals
-from sparktf.model.copying.custom_objects import reachable
-from sparktf.model.copying.memento import Memento
 from sparktf.model.libraries import is_a
-from sparktf.model.object_internals import key_of
-from sparktf.model.patches.steps import seed_states
-from sparktf.model.proof import steps
-from sparktf.model.signature.batch_specs import BatchSpecs
+from sparktf.model.reachable import reachable
 from sparktf.model.state_access import (
     numpy_type,
     optimizer_variables,
     path_of,
-    tf_variable,
     weights_of,
 )
-from sparktf.training.unlisted import unlisted_variables
 
 # Different processors round differently. Anything beyond this is a fault.
 _ROUNDING = 1e-3
@@ -49,6 +43,14 @@ def restoring(variables: Sequence[keras.Variable]) -> Iterator[None]:
         assign(variables, before)
 
 
+def metrics_of(model: keras.Model) -> list[keras.Metric]:
+    return [each for each in reachable(model) if is_a(each, "Metric")]
+
+
+def metric_state_of(model: keras.Model) -> list[keras.Variable]:
+    return _unique(each for metric in metrics_of(model) for each in metric.variables)
+
+
 class Replica:
     """Make it once the steps are traced, when all variables exist."""
 
@@ -57,42 +59,61 @@ class Replica:
         model: keras.Model,
         collectives: Collectives,
         exact: bool,
-        seeds: Sequence[keras.Variable] = (),
+        seeds: Sequence[Any] = (),
+        others: Sequence[Any] = (),
     ) -> None:
-        """`seeds` are those outside the model."""
+        """`seeds` are all states of random numbers, and `others` what Keras lists nowhere."""
         self.model, self._collectives = model, collectives
-        found = list(reachable(model))
-        self.metrics = [each for each in found if is_a(each, "Metric")]
-        self.metric_state = _unique(each for metric in self.metrics for each in metric.variables)
-        optimizers = [each for each in found if is_a(each, "Optimizer")]
+        self.metrics, self.metric_state = metrics_of(model), metric_state_of(model)
+        optimizers = [each for each in reachable(model) if is_a(each, "Optimizer")]
         self.optimizer_state = _unique(
             each for one in optimizers for each in optimizer_variables(one)
         )
-        self.seeds = _unique([*seed_states(model), *seeds])
+        self.seeds, self.others = _unique(seeds), list(others)
         self.statistics = _unique(
             variable
             for layer in keras_internals.all_layers(model)
             if is_a(layer, "layers.BatchNormalization") and not layer.synchronized
             for variable in layer.non_trainable_weights
         )
-        # What a step changes from this worker's rows alone.
-        self.own_state = self.metric_state + ([] if exact else self.statistics)
+        self._exact = exact
+        self._replicated: set[int] = set()
         own = set(map(id, self.statistics + self.metric_state))  # tf_keras lists metrics as weights
         self._shared = [weight for weight in weights_of(model) if id(weight) not in own]
-        outside = {key_of(tf_variable(each)) for each in seeds}
-        self.others = [each for each in unlisted_variables(model) if key_of(each) not in outside]
-        self._watched: tuple[Memento, BatchSpecs] | None = None
         self.rows_seen = 0  # since the statistics were last merged
-        self._as_traced = self._compilation()
-        self._trained = set(map(id, model.trainable_weights))
 
     @property
     def variables(self) -> list[keras.Variable]:
         return weights_of(self.model) + self.optimizer_state + self.seeds + self.others
 
-    def watch_attributes(self, batches: BatchSpecs) -> None:
-        """From now until the first step, before which Keras would still heed a callback."""
-        self._watched = Memento(self.model), batches
+    @property
+    def own_state(self) -> list[keras.Variable]:
+        """The variables that a step changes from this worker's rows alone."""
+        totals = [each for each in self.metric_state if id(each) not in self._replicated]
+        return totals + ([] if self._exact else self.statistics)
+
+    def use(self, steps: Steps) -> None:
+        """Says which steps update the metrics from now on."""
+        self._replicated = set(map(id, steps.replicated_state))
+
+    def metric_terms(self) -> list[np.ndarray]:
+        """This worker's terms of the sums that give the metrics' state for all rows."""
+        counted = set() if self._collectives.rank == 0 else self._replicated
+        pairs = zip(self.metric_state, values_of(self.metric_state), strict=True)
+        return [np.zeros_like(value) if id(each) in counted else value for each, value in pairs]
+
+    def from_metric_terms(self, ranks: list[list[np.ndarray]]) -> list[np.ndarray]:
+        """This worker's state of the metrics, from the terms of any number of workers."""
+        rank, found = self._collectives.rank, []
+        for variable, terms in zip(self.metric_state, zip(*ranks, strict=True), strict=False):
+            total = np.sum(terms, axis=0)
+            if id(variable) in self._replicated:
+                found.append(total)
+            elif len(ranks) == self._collectives.size:
+                found.append(terms[rank])
+            else:
+                found.append(total if rank == 0 else np.zeros_like(total))
+        return found
 
     def align(self) -> None:
         """Starts from rank 0's weights and seeds."""
@@ -116,7 +137,7 @@ class Replica:
         """After the last step, for a model that lists their state among its weights."""
         listed = set(map(id, weights_of(self.model)))
         if self._collectives.size > 1 and any(id(each) in listed for each in self.metric_state):
-            assign(self.metric_state, self._collectives.sum_arrays(values_of(self.metric_state)))
+            assign(self.metric_state, self._collectives.sum_arrays(self.metric_terms()))
 
     def check_agreement(self) -> None:
         if self._collectives.size == 1:
@@ -125,40 +146,13 @@ class Replica:
             own = np.asarray(variable.numpy())
             first = self._collectives.broadcast(own)
             gap = np.abs(np.subtract(own, first, dtype=np.float64)).max()
-            if self._collectives.anyone(gap > _ROUNDING * np.abs(first).max()):
+            if self._collectives.any(gap > _ROUNDING * np.abs(first).max()):
                 raise SparkTFError(
                     f"The workers disagree on {path_of(variable)}, so the model would depend on "
-                    "num_workers. A layer, train_step or callback changes it from one worker's "
-                    "rows or random numbers, not from GradientTape.gradient. Use num_workers=1."
+                    "num_workers. A callback changes it in another way on each worker, or with "
+                    "exact=False a step assigns it from its rows. Use num_workers=1."
                 )
             variable.assign(first)
-
-    def check_step_is_current(self, is_first: bool) -> None:
-        """Keras traces its step at the first batch, and again when it is told to."""
-        now = self._compilation()
-        stale = any(one is not other for one, other in zip(now, self._as_traced, strict=True))
-        if is_first and not self.model.run_eagerly:
-            stale = stale or self._trained != set(map(id, self.model.trainable_weights))
-            stale = stale or self._has_another_step()
-        self._watched = None
-        if stale:
-            raise SparkTFError(
-                "A callback has frozen, thawed or compiled the model, or set an attribute that its "
-                "step reads, but sparktf traces the training step once, before any callback runs. "
-                "Steer the step through a keras.Variable. Or train in stages: change the "
-                "keras_model of one fit, and give it to the next."
-            )
-
-    def _has_another_step(self) -> bool:
-        if self._watched is None or self._watched[0].is_current():
-            return False
-        as_traced, batches = self._watched
-        now, changed = Memento(self.model), steps.describe(self.model, batches).of_traces()
-        as_traced.restore()
-        try:
-            return steps.describe(self.model, batches).difference(changed) is not None
-        finally:
-            now.restore()
 
     def check_finite(self) -> None:
         for variable in self.model.trainable_weights + self.statistics:
@@ -167,9 +161,6 @@ class Replica:
                     f"Training left NaN or infinity in {path_of(variable)}. Lower the learning "
                     "rate, scale the features, or set clipnorm on the optimizer."
                 )
-
-    def _compilation(self) -> tuple[object, object]:
-        return keras_internals.last_compilation(self.model), self.model.train_function
 
     def _differing(self, variables: list[keras.Variable]) -> list[keras.Variable]:
         numeric = [each for each in variables if each.dtype != "string"]

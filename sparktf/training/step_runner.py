@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from sparktf.backends.base import Logs, Steps
 from sparktf.batches.reader import BatchGroup, Reader
-from sparktf.collectives.operations import Collectives
+from sparktf.exchange.collectives import Collectives
 from sparktf.training import metrics
 from sparktf.training.replica import Replica, restoring
-from sparktf.training.step.graph import Logs, StepGraph
 
 _STRETCH_SECONDS = 0.5
 
@@ -26,10 +26,10 @@ class Pause:
 
 class StepRunner:
     def __init__(
-        self, steps: StepGraph, reader: Reader, replica: Replica, collectives: Collectives
+        self, steps: Steps, reader: Reader, replica: Replica, collectives: Collectives
     ) -> None:
-        self.reader = reader
-        self._steps, self._replica, self._collectives = steps, replica, collectives
+        self.steps, self.reader = steps, reader
+        self._replica, self._collectives = replica, collectives
         self._stretch = 1
         self._last_stretch = reader.position, 0
         self._own: Logs = {}
@@ -45,6 +45,7 @@ class StepRunner:
     ) -> Iterator[Pause]:
         """Pauses `every` so many steps, or else about twice a second. Rank 0 answers `is_due`."""
         step = first
+        self._replica.use(self.steps)
         while step < end:
             count = min(every or self._stretch, end - step)
             before(step)
@@ -80,9 +81,9 @@ class StepRunner:
                 # Its peers wait for it in every collective, so it steps on a row that has no say.
                 with restoring(replica.own_state):
                     filler = self.reader.sample([0])
-                    self._own = self._steps.run(filler, group.sizes, group.totals)
+                    self._own = self.steps.run(filler, group.sizes, group.totals)
             else:
-                self._own = self._steps.run(group.tensors, group.sizes, group.totals)
+                self._own = self.steps.run(group.tensors, group.sizes, group.totals)
             replica.rows_seen += int(group.sizes.sum())
             rows += int(group.totals.sum())
         return rows, group.sizes[-1] / group.totals[-1]

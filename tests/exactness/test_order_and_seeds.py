@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from keras import layers
 
-from sparktf.model.copying import seeds
+from sparktf.backends.tensorflow.copying import seeds
 from tests.support.launches import fit_together
 from tests.support.models import assert_same_weights, dense, frame_of, quiet, table
 from tests.support.references import assert_trained_as

@@ -10,7 +10,7 @@ import tensorflow as tf
 from keras import layers
 from pyspark.ml.feature import StringIndexer
 
-from sparktf.training.jobs import FitJob
+from sparktf.backends.tensorflow.worker.jobs import FitJob
 from tests.integration.test_refusals import CASES, ROWS, WORDS, pooled, reading, sequential, softmax
 from tests.support.models import dense, quiet
 

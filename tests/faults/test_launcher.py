@@ -14,9 +14,9 @@ import warnings
 import pytest
 
 from sparktf import SparkTFError
+from sparktf.backends.tensorflow.worker.startup import PRELOAD
 from sparktf.cluster.protocol import Resources
 from sparktf.cluster.warm.plan import WarmPlan
-from sparktf.training.startup import PRELOAD
 from tests.support.plain_jobs import launch_job, occupied_slots
 from tests.support.processes import is_running, supervisor_of_this_worker
 from tests.support.servers import wait_until
@@ -165,7 +165,7 @@ def test_a_taken_port_is_retried_and_a_proxy_is_left_alone(run, tmp_path, caplog
         url = f"http://127.0.0.1:{proxy.getsockname()[1]}"
 
         def job(worker):
-            from sparktf.collectives.connecting import connect
+            from sparktf.backends.tensorflow.collectives.connecting import connect
 
             os.environ.update(http_proxy=url, https_proxy=url, no_proxy="")
             join, squatter = worker.join, socket.socket()

@@ -4,8 +4,9 @@ from functools import partial
 
 import pytest
 
+from sparktf.backends.tensorflow.collectives import connecting
 from sparktf.cluster.launcher import launch
-from sparktf.collectives import connecting, shared_memory
+from sparktf.exchange import shared_memory
 from tests.support.faults import Fault, kill_worker
 from tests.support.models import assert_same_weights, dense, frame_of, quiet, table
 

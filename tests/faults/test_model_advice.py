@@ -74,7 +74,7 @@ def test_a_model_without_a_config_gets_its_weights_from_the_saved_arrays(
     model = quiet(build({})).fit(frame_of(spark, ROWS))
     model.save(tmp_path / "model")
     assert_same_weights(KerasModel.load(tmp_path / "model").keras_model(X), model.keras_model(X))
-    monkeypatch.setattr("sparktf.model.copying.snapshot.VERSIONS", "others")
+    monkeypatch.setattr("sparktf.backends.tensorflow.copying.snapshot.VERSIONS", "others")
     with pytest.raises(SparkTFError, match=r"set_weights\(\) with the arrays in the saved weights"):
         KerasModel.load(tmp_path / "model").keras_model(X)
     network = build({})

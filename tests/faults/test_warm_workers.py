@@ -242,7 +242,11 @@ def test_staging_starts_it_and_it_ends_with_its_context(spark, sessions):
     def warm_processes():
         below = psutil.Process().children(recursive=True)
         commands = {each: each.as_dict(["cmdline"])["cmdline"] or [] for each in below}
-        return [each for each in below if "sparktf.training.startup:preload" in commands[each]]
+        return [
+            each
+            for each in below
+            if "sparktf.backends.tensorflow.worker.startup:preload" in commands[each]
+        ]
 
     with pytest.raises(SparkTFError, match="leaves none to validate"):
         quiet(dense(), validation_split=0.001).fit(frame_of(spark, table(), 3))

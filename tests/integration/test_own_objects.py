@@ -83,7 +83,7 @@ def test_a_saved_model_keeps_it_too_and_other_versions_say_what_they_lack(
     loss = KerasModel.load(tmp_path / "saved").evaluate(frame_of(spark, ROWS))["loss"]
     assert loss == pytest.approx(model.evaluate(X, Y, verbose=0), 1e-5)
 
-    monkeypatch.setattr("sparktf.model.copying.snapshot.VERSIONS", "others")
+    monkeypatch.setattr("sparktf.backends.tensorflow.copying.snapshot.VERSIONS", "others")
     elsewhere = KerasModel.load(tmp_path / "saved")
     assert_same_weights(predictions(spark, elsewhere), model(X)[:, 0])
     with pytest.raises(SparkTFError, match=r"\.keras file lacks .* Only Python 3"):

@@ -11,7 +11,7 @@ from keras import layers
 from pyspark.ml import Pipeline, PipelineModel
 
 from sparktf import KerasEstimator, KerasModel, SparkTFError
-from sparktf.engine.fingerprint import fingerprint_before_format_3
+from sparktf.backends.tensorflow.fingerprint import fingerprint_before_format_3
 from sparktf.orca import Estimator
 from tests.support.faults import Fault
 from tests.support.models import assert_same_weights, column, frame_of

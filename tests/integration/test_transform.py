@@ -17,7 +17,7 @@ from pyspark.sql import functions as F
 
 from sparktf import KerasModel, SparkTFError
 from sparktf._spark.tasks import checked
-from sparktf.inference import cache
+from sparktf.backends.tensorflow.scoring import cache
 from sparktf.model.saved import files
 from tests.support.models import column, dense, frame_of, table
 from tests.support.servers import wait_until

@@ -13,9 +13,9 @@ import tf_keras
 from tf_keras import layers, optimizers
 
 from sparktf import KerasModel, SparkTFError
+from sparktf.backends.tensorflow.copying.source import ModelSource
+from sparktf.backends.tensorflow.copying.user_code import Parcel
 from sparktf.model import libraries
-from sparktf.model.copying.source import ModelSource
-from sparktf.model.copying.user_code import Parcel
 from sparktf.orca import Estimator
 from sparktf.store.location import Location
 from tests.support.faults import Fault, kill_worker

@@ -12,6 +12,10 @@ def rmse(y_true, y_pred):
     return ops.sqrt(ops.mean(ops.square(ops.reshape(y_true, ops.shape(y_pred)) - y_pred)))
 
 
+def mean_error(y_true, y_pred):
+    return ops.mean(ops.abs(ops.reshape(y_true, (-1, 1)) - y_pred))
+
+
 def r_squared(y_true, y_pred):
     y_true = ops.reshape(y_true, ops.shape(y_pred))
     spread = ops.sum(ops.square(y_true - ops.mean(y_true)))
@@ -65,7 +69,6 @@ class Sampling(layers.Layer):
             random.normal(shape, seed=seed),
             random.normal(shape[1:], seed=seed),
             random.uniform((), seed=seed),
-            ops.mean(random.normal((2, *shape), seed=seed), 0),
             ops.reshape(random.uniform((shape[0] * shape[1],), -1, 1, seed=seed), shape),
             random.truncated_normal(shape, seed=seed),
             random.randint(shape, 0, 3, seed=seed),
@@ -194,8 +197,60 @@ class Penalised(OwnStep):
 
 
 class Centred(layers.Layer):
+    supports_masking = True
+
     def call(self, x):
         return x - ops.mean(x, 0)
+
+
+class CentredItems(layers.Layer):
+    def build(self, shape):
+        self.items = layers.Embedding(7, 3)
+        self.items.build(shape)
+
+    def call(self, ids):
+        return self.items(ids) - ops.mean(ops.tanh(self.items(ids)), 0)
+
+
+class FillsIn(layers.Layer):
+    """Only a batch with a missing value shows that it mixes rows."""
+
+    def call(self, x):
+        known = ops.cast(x > -900, x.dtype)
+        return ops.where(x > -900, x, ops.sum(x * known, 0) / ops.maximum(ops.sum(known, 0), 1))
+
+
+class SummedPenalty(layers.Layer):
+    def call(self, x):
+        self.add_loss(0.01 * ops.sum(ops.square(x)))
+        return x
+
+
+class SamplesFirst(Sampling):
+    def call(self, x):
+        return x + 0.1 * ops.mean(keras.random.normal((2, *ops.shape(x)), seed=self.seed), 0)
+
+
+class Shuffled(Sampling):
+    def call(self, x):
+        return 0.8 * x + 0.2 * keras.random.shuffle(x, seed=self.seed)
+
+
+class MixesImages(keras.Model):
+    """Mixes the labels with the images."""
+
+    def __init__(self, mix):
+        super().__init__()
+        self.mix = mix
+        stack = [layers.Conv2D(2, 3, activation="tanh"), layers.Flatten(), layers.Dense(2)]
+        self.network = keras.Sequential([keras.Input((6, 6, 3)), *stack])
+
+    def call(self, x):
+        return self.network(x)
+
+    def train_step(self, data):
+        mixed = self.mix({"images": data[0], "labels": data[1]}, training=True)
+        return super().train_step((mixed["images"], mixed["labels"]))
 
 
 class NeedsThreeRows(layers.Layer):

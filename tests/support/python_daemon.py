@@ -22,7 +22,7 @@ with suppress(ImportError):  # one test's Python has no libraries
 
     # Spark gives the second variable only to the daemon that runs UDFs, not to that of RDDs.
     if {"IMPORT_TENSORFLOW", "SPARK_SIMPLIFIED_TRACEBACK"} <= os.environ.keys():
-        from sparktf.inference import cache
+        from sparktf.backends.tensorflow.scoring import cache
 
         cache._import_tensorflow(use_gpu=False, is_local=True)
 

@@ -1,13 +1,13 @@
 """A model and its rows, and what Keras makes of them in one process."""
 
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
 import tensorflow as tf
 
-from tests.support.launches import fit_together
 from tests.support.library import SGD, keras
-from tests.support.models import assert_same_weights, frame_of, quiet, table
+from tests.support.models import assert_same_weights, quiet, table
 
 ROWS = table(101)
 # With three workers, the last batch of 12 leaves one of them without a row.
@@ -24,6 +24,8 @@ class Case:
     reference_rows: dict = field(default_factory=dict)  # columns that it gets in another form
     weighs_positions: bool = False  # whether that one gets a weight of 1 for each label
     callbacks: object = None  # a function that gives those of a model
+    coupled: tuple = ()  # the names of all that should get the whole batch
+    undivided: bool = False  # whether only one worker should train it
 
     @property
     def options(self):
@@ -35,6 +37,9 @@ class Case:
         model = self.model if is_build else self.model()
         callbacks = {"callbacks": self.callbacks(model)} if self.callbacks else {}
         return quiet(model, **self.options | callbacks | more)
+
+    def on(self, ranks, workers, **options):
+        return ranks.fit(self.estimator(), self.rows, workers, **options)
 
     def in_keras(self):
         """The weights and the history. Sequences are padded to the longest of their batch."""
@@ -100,21 +105,8 @@ def functional(make, shape=(4,), dtype="float32", optimizer=None, loss="mse", **
     return model
 
 
-def fit_cases(spark, workers, cases, also_on_fewer=(), **launch):
-    tables = {id(case.rows): case.rows for case in cases.values()}
-    frames = {key: frame_of(spark, rows) for key, rows in tables.items()}
-    fits = {name: (case.estimator(), frames[id(case.rows)]) for name, case in cases.items()}
-    return fit_together(spark, workers, fits, also_on_fewer, **launch)
-
-
-def warnings_of(outcome):
-    assert not outcome.error, outcome.error
-    return " ".join(line for line in outcome.printed if "sparktf" in line or "num_workers" in line)
-
-
 def assert_trained_as(outcome, weights, history, tolerance=1e-5):
     assert not outcome.error, outcome.error
-    assert "depends on num_workers" not in warnings_of(outcome)
     assert_same_weights(outcome.weights[0], weights, tolerance)
     assert outcome.histories[0].keys() == history.keys()
     for metric, values in history.items():
@@ -123,3 +115,11 @@ def assert_trained_as(outcome, weights, history, tolerance=1e-5):
     for others, logged in zip(outcome.weights[1:], outcome.histories[1:], strict=True):
         assert_same_weights(others, outcome.weights[0], 0)
         assert logged == outcome.histories[0]
+
+
+def assert_divided_as_stated(outcome, case, workers):
+    """A gather that is not needed gives the right model too, so only this would show it."""
+    assert bool(outcome.undivided) == (case.undivided and workers > 1), outcome.undivided
+    if workers > 1 and not case.undivided:
+        names = re.findall(r"[\w.]+", outcome.coupled.partition(":")[2].split(". ")[0].rstrip("."))
+        assert {re.sub(r"_\d+$", "", each) for each in names} == set(case.coupled)

@@ -4,16 +4,16 @@ from contextlib import ExitStack, closing
 from multiprocessing.pool import ThreadPool
 
 from sparktf.cluster.keys import Key
-from sparktf.collectives.tls.meeting import Meeting
-from sparktf.collectives.tls.transport import TlsTransport
+from sparktf.exchange.tls.mesh import Mesh
+from sparktf.exchange.tls.transport import TlsTransport
 from tests.support.servers import free_port
 
 KEY = Key.new()
 
 
-def meetings(size):
+def meshes(size):
     addresses = [f"127.0.0.1:{free_port()}" for _ in range(size)]
-    return [Meeting("a fit", rank, addresses, 20, KEY.credentials) for rank in range(size)]
+    return [Mesh("a fit", rank, addresses, 20, KEY.credentials) for rank in range(size)]
 
 
 def run(plans, work, once_open=lambda: None):
@@ -23,9 +23,9 @@ def run(plans, work, once_open=lambda: None):
     # This pool does not wait for its threads, so a test's time limit holds even if they hang.
     with ExitStack() as stack, ThreadPool(len(plans)) as pool:
 
-        def one(meeting, opened):
+        def one(mesh, opened):
             try:
-                return work(stack.enter_context(closing(TlsTransport(meeting, opened))))
+                return work(stack.enter_context(closing(TlsTransport(mesh, opened))))
             except Exception as error:
                 return error
 

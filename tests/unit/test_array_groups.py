@@ -4,8 +4,8 @@ import zipfile
 import keras
 import numpy as np
 
+from sparktf.backends.tensorflow.copying.state import ModelState
 from sparktf.model import array_groups
-from sparktf.model.copying.state import ModelState
 
 
 def test_groups_come_back_in_order_and_numpy_opens_them():

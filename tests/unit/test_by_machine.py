@@ -8,11 +8,11 @@ import tensorflow as tf
 
 from sparktf import SparkTFError
 from sparktf.cluster.protocol import PeerLostError
-from sparktf.collectives import shared_memory
-from sparktf.collectives.by_machine import with_shared_memory
-from sparktf.collectives.operations import Collectives
-from sparktf.collectives.tls.transport import TlsTransport
-from tests.support.tls_ranks import meetings, run
+from sparktf.exchange import shared_memory
+from sparktf.exchange.by_machine import with_shared_memory
+from sparktf.exchange.collectives import Collectives
+from sparktf.exchange.tls.transport import TlsTransport
+from tests.support.tls_ranks import meshes, run
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -27,7 +27,7 @@ def on_machines(monkeypatch):
             here.machine = machines[network.rank]
             return work(with_shared_memory(network))
 
-        return run(meetings(len(machines)), one)
+        return run(meshes(len(machines)), one)
 
     return on
 

@@ -6,13 +6,13 @@ import pytest
 import tensorflow as tf
 
 from sparktf import SparkTFError
+from sparktf.backends.tensorflow.collectives.failures import recognising_cluster_failures
+from sparktf.backends.tensorflow.step import compilation
+from sparktf.backends.tensorflow.step.gradient_buffers import GradientBuffers
 from sparktf.cluster.addresses import PortTakenError
 from sparktf.cluster.protocol import PeerLostError
-from sparktf.collectives.failures import recognising_cluster_failures
-from sparktf.collectives.fake import on_fake_workers
 from sparktf.training.replica import Replica
-from sparktf.training.step import compilation
-from sparktf.training.step.exchange import Exchange
+from tests.support.fake_workers import on_fake_workers
 
 
 @pytest.mark.parametrize("size", [1, 2, 5])
@@ -24,7 +24,7 @@ def test_python_values_reach_every_worker(size):
         return (
             workers.gather_objects("x" * 100 * workers.rank),
             [each.tolist() for each in workers.sum_arrays([1, [workers.rank, 0.5]])],
-            [workers.anyone(workers.rank == size - 1), workers.anyone(False)],
+            [workers.any(workers.rank == size - 1), workers.any(False)],
             workers.broadcast(own).tobytes(),
         )
 
@@ -51,7 +51,7 @@ def test_dense_and_sparse_gradients_are_summed_without_a_worker_that_has_no_rows
         count, has_rows = workers.rank + 1, tf.constant(workers.rank != 1)
         rows = tf.IndexedSlices(tf.fill([count, 2], float(count)), tf.range(count), [9, 2])
         gradients = [tf.fill([2, 3], float(count)), rows, None]
-        exchange = Exchange(workers, gradients, variables)
+        exchange = GradientBuffers(workers, gradients, variables)
         return exchange.unpack(exchange.send(exchange.pack(gradients, has_rows), has_rows))
 
     for dense, sparse, unconnected in on_fake_workers(3, work):
@@ -90,7 +90,7 @@ def test_workers_on_unlike_processors_agree_on_xla(monkeypatch):
 
 def test_a_failing_worker_is_lost_to_its_peers():
     def work(workers):
-        return {}["typo"] if workers.rank == 1 else workers.anyone(False)
+        return {}["typo"] if workers.rank == 1 else workers.any(False)
 
     assert list(map(type, on_fake_workers(3, work))) == [PeerLostError, KeyError, PeerLostError]
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from sparktf.model.patches import adagrad
-from sparktf.training.step.embeddings import touching_only_used_rows
-from sparktf.training.step.exchange import takes_several_buffers
+from sparktf.backends.tensorflow.patches import adagrad
+from sparktf.backends.tensorflow.step.embeddings import touching_only_used_rows
+from sparktf.backends.tensorflow.step.gradient_buffers import takes_several_buffers
 
 TABLE = (300_001, 2)
 REPEATING_IDS = np.array([[5, 7], [5, 300_000], [7, 7]]), np.ones((3, 1), "float32")

@@ -12,9 +12,9 @@ import tensorflow as tf
 from keras import layers
 
 from sparktf import KerasModel
+from sparktf.backends.tensorflow import gpus
+from sparktf.backends.tensorflow.worker.assembly import Assembly
 from sparktf.cluster import nccl
-from sparktf.model import gpus
-from sparktf.training.assembly import Assembly
 
 
 def recurrent(masks=False, **options):

@@ -9,8 +9,8 @@ import tensorflow as tf
 from keras.src.losses import loss
 
 from sparktf import SparkTFError
+from sparktf.backends.tensorflow.patches import checks, draws, steps
 from sparktf.model import private_names
-from sparktf.model.patches import checks, draws, steps
 
 
 @pytest.fixture(autouse=True)

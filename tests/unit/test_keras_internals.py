@@ -6,10 +6,10 @@ import keras
 import numpy as np
 import pytest
 
+from sparktf.backends.tensorflow.patches import saving
+from sparktf.backends.tensorflow.patches import steps as patches
 from sparktf.engine.callback_setup import portable
 from sparktf.model import keras_internals as internals
-from sparktf.model.patches import saving
-from sparktf.model.patches import steps as patches
 
 
 def test_losses_reduce_through_the_replaced_function():

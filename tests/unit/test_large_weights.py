@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from keras import layers
 
-from sparktf.model.copying import keras_files
+from sparktf.backends.tensorflow.copying import keras_files
 
 
 class Unsaved(layers.Layer):
@@ -22,7 +22,7 @@ class Unsaved(layers.Layer):
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "mixed_float16"])
 def test_weights_that_are_loaded_in_slices_are_the_same(monkeypatch, tmp_path, dtype):
-    monkeypatch.setattr("sparktf.model.copying.large_weights._LARGE_VALUES", 10)
+    monkeypatch.setattr("sparktf.backends.tensorflow.copying.large_weights._LARGE_VALUES", 10)
     parts = [layers.Embedding(11, 3, dtype=dtype), Unsaved(), layers.Dense(20, dtype=dtype)]
     model = keras.Sequential([keras.Input((1,)), *parts])
 

@@ -59,7 +59,7 @@ def test_every_form_of_a_backward_import_is_caught(statement):
 def test_keras_and_tensorflow_are_patched_in_one_place():
     for module, source in modules():
         assert not [name for name in imported(source) if name.startswith("unittest")], module
-        if not module.startswith("sparktf.model.patches."):
+        if not module.startswith("sparktf.backends.tensorflow.patches."):
             assert not re.findall(r"^ *(?:tf|keras)\.[\w.]+ =", source, re.M), module
 
 

@@ -10,7 +10,7 @@ from sparktf.batches.order import Position, Schedule
 from sparktf.cluster.membership import GROWTH_DELAY_SECONDS, POST_HEARD_SECONDS, Membership
 from sparktf.cluster.protocol import Resources, TaskId
 from sparktf.cluster.retries import Retries
-from sparktf.collectives.fake import on_fake_workers
+from tests.support.fake_workers import on_fake_workers
 
 SIZES = st.tuples(st.integers(1, 5), st.integers(1, 5)).map(sorted)
 HAPPENINGS = st.lists(

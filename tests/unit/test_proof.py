@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from keras import layers
 
-from sparktf.model.copying.source import ModelSource
-from sparktf.model.proof import steps
-from sparktf.model.proof.description import Fact, first_missing, summary_of
-from sparktf.model.signature.batch_specs import BatchSpecs
+from sparktf.backends.tensorflow.copying.source import ModelSource
+from sparktf.backends.tensorflow.proof import steps
+from sparktf.backends.tensorflow.proof.description import Fact, first_missing, summary_of
+from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
 from tests.support import mutations
 from tests.support.models import dense
 

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sparktf import SparkTFError
-from sparktf.collectives.calls import CALL_BYTES, Call, check_same_call
-from sparktf.collectives.rounds import Rounds, peers_of
+from sparktf.exchange.calls import CALL_BYTES, Call, check_same_call
+from sparktf.exchange.rounds import Rounds, peers_of
 
 SIZES = st.integers(1, 9)
 SHAPES = st.lists(st.integers(0, 7), max_size=3)

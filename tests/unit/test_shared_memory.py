@@ -4,8 +4,8 @@ import threading
 import numpy as np
 import pytest
 
-from sparktf.collectives import shared_memory
-from sparktf.collectives.fake import on_fake_workers
+from sparktf.exchange import shared_memory
+from tests.support.fake_workers import on_fake_workers
 
 
 def on_workers(size, work):
@@ -27,10 +27,7 @@ def test_every_worker_gets_the_same_sums_and_rows(size):
     ]
 
     def work(rank, shared):
-        return [
-            (shared.sum_array(each[rank]), shared.gather_array(each[rank].ravel()))
-            for each in rounds
-        ]
+        return [(shared.sum(each[rank]), shared.gather(each[rank].ravel())) for each in rounds]
 
     for found in on_workers(size, work):
         for given, (total, rows) in zip(rounds, found, strict=True):

@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sparktf
+from sparktf.backends.tensorflow import philox
+from sparktf.backends.tensorflow.step.draws import Draws
+from sparktf.backends.tensorflow.step.gathering import gathering_with
+from sparktf.backends.tensorflow.step.share import Share
 from sparktf.batches.order import boundary
-from sparktf.collectives.fake import on_fake_workers
-from sparktf.model import philox
-from sparktf.training.step.draws import Draws
-from sparktf.training.step.gathering import gathering_with
-from sparktf.training.step.share import Share
+from tests.support.fake_workers import on_fake_workers
 
 
 def share_of(collectives, total):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from sparktf.inference.slicing import in_slices
+from sparktf.backends.tensorflow.scoring.slicing import in_slices
 
 
 @pytest.mark.parametrize("rows", [1, 3, 4, 5, 12, 13])

@@ -1,18 +1,18 @@
 import pytest
 import tensorflow as tf
 
+from sparktf.backends.tensorflow.worker.streams import StreamReader, open_readers
 from sparktf.batches.loading import Layout
 from sparktf.batches.reader import ReadingPlan
-from sparktf.collectives.operations import Collectives
-from sparktf.collectives.transport import Alone
 from sparktf.columns.feeds import Feed
+from sparktf.exchange.collectives import Collectives
+from sparktf.exchange.transport import Alone
 from sparktf.orca.datasets import Batched, Extent
 from sparktf.orca.inputs import Together
 from sparktf.staging.selection import Selection
 from sparktf.staging.stager import Stager
 from sparktf.store.location import Location
 from sparktf.store.workspace import open_workspace
-from sparktf.training.streams import StreamReader, open_readers
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sparktf import SparkTFError
-from sparktf.adapting import inputs, summaries
+from sparktf.adapting import summaries
+from sparktf.backends.tensorflow.adapting import adaptable, inputs
 from sparktf.batches.split import Split
-from sparktf.model import adaptable
 
 pytestmark = pytest.mark.timeout(120)
 

@@ -13,22 +13,22 @@ import pytest
 import tensorflow as tf
 
 from sparktf import SparkTFError
+from sparktf.backends.tensorflow.collectives import connecting
 from sparktf.cluster.addresses import PortTakenError, host_and_port
 from sparktf.cluster.keys import Key
 from sparktf.cluster.protocol import PeerLostError
 from sparktf.cluster.tls import listener
 from sparktf.cluster.tls.contexts import context_for
-from sparktf.collectives import connecting
-from sparktf.collectives.by_machine import with_shared_memory
-from sparktf.collectives.operations import Collectives
-from tests.support.tls_ranks import KEY, meetings, run
+from sparktf.exchange.by_machine import with_shared_memory
+from sparktf.exchange.collectives import Collectives
+from tests.support.tls_ranks import KEY, meshes, run
 
 pytestmark = pytest.mark.timeout(60)
 LARGE = 1_000_003
 
 
 def add_ones(transport):
-    return transport.sum_array(np.ones(3)).tolist()
+    return transport.sum(np.ones(3)).tolist()
 
 
 @pytest.mark.parametrize("size", [2, 3, 9])
@@ -45,27 +45,27 @@ def test_arrays_of_every_size_and_type_arrive(size):
 
     def work(transport):
         for each in given:
-            total = transport.sum_array(each[transport.rank, ...])
+            total = transport.sum(each[transport.rank, ...])
             assert (total.shape, total.dtype) == (each.shape[1:], each.dtype)
             assert total.tobytes() == each.sum(0, each.dtype).tobytes()
-            rows = transport.gather_array(each[transport.rank].ravel())
+            rows = transport.gather(each[transport.rank].ravel())
             assert rows.tobytes() == each.tobytes()
         return Collectives(transport).broadcast(np.array([transport.rank + 0.5])).tolist()
 
-    assert run(meetings(size), work) == [[0.5]] * size
+    assert run(meshes(size), work) == [[0.5]] * size
 
 
 def later_step(transport):
     transport.count_steps(1)
-    return transport.sum_array(np.ones(3))
+    return transport.sum(np.ones(3))
 
 
 SLIPS = {
     "a sum of 3 float64 values after step 1": later_step,
-    "a sum of 3 int64": lambda transport: transport.sum_array(np.ones(3, "int64")),
-    f"a sum of {LARGE}": lambda transport: transport.sum_array(np.ones(LARGE)),
-    "a sum of 0": lambda transport: transport.sum_array(np.ones(0)),
-    "a gather of 3": lambda transport: transport.gather_array(np.ones(3)),
+    "a sum of 3 int64": lambda transport: transport.sum(np.ones(3, "int64")),
+    f"a sum of {LARGE}": lambda transport: transport.sum(np.ones(LARGE)),
+    "a sum of 0": lambda transport: transport.sum(np.ones(0)),
+    "a gather of 3": lambda transport: transport.gather(np.ones(3)),
 }
 
 
@@ -76,14 +76,14 @@ def test_no_rank_gets_a_sum_if_one_is_out_of_step(size, shares_memory, slip):
         transport = with_shared_memory(network) if shares_memory else network
         return SLIPS[slip](transport) if transport.rank == 1 else add_ones(transport)
 
-    results = run(meetings(size), work)
+    results = run(meshes(size), work)
 
     assert {type(each) for each in results} <= {SparkTFError, PeerLostError}
     assert any("out of step" in str(each) and slip in str(each) for each in results)
 
 
 def test_all_notice_a_peer_that_is_gone():
-    results = run(meetings(7), lambda each: each.close() if each.rank == 0 else add_ones(each))
+    results = run(meshes(7), lambda each: each.close() if each.rank == 0 else add_ones(each))
 
     assert list(map(type, results[1:])) == [PeerLostError] * 6
 
@@ -98,7 +98,7 @@ def test_a_failure_inside_a_graph_comes_out_as_itself(monkeypatch):
         with connecting.connect(worker) as collectives:
             return tf.function(collectives.sum)(tf.ones(2))
 
-    assert type(run(meetings(2), work)[1]) is PeerLostError
+    assert type(run(meshes(2), work)[1]) is PeerLostError
 
 
 def trusting_anyone(context):
@@ -118,7 +118,7 @@ def answer_to(address, context, message):
 
 
 def test_strangers_get_nothing_and_disturb_nobody():
-    plans, greeting = meetings(2), b"a fit 0 1"
+    plans, greeting = meshes(2), b"a fit 0 1"
     address = host_and_port(plans[1].addresses[1])
     no_key = trusting_anyone(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
     other_key = trusting_anyone(context_for(Key.new().credentials, is_server=False))
@@ -145,13 +145,13 @@ def test_strangers_get_nothing_and_disturb_nobody():
 
 def test_a_silent_connection_is_dropped(monkeypatch):
     monkeypatch.setattr(listener, "PATIENCE_SECONDS", 0.1)
-    plan = meetings(2)[1]
+    plan = meshes(2)[1]
     with closing(plan.listen()):
         assert answer_to(host_and_port(plan.addresses[1]), None, b"") == b""
 
 
 def test_a_worker_does_not_take_a_stranger_for_its_peer():
-    caller, called = meetings(2)
+    caller, called = meshes(2)
     stranger = replace(called, credentials=Key.new().credentials)
     with (
         closing(stranger.listen()),
@@ -162,7 +162,7 @@ def test_a_worker_does_not_take_a_stranger_for_its_peer():
 
 
 def test_a_worker_listens_on_its_own_address_alone():
-    plan = meetings(2)[0]
+    plan = meshes(2)[0]
     with closing(plan.listen()):
         with pytest.raises(ConnectionRefusedError):
             socket.create_connection(("127.0.0.2", host_and_port(plan.addresses[0])[1]))
@@ -172,7 +172,7 @@ def test_a_worker_listens_on_its_own_address_alone():
 
 def through_a_relay(work, change=lambda data: data):
     """Two ranks' results, and all that passed between them."""
-    caller, called = meetings(2)
+    caller, called = meshes(2)
     captured = bytearray()
 
     def forward(source, destination):
@@ -199,9 +199,7 @@ def test_a_marker_in_the_gradients_is_not_on_the_wire():
     marker = b"a secret"
     gradients = np.frombuffer(marker * 1000, np.int64)
 
-    results, captured = through_a_relay(
-        lambda each: each.sum_array(gradients * each.rank).tobytes()
-    )
+    results, captured = through_a_relay(lambda each: each.sum(gradients * each.rank).tobytes())
 
     assert results == [marker * 1000] * 2
     assert len(captured) > 2 * gradients.nbytes
@@ -212,6 +210,6 @@ def test_a_byte_that_is_changed_on_the_way_ends_the_sum():
     def flip(data):
         return data[:-1] + bytes([data[-1] ^ 1]) if len(data) > 5000 else data
 
-    results, _ = through_a_relay(lambda each: each.sum_array(np.ones(1000)), flip)
+    results, _ = through_a_relay(lambda each: each.sum(np.ones(1000)), flip)
 
     assert list(map(type, results)) == [PeerLostError] * 2

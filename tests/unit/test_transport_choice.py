@@ -5,10 +5,10 @@ import pytest
 import tensorflow as tf
 
 from sparktf import SparkTFError
+from sparktf.backends.tensorflow.patches.strategies import refuse_nccl
 from sparktf.cluster import strategy_setup
 from sparktf.cluster.protocol import Resources
 from sparktf.cluster.security import with_transport
-from sparktf.model.patches.strategies import refuse_nccl
 
 ALLOWED = {"spark.sparktf.allowUnauthenticatedPort": "true"}
 TLS, STRATEGY = ({"spark.sparktf.transport": name} for name in ("TLS", "strategy"))

@@ -4,10 +4,10 @@ import keras
 import numpy as np
 import pytest
 
-from sparktf.model.copying.archives import Archive
-from sparktf.model.copying.custom_objects import compile_again
-from sparktf.model.copying.source import ModelSource
-from sparktf.model.copying.user_code import Parcel
+from sparktf.backends.tensorflow.copying.archives import Archive
+from sparktf.backends.tensorflow.copying.custom_objects import compile_again
+from sparktf.backends.tensorflow.copying.source import ModelSource
+from sparktf.backends.tensorflow.copying.user_code import Parcel
 from sparktf.store.location import Location
 
 

@@ -19,7 +19,7 @@ def with_chief(tf_config: str) -> str:
 
 
 def main(program_file: str, *arguments: str) -> None:
-    from sparktf.model.patches.strategies import let_keras_use_several_workers
+    from sparktf.backends.tensorflow.patches.strategies import let_keras_use_several_workers
 
     if "TF_CONFIG" in os.environ:
         os.environ["TF_CONFIG"] = with_chief(os.environ["TF_CONFIG"])

@@ -1,0 +1,1 @@
+"""Private: what is particular to each of Keras's backends, and the interface that hides it."""

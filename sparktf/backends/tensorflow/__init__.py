@@ -1,0 +1,1 @@
+"""Private: everything that needs TensorFlow or tf_keras."""

@@ -1,0 +1,1 @@
+"""Private: traces what the layers that are to be adapted get."""

@@ -1,0 +1,80 @@
+"""Sums and gathers of tensors, eagerly and in graphs."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from sparktf.exchange.collectives import Collectives
+from sparktf.exchange.transport import Transport
+
+
+class TensorTransport(Protocol):
+    name: str
+
+    def sum(self, tensor: tf.Tensor, bulk: bool) -> tf.Tensor:
+        """All give one shape. A `bulk` sum holds gradients, and may take a faster route."""
+
+    def gather(self, vector: tf.Tensor, longest: tf.Tensor | int) -> tf.Tensor:
+        """Returns a row for each rank: its vector, padded with zeros to at least `longest`."""
+
+
+class AsArrays:
+    """Hands tensors to a transport of arrays."""
+
+    def __init__(self, transport: Transport) -> None:
+        self.name, self._transport = transport.name, transport
+        self.first_failure: Exception | None = None  # as it was, before a graph wrapped it
+
+    def sum(self, tensor: tf.Tensor, bulk: bool = False) -> tf.Tensor:
+        return self._call(self._transport.sum, tensor, tensor.shape)
+
+    def gather(self, vector: tf.Tensor, longest: tf.Tensor | int) -> tf.Tensor:
+        shape = [self._transport.size, None]
+        return self._call(self._transport.gather, padded(vector, longest), shape)
+
+    def _call(self, function: Callable[[Any], Any], tensor: tf.Tensor, shape: Any) -> tf.Tensor:
+        def call(array: np.ndarray) -> np.ndarray:
+            try:
+                return function(np.asarray(array))
+            except Exception as error:
+                self.first_failure = self.first_failure or error
+                raise
+
+        if tf.executing_eagerly():
+            return tf.constant(call(tensor))
+        # A graph runs its stateful operations in program order, which is the same on all workers.
+        result = tf.numpy_function(call, [tensor], tensor.dtype, stateful=True)
+        result.set_shape(shape)
+        return result
+
+
+class TensorCollectives(Collectives):
+    def __init__(self, transport: Transport, tensors: TensorTransport | None = None) -> None:
+        """Tensors go over `transport` too, unless they are given another."""
+        super().__init__(transport)
+        self.tensors = tensors or AsArrays(transport)
+        self.name = self.tensors.name
+        self.calls = 0  # on tensors, made or traced so far
+
+    def sum(self, tensor: tf.Tensor, bulk: bool = False) -> tf.Tensor:
+        """Differentiable. A `bulk` sum goes through NCCL where the workers have GPUs."""
+
+        @tf.custom_gradient
+        def differentiable(value: tf.Tensor) -> Any:
+            return self._reduce(value, bulk), lambda upstream: self._reduce(upstream, bulk)
+
+        return differentiable(tensor)
+
+    def gather(self, vector: tf.Tensor, longest: tf.Tensor | int) -> tf.Tensor:
+        self.calls += 1
+        return self.tensors.gather(vector, longest)
+
+    def _reduce(self, tensor: tf.Tensor, bulk: bool) -> tf.Tensor:
+        self.calls += 1
+        return self.tensors.sum(tf.convert_to_tensor(tensor), bulk)
+
+
+def padded(vector: tf.Tensor, length: tf.Tensor | int) -> tf.Tensor:
+    return tf.pad(vector, [[0, tf.cast(length, tf.int64) - tf.size(vector, tf.int64)]])

@@ -1,0 +1,70 @@
+"""A model as a saved estimator holds it for other versions of Keras: a .keras file, and more."""
+
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from sparktf.backends.tensorflow.copying import custom_objects, keras_files, seeds
+from sparktf.backends.tensorflow.copying.state import ModelState
+from sparktf.backends.tensorflow.copying.trainability import Trainability
+from sparktf.backends.tensorflow.isolation import lock
+from sparktf.model import state_access
+from sparktf.model.keras_internals import all_layers, is_keras_own
+
+
+@dataclass(frozen=True)
+class Archive:
+    archive: bytes
+    objects: Mapping[str, Any]
+    # What the file leaves out, as plain data.
+    trainability: Mapping[str, Any] | None = None
+    state: bytes | None = None
+    seeds: list[list[int]] | None = None
+
+    @classmethod
+    def of(cls, model: keras.Model) -> "Archive":
+        with tempfile.TemporaryDirectory(prefix="sparktf-") as directory:
+            path = Path(directory, "model.keras")
+            objects = keras_files.save(model, path)
+            content = path.read_bytes()
+        trainability = Trainability.of(model)
+        state = ModelState.of(model).packed if _loses_state(model, trainability) else None
+        return cls(content, objects, vars(trainability), state, seeds.states_within(model))
+
+    def load(self) -> keras.Model:
+        with tempfile.TemporaryDirectory(prefix="sparktf-") as directory:
+            path = Path(directory, "model.keras")
+            path.write_bytes(self.archive)
+            model = keras_files.load_for_user(path, self.objects)
+        with lock:
+            if self.state is not None:
+                _renew_optimizers(model)
+            if self.trainability is not None:
+                Trainability(**self.trainability).apply(model)
+        if self.state is not None:
+            ModelState(self.state).restore(model)
+        seeds.restore_within(model, self.seeds or ())
+        return model
+
+
+def _renew_optimizers(model: keras.Model) -> None:
+    """Keras has built them for the weights that it takes to be trainable."""
+    for part in all_layers(model):
+        if state_access.is_built(getattr(part, "optimizer", None)):
+            custom_objects.compile_again(part)
+
+
+def _loses_state(model: keras.Model, trainability: Trainability) -> bool:
+    """Keras zeroes LoRA's factors, and restores an optimizer only for the weights it expects."""
+    optimizer = getattr(model, "optimizer", None)
+    layers = all_layers(model)
+    if any(getattr(layer, "lora_enabled", False) for layer in layers):
+        return True
+    if optimizer is None or not state_access.is_built(optimizer):
+        return False
+    may_freeze_itself = not all(is_keras_own(type(layer)) for layer in layers)
+    return not trainability.is_plain or (may_freeze_itself and bool(optimizer.iterations.numpy()))

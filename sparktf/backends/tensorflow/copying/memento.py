@@ -1,0 +1,133 @@
+"""Remembers what Python objects hold, to put that back or to tell whether it has changed."""
+
+from collections import OrderedDict, deque
+from collections.abc import Iterable, Iterator
+from functools import partial
+from types import FunctionType, MethodType, SimpleNamespace
+from typing import Any
+
+import tensorflow as tf
+
+from sparktf.backends.tensorflow.object_internals import (
+    TF_FUNCTION,
+    is_tracking_collection,
+    is_tracking_proxy,
+    tracked_contents,
+)
+from sparktf.model.keras_internals import is_of_keras
+from sparktf.model.users_code import closed_over_values, is_users, namespaces_read_by
+
+_PLAIN = (str, bytes, int, float, bool, type(None))
+_COLLECTIONS = (OrderedDict, dict, list, set, deque)
+_ABSENT = object()
+
+
+def objects_within(root: object, stop_at: Iterable[Any] = ()) -> Iterator[Any]:
+    """All that `root` holds through collections, Keras's objects, and the user's objects and code.
+
+    An object's attributes come as its `__dict__`. Other libraries' objects are not entered.
+    """
+    seen, pending = {id(each): each for each in stop_at}, [root]
+    while pending:
+        value = pending.pop()
+        if type(value) in _PLAIN or id(value) in seen:
+            continue
+        seen[id(value)] = value  # kept alive, so that no other object gets its id
+        yield value
+        pending += reversed(list(_held_by(value)))
+
+
+def _held_by(value: Any) -> Iterable[Any]:
+    kind: Any = type(value)
+    if is_tracking_proxy(kind):
+        return [value.__wrapped__]
+    if issubclass(kind, dict):
+        return dict.values(value)
+    if is_tracking_collection(kind):
+        return tracked_contents(value)
+    if issubclass(kind, list | tuple | set | frozenset | deque):
+        return value
+    if kind is FunctionType:
+        return _held_by_function(value)
+    if kind is MethodType:
+        return value.__func__, value.__self__
+    if kind is partial:
+        return value.func, value.args, value.keywords
+    if kind in (staticmethod, classmethod):
+        return [value.__func__]
+    if kind is property:
+        return value.fget, value.fset
+    if issubclass(kind, TF_FUNCTION):
+        return [value.python_function]
+    if issubclass(kind, type):
+        return [*vars(value).values(), *value.__bases__] if is_users(value) else []
+    is_entered = (
+        is_of_keras(kind) or is_users(kind) or issubclass(kind, tf.Module | SimpleNamespace)
+    )
+    if is_entered and hasattr(value, "__dict__"):
+        return vars(value), kind
+    return []
+
+
+def _held_by_function(function: FunctionType) -> list[Any]:
+    held = [*closed_over_values(function), function.__defaults__, function.__kwdefaults__]
+    if is_users(function):
+        for namespace, names in namespaces_read_by(function):
+            held += [namespace[name] for name in names]
+    return held
+
+
+def variables_within(root: object, stop_at: Iterable[Any] = ()) -> list[tf.Variable]:
+    return [each for each in objects_within(root, stop_at) if issubclass(type(each), tf.Variable)]
+
+
+class Memento:
+    """Shallow: it notes which objects each collection holds, and not what is in an array."""
+
+    def __init__(self, root: object) -> None:
+        self.objects = list(objects_within(root))
+        self._collections: list[tuple[Any, Any, list[Any]]] = []
+        self._named: list[tuple[Any, str, Any]] = []  # globals or a class, a name and its value
+        for value in self.objects:
+            if kind := next((each for each in _COLLECTIONS if issubclass(type(value), each)), None):
+                self._collections.append((kind, value, _contents(kind, value)))
+            elif type(value) is FunctionType and is_users(value):
+                for namespace, names in namespaces_read_by(value):
+                    self._named += [(namespace, name, namespace[name]) for name in names]
+            elif issubclass(type(value), type) and is_users(value):
+                self._named += [(value, *item) for item in vars(value).items()]
+
+    def is_current(self) -> bool:
+        are_bound = all(_is_bound(*each) for each in self._named)
+        return are_bound and all(_holds(*each) for each in self._collections)
+
+    def restore(self) -> None:
+        """Past the methods of subclasses, by which Keras tracks what a collection gains."""
+        for owner, name, value in self._named:
+            if not _is_bound(owner, name, value):
+                (setattr if isinstance(owner, type) else dict.__setitem__)(owner, name, value)
+        for kind, collection, contents in self._collections:
+            if _holds(kind, collection, contents):
+                continue
+            kind.clear(collection)
+            if issubclass(kind, dict):
+                for key, value in zip(contents[::2], contents[1::2], strict=True):
+                    kind.__setitem__(collection, key, value)
+            elif kind is set:
+                set.update(collection, contents)
+            else:
+                kind.extend(collection, contents)
+
+
+def _is_bound(owner: Any, name: str, value: Any) -> bool:
+    return (vars(owner) if isinstance(owner, type) else owner).get(name, _ABSENT) is value
+
+
+def _contents(kind: Any, collection: Any) -> list[Any]:
+    if issubclass(kind, dict):
+        return [each for item in kind.items(collection) for each in item]
+    return list(kind.__iter__(collection))
+
+
+def _holds(kind: Any, collection: Any, contents: list[Any]) -> bool:
+    return list(map(id, _contents(kind, collection))) == list(map(id, contents))

@@ -1,0 +1,104 @@
+"""Intercepts the calls of a step's parts: layers, losses, metrics and `compute_loss`."""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from sparktf.backends.tensorflow import object_internals
+from sparktf.backends.tensorflow.patches import steps
+from sparktf.backends.tensorflow.patches.replacing import (
+    Patch,
+    Replacement,
+    as_in_fit,
+    replacing_in_step,
+    together,
+    with_autograph,
+)
+from sparktf.model.keras_internals import is_keras_own
+from sparktf.model.libraries import classes, is_a, overrides
+from sparktf.model.reachable import reachable
+
+COMPUTE_LOSS, PREPROCESS = "compute_loss", "preprocess"
+
+
+@dataclass(frozen=True)
+class PartCall:
+    """A call that has yet to be made."""
+
+    part: Any
+    method: Hashable  # the class that defines it, or one of the two names above
+    given: tuple[tuple[Any, ...], dict[str, Any]]
+    _function: Replacement
+
+    def on(self, given: Any) -> Any:
+        return self._function(*given[0], **given[1])
+
+
+Around = Callable[[PartCall], Any]
+
+
+def part_calls(model: keras.Model, around: Around) -> Patch:
+    def intercepting(method: Hashable, plain: Replacement, is_layer: bool = False) -> Replacement:
+        def intercept(part: Any, /, *arguments: Any, **named: Any) -> Any:
+            function = plain if is_layer else as_in_fit(part, plain)
+
+            def call(*given: Any, **keywords: Any) -> Any:
+                return function(part, *given, **keywords)
+
+            return around(PartCall(part, method, (arguments, named), call))
+
+        return intercept
+
+    patches = [
+        replacing_in_step(
+            kind, name, intercepting(kind, vars(kind)[name], kind in classes("Layer"))
+        )
+        for kind, name in _methods(model)
+    ]
+    if overrides(model, COMPUTE_LOSS):
+        compute = intercepting(COMPUTE_LOSS, steps.plain_loss_computation(model))
+        patches.append(steps.loss_computation(model, compute))
+    return together(patches)
+
+
+def _methods(model: keras.Model) -> Iterator[tuple[Any, str]]:
+    own = {type(each) for each in reachable(model) if not is_keras_own(type(each))}
+    stock = [each for module in classes("metrics") for each in vars(module).values()]
+    kinds = [*own, *classes("Loss"), *(each for each in stock if isinstance(each, type))]
+    for kind in {base for each in kinds for base in each.__mro__}:
+        for base, name in (("Loss", "__call__"), ("Metric", "update_state")):
+            if issubclass(kind, classes(base)) and name in vars(kind):
+                yield kind, name
+    for kind in classes("Layer"):
+        yield kind, "__call__"
+
+
+def kind_of(part: Any) -> tuple[Any, int]:
+    """Is also equal for the losses and metrics that a step makes anew each time."""
+    function = None if is_a(part, "Layer") else getattr(part, "fn", getattr(part, "_fn", None))
+    return type(part), id(getattr(function, "__code__", function))
+
+
+def inlined_functions() -> Patch:
+    """A tf.function adds its operations to the caller's graph, and keeps no trace of its own."""
+    kind = object_internals.TF_FUNCTION
+    plain = kind.__call__
+
+    def call(function: Any, /, *arguments: Any, **named: Any) -> Any:
+        if type(function) is not kind or tf.executing_eagerly():  # a SavedModel's has no code
+            return plain(function, *arguments, **named)
+        code = function.python_function
+        converts = object_internals.options_of(function)["autograph"]
+        return (with_autograph(code) if converts else code)(*arguments, **named)
+
+    def bind(function: Any, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return function
+        return lambda *arguments, **named: call(function, instance, *arguments, **named)
+
+    return together(
+        [replacing_in_step(kind, "__call__", call), replacing_in_step(kind, "__get__", bind)]
+    )

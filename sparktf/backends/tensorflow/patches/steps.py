@@ -1,0 +1,180 @@
+"""Replaces parts of Keras and TensorFlow while a step is traced or tried."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial, wraps
+from importlib import import_module
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from sparktf.backends.tensorflow.patches.replacing import (
+    Patch,
+    Replacement,
+    as_in_fit,
+    replacing,
+    replacing_in_step,
+    together,
+)
+from sparktf.model import keras_internals
+from sparktf.model.keras_versions import Variable
+from sparktf.model.libraries import classes, is_a, is_legacy, legacy_if_loaded, library_of
+from sparktf.model.private_names import find
+
+_loss = find("keras.src.losses:loss")
+
+# The originals, for their replacements to call.
+plain_gradient = tf.GradientTape.gradient
+_mean_update = keras.metrics.Mean.update_state
+_loss_reduction = find("keras.src.losses.loss:reduce_weighted_values")
+_batch_moments = find("keras.layers:BatchNormalization._moments")
+
+
+def plain_mean_update(metric: Any, values: Any, sample_weight: Any = None) -> Any:
+    if is_legacy(metric):  # its Mean inherits the method
+        return library_of(metric).metrics.Mean.__base__.update_state(metric, values, sample_weight)
+    return _mean_update(metric, values, sample_weight)
+
+
+def plain_loss_reduction(
+    values: Any,
+    sample_weight: Any = None,
+    mask: Any = None,
+    reduction: str | None = "sum_over_batch_size",
+    dtype: Any = None,
+) -> Any:
+    if (legacy := _legacy()) and isinstance(sample_weight, legacy.Weighting):
+        return sample_weight.reduce(values, reduction)
+    return _loss_reduction(values, sample_weight, mask, reduction, dtype)
+
+
+def plain_batch_moments(layer: Any, inputs: Any, mask: Any) -> Any:
+    if (legacy := _legacy()) and isinstance(layer, legacy.Statistics):
+        return layer.own_moments()
+    return _batch_moments(layer, inputs, mask)
+
+
+def _legacy() -> Any:
+    return legacy_if_loaded() and import_module("sparktf.backends.tensorflow.patches.legacy")
+
+
+def step_of(model: keras.Model, training: bool) -> Callable[[Any], Any]:
+    return as_in_fit(model, model.train_step if training else model.test_step)
+
+
+def seed_states(model: keras.Model) -> list[Any]:
+    """Call it before a step is traced."""
+    return _legacy().seed_states(model) if is_legacy(model) else keras_internals.seed_states(model)
+
+
+def gradient(replacement: Replacement) -> Patch:
+    """The one point that the gradients of every train_step pass."""
+    return replacing_in_step(tf.GradientTape, "gradient", replacement)
+
+
+def mean_update(replacement: Replacement) -> Patch:
+    """Keras's loss trackers and its function metrics are all of this class."""
+    return together(metric_update(kind, replacement) for kind in classes("metrics.Mean"))
+
+
+def metric_update(kind: type, replacement: Replacement) -> Patch:
+    return replacing_in_step(kind, "update_state", replacement)
+
+
+def loss_computation(model: keras.Model, replacement: Replacement) -> Patch:
+    """`replacement` gets the model first."""
+    if "compute_loss" in vars(model):
+        return replacing_in_step(model, "compute_loss", partial(replacement, model))
+    return replacing_in_step(type(model), "compute_loss", replacement)
+
+
+def plain_loss_computation(model: keras.Model) -> Replacement:
+    """What `loss_computation` is about to replace."""
+    assigned = vars(model).get("compute_loss")
+    if assigned is None:
+        return type(model).compute_loss
+    return lambda _, *arguments, **named: assigned(*arguments, **named)
+
+
+def table_lookups(around: Callable[[Callable[[], Any]], Any]) -> Patch:
+    """`around` gets a call that has yet to be made: of an Embedding, or for rows of a variable."""
+
+    def intercepted(owner: Any, name: str) -> Patch:
+        plain = getattr(owner, name)
+
+        def call(*arguments: Any, **named: Any) -> Any:
+            table = arguments[0] if arguments else named.get("params")
+            is_table = isinstance(table, tf.Variable | Variable) or is_a(table, "Layer")
+            look_up = partial(plain, *arguments, **named)
+            return around(look_up) if is_table else look_up()
+
+        return replacing_in_step(owner, name, call)
+
+    methods = [intercepted(kind, "call") for kind in classes("layers.Embedding")]
+    functions = [(tf, "gather"), (tf.nn, "embedding_lookup"), (keras.ops, "take")]
+    return together([*methods, *(intercepted(*each) for each in functions)])
+
+
+def replica_gather(replacement: Replacement) -> Patch:
+    return replacing_in_step(tf.distribute.ReplicaContext, "all_gather", replacement)
+
+
+def vectorized_texts(adjust: Callable[[Any], Any]) -> Patch:
+    """`adjust` gets the result of each TextVectorization."""
+
+    def adjusting(kind: Any) -> Patch:
+        plain = kind.call
+
+        @wraps(plain)
+        def call(layer: Any, *arguments: Any, **named: Any) -> Any:
+            return adjust(plain(layer, *arguments, **named))
+
+        return replacing_in_step(kind, "call", call)
+
+    return together(map(adjusting, classes("layers.TextVectorization")))
+
+
+def optimizer_apply(optimizer_or_class: object, replacement: Replacement) -> Patch:
+    """Lets a step be run for its gradients alone. For tf_keras, give a class."""
+    if hasattr(optimizer_or_class, "apply"):
+        return replacing_in_step(optimizer_or_class, "apply", replacement)
+
+    def apply_gradients(optimizer: Any, grads_and_vars: Any, *_: Any, **__: Any) -> Any:
+        return replacement(optimizer, *zip(*grads_and_vars, strict=True))
+
+    return replacing_in_step(optimizer_or_class, "apply_gradients", apply_gradients)
+
+
+def loss_reduction(replacement: Replacement) -> Patch:
+    """Only here are a loss's mask, weights and reduction all known."""
+    own = replacing_in_step(_loss, "reduce_weighted_values", replacement)
+    return together([own, legacy.loss_reduction(replacement)]) if (legacy := _legacy()) else own
+
+
+def batch_moments(replacement: Replacement, rows: Callable[[], Any] | None = None) -> Patch:
+    """Keras synchronises BatchNormalization only inside `strategy.run`.
+
+    `rows` gives those of the whole batch, which tf_keras needs.
+    """
+    own = replacing_in_step(keras.layers.BatchNormalization, "_moments", replacement)
+    if rows and (legacy := _legacy()):
+        return together([own, legacy.batch_moments(replacement, rows)])
+    return own
+
+
+@contextmanager
+def scaled_activity_penalties(
+    layers: Iterable[keras.Layer], factor: Callable[[tf.Tensor], tf.Tensor]
+) -> Iterator[None]:
+    """`factor` gets a layer's output."""
+
+    def scaled(regularizer: Replacement, output: tf.Tensor) -> tf.Tensor:
+        penalty = regularizer(output)
+        return penalty * tf.cast(factor(output), penalty.dtype) if output.shape.rank else penalty
+
+    with ExitStack() as stack:
+        for layer in layers:
+            replacement = partial(scaled, layer.activity_regularizer)
+            stack.enter_context(replacing(layer, "activity_regularizer", replacement))
+        yield

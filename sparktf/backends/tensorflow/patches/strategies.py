@@ -1,0 +1,142 @@
+"""Changes for code that runs under one of TensorFlow's strategies."""
+
+import functools
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from sparktf.backends.tensorflow.patches.strategy_input import (
+    has_one_cpu_replica,
+    read_without_waiting,
+)
+from sparktf.errors import SparkTFError
+from sparktf.model import keras_versions
+from sparktf.model.private_names import find
+
+Sum = Callable[[tf.Tensor], tf.Tensor]
+
+
+def let_keras_use_several_workers() -> None:
+    """Makes Keras 3's `fit` and `evaluate` work under MultiWorkerMirroredStrategy.
+
+    Keras issue 20585 has two causes, both in private code. `_maybe_symbolic_build` averages a whole
+    batch across workers only to learn its shapes, and `reduce_per_replica` reduces scalar logs
+    along an axis they do not have. Under every other strategy Keras's own code runs.
+    """
+    if not keras_versions.averages_over_replicas():
+        warnings.warn(
+            f"Under a strategy, Keras {keras.__version__} sums the workers' gradients where later "
+            "versions average them, so Model.fit takes larger steps than on one machine. Upgrade "
+            "Keras, or use KerasEstimator, which is not affected.",
+            stacklevel=1,
+        )
+    read_without_waiting()
+    trainer: Any = sys.modules[keras.Model.train_step.__module__]
+    build: Any = getattr(keras.Model, "_maybe_symbolic_build", None)
+    reduce: Any = getattr(trainer, "reduce_per_replica", None)
+
+    def build_from_local_batch(model: Any, iterator: Any = None, data_batch: Any = None) -> None:
+        strategy = model.distribute_strategy
+        if iterator is not None and _is_multi_worker(strategy):
+            for batches in keras_versions.batch_iterators(iterator):
+                local = strategy.experimental_local_results(next(batches))[0]
+                return build(model, data_batch=local)
+        return build(model, iterator=iterator, data_batch=data_batch)
+
+    def reduce_whole_values(values: Any, strategy: Any, reduction: str) -> Any:
+        if reduction in ("auto", "mean") and _is_multi_worker(strategy):
+            return _mean_over_replicas(strategy, values)
+        return reduce(values, strategy, reduction)
+
+    if build:  # a Keras without the name is without the fault
+        keras.Model._maybe_symbolic_build = functools.wraps(build)(build_from_local_batch)
+    if reduce and keras_versions.reduces_logs_apart():
+        trainer.reduce_per_replica = functools.wraps(reduce)(reduce_whole_values)
+
+
+def _mean_over_replicas(strategy: Any, logs: Any) -> Any:
+    flat = tf.nest.flatten(logs)
+    if flat and all(map(_is_one_float, flat)):
+        means = tf.unstack(strategy.reduce("MEAN", tf.stack(flat), None), len(flat))  # in one trip
+    else:
+        means = [strategy.reduce("MEAN", log, None) for log in flat]
+    return tf.nest.pack_sequence_as(logs, means)
+
+
+def _is_one_float(log: Any) -> bool:
+    return isinstance(log, tf.Tensor) and log.shape.rank == 0 and log.dtype == tf.float32
+
+
+def sum_through(connect: Callable[[int], Sum | None]) -> None:
+    """Gives each new strategy on CPUs another way to sum, if `connect` has one for its size."""
+    kind = tf.distribute.MultiWorkerMirroredStrategy
+    initialize = kind.__init__
+
+    @functools.wraps(initialize)
+    def initialize_and_connect(strategy: Any, *arguments: Any, **named: Any) -> None:
+        initialize(strategy, *arguments, **named)
+        if has_one_cpu_replica(strategy) and (own := connect(strategy.num_replicas_in_sync)):
+            operations = getattr(strategy.extended, "_cross_device_ops", None)
+            for launcher in getattr(operations, "_launchers", ()):
+                launcher.all_reduce = functools.partial(_all_reduce, own, launcher)
+
+    kind.__init__ = initialize_and_connect
+
+
+def refuse_nccl(reason: str) -> None:
+    """Makes a strategy that asks for NCCL raise."""
+    kind = tf.distribute.MultiWorkerMirroredStrategy
+    initialize = kind.__init__
+
+    @functools.wraps(initialize)
+    def initialize_unless_nccl(
+        strategy: Any, cluster_resolver: Any = None, communication_options: Any = None
+    ) -> None:
+        nccl = tf.distribute.experimental.CommunicationImplementation.NCCL
+        if communication_options and communication_options.implementation == nccl:
+            raise SparkTFError(reason)
+        initialize(strategy, cluster_resolver, communication_options)
+
+    kind.__init__ = initialize_unless_nccl
+
+
+def _all_reduce(
+    own: Sum, launcher: Any, tensor: Any, control_input: Any = None, options: Any = None
+) -> tf.Tensor:
+    has_time_limit = launcher._options.merge(options).timeout_seconds
+    if has_time_limit or tf.__internal__.get_enclosing_xla_context() is not None:
+        return type(launcher).all_reduce(launcher, tensor, control_input, options)
+    return own(tf.convert_to_tensor(tensor))
+
+
+def stay_under(strategy: Any) -> None:
+    """Makes it the current strategy for the rest of this process."""
+    reset = tf.compat.v1.reset_default_graph
+
+    def reset_and_return() -> None:
+        # Keras's clear_session() replaces the graph that holds the current strategy. Each
+        # replica would then train alone, and say nothing.
+        tf.distribute.experimental_set_strategy(None)
+        reset()
+        tf.distribute.experimental_set_strategy(strategy)
+
+    tf.compat.v1.reset_default_graph = reset_and_return
+    tf.distribute.experimental_set_strategy(strategy)
+
+
+def leave_failure_detection_to_sparktf() -> None:
+    """TensorFlow would end the job over a pause of seconds, whatever `timeout` allows."""
+    context = find("tensorflow.python.eager.context:context")()
+    find("tensorflow.python.eager.context:Context.configure_coordination_service")(context, "")
+    strategies = "tensorflow.python.distribute.collective_all_reduce_strategy"
+    find(f"{strategies}:CollectiveAllReduceExtended._enable_check_health")
+    find(f"{strategies}:CollectiveAllReduceExtended")._enable_check_health = False
+
+
+def _is_multi_worker(strategy: Any) -> bool:
+    # The class under the `experimental` name is a subclass.
+    return isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)

@@ -1,0 +1,129 @@
+"""The files from which other versions of Keras make a trained model, and what those files lack."""
+
+import json
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from sparktf.backends.tensorflow.copying import custom_objects, keras_files, late_layers, seeds
+from sparktf.backends.tensorflow.copying.archives import Archive
+from sparktf.backends.tensorflow.copying.memento import variables_within
+from sparktf.backends.tensorflow.copying.snapshot import VERSIONS
+from sparktf.backends.tensorflow.copying.source import ModelSource
+from sparktf.backends.tensorflow.copying.state import ModelState
+from sparktf.backends.tensorflow.proof import steps
+from sparktf.backends.tensorflow.proof.attributes import lost_attribute
+from sparktf.backends.tensorflow.proof.description import Description
+from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
+from sparktf.errors import SparkTFError
+from sparktf.model.libraries import is_legacy
+from sparktf.model.saved import files
+from sparktf.model.saved.notes import Notes
+from sparktf.model.signature import Signature
+
+_LOG = logging.getLogger("sparktf")
+_NO_CONFIG = "a class that has no get_config()"
+
+
+def write(model: keras.Model, signature: Signature, notes: Notes, directory: Path) -> Notes:
+    """Writes the notes too, with what it has found out."""
+    batches = BatchSpecs.from_plain(notes.batches)
+    objects, lost = save_and_compare(model, directory / files.KERAS_FILE, batches)
+    lost = lost or _named_variable(objects)
+    if lost:
+        (directory / files.WEIGHTS).write_bytes(ModelState.of_weights(model).packed)
+        (directory / files.OPTIMIZERS).write_bytes(ModelState.of_optimizers(model).packed)
+        if not signature.can_be_called:
+            (directory / files.BUILT).write_text(json.dumps(late_layers.build_record(model)))
+    described = _scoring_steps(model, notes).to_json() if objects and not lost else None
+    notes = replace(notes, versions=VERSIONS, lost=lost, steps=described)
+    notes.write(directory)
+    return notes
+
+
+def save_and_compare(
+    model: keras.Model, file: Path, batches: BatchSpecs
+) -> tuple[dict[str, Any], str | None]:
+    """Writes a .keras file if it can. Returns the custom objects for it, and what it lacks."""
+    try:
+        objects = keras_files.save(model, file)
+    except Exception as error:
+        file.unlink(missing_ok=True)
+        _LOG.info("The model has no .keras file, since Keras cannot save it: %s", error)
+        return {}, _NO_CONFIG
+    return objects, lost_in_copy(model, partial(keras_files.load, file, objects), batches)
+
+
+def as_archive(model: keras.Model) -> tuple[ModelSource, str | None]:
+    """For a model that is yet to be trained or to be given columns. Also what that form lacks."""
+    try:
+        stored = Archive.of(model)
+    except Exception:
+        return ModelSource(), _NO_CONFIG
+    source = ModelSource(is_legacy=is_legacy(model), **vars(stored))
+    return source, lost_in_copy(model, stored.load)
+
+
+def lost_in_copy(
+    model: keras.Model, make_copy: Callable[[], keras.Model], batches: BatchSpecs | None = None
+) -> str | None:
+    """What a copy from a file lacks. An attribute does not count if the steps can do without it."""
+    try:
+        copy = make_copy()
+    except Exception as error:
+        reason = " ".join(str(error).rpartition("Exception encountered: ")[2].split())
+        return f"a part that Keras cannot make again ({reason[:200]})"
+    lost = lost_attribute(model, copy)
+    if lost and batches and "train_step" in batches.specs:
+        return None if steps.are_shown_alike(model, copy, batches) else lost
+    return lost
+
+
+def _named_variable(objects: Mapping[str, Any]) -> str | None:
+    """No file holds a variable that the user's code names, and training may have changed it."""
+    names = [name for name, code in objects.items() if variables_within(code)]
+    return f"a variable that {names[0]} names" if names else None
+
+
+def load(
+    directory: Path, notes: Notes, objects: Mapping[str, Any], optimizer_state: bool
+) -> keras.Model:
+    """Raises unless the file and the classes at hand give the model that was saved."""
+    file = directory / files.KERAS_FILE
+    if not file.exists():
+        raise SparkTFError(
+            "Keras could not save this model, because a class in it has no get_config(). Build "
+            f"it and call set_weights() with the arrays in the saved {files.WEIGHTS}."
+        )
+    if notes.lost:
+        is_pickled = (directory / files.OBJECTS).exists()
+        whole = f" Only {notes.versions} can open all of it." if is_pickled else ""
+        raise SparkTFError(
+            f"This model's .keras file lacks {notes.lost}.{whole} It can still transform. "
+            f"To do without that, open its {files.KERAS_FILE} with KerasModel(model=path)."
+        )
+    model = keras_files.load_for_user(file, objects, optimizer_state)
+    seeds.restore_within(model, notes.layer_seeds)
+    if notes.steps and notes.versions == VERSIONS:
+        _check_code(model, Description.from_json(notes.steps), notes)
+    return model
+
+
+def _check_code(model: keras.Model, saved: Description, notes: Notes) -> None:
+    if difference := saved.difference(_scoring_steps(model, notes)):
+        raise SparkTFError(
+            f"With the present code of {', '.join(custom_objects.find(model))}, this is not the "
+            f"model that was saved: it differs in {difference}. Give the old code in a "
+            "keras.saving.custom_object_scope. To use the new code, open the saved "
+            f"{files.KERAS_FILE} with KerasModel(model=path)."
+        )
+
+
+def _scoring_steps(model: keras.Model, notes: Notes) -> Description:
+    batches = BatchSpecs.from_plain(notes.batches).without("train_step")
+    return steps.describe(model, batches, chosen=notes.settings).of_traces()

@@ -1,0 +1,166 @@
+"""A trained model at the driver: files in a private directory that lives as long as it does."""
+
+import json
+import os
+import shutil
+import tempfile
+import uuid
+import weakref
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sparktf.errors import SparkTFError
+from sparktf.model.saved import files
+from sparktf.model.saved.notes import Notes
+from sparktf.model.signature import Signature
+
+if TYPE_CHECKING:
+    import keras
+
+    from sparktf.backends.tensorflow.copying.snapshot import OwnClasses
+    from sparktf.backends.tensorflow.copying.source import ModelSource
+
+
+class TrainedModel:
+    """Loading one and predicting with it do not import TensorFlow here, so Keras comes late."""
+
+    _own_classes: "OwnClasses | None" = None  # one out of an older pickle lacks the attribute
+
+    def __init__(
+        self,
+        origin: "ModelSource | None" = None,
+        preprocess: Any = None,
+        own_classes: "OwnClasses | None" = None,
+    ) -> None:
+        """Empty until `directory` is filled. The arguments supply the user's own code."""
+        self._preprocess, self._own_classes = preprocess, own_classes
+        self.id = uuid.uuid4().hex
+        parent = tempfile.mkdtemp(prefix="sparktf-")
+        self.directory = Path(parent, "network")
+        self._origin = origin and replace(origin, snapshot=None, archive=None, state=None)
+        weakref.finalize(self, shutil.rmtree, parent, ignore_errors=True)
+
+    def __deepcopy__(self, memo: object) -> "TrainedModel":
+        """It never changes, and a second one would lose the directory with the first."""
+        return self
+
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature.from_json((self.directory / files.SIGNATURE).read_text())
+
+    @cached_property
+    def notes(self) -> Notes:
+        return Notes.read(self.directory)
+
+    @cached_property
+    def keras_model(self) -> "keras.Model":
+        return self.load_keras_model()
+
+    @property
+    def has_preprocess(self) -> bool:
+        return self.signature.input_form == "columns"
+
+    @property
+    def preprocess(self) -> Any:
+        """The user's function in the process that has it, and else its graph."""
+        from sparktf.backends.tensorflow.saved.saved_preprocess import SavedPreprocess
+
+        if self.is_graph_only:
+            raise self.no_keras_model()
+        if not self.has_preprocess:
+            return None
+        if self._preprocess and not isinstance(self._preprocess, SavedPreprocess):
+            return self._preprocess
+        return SavedPreprocess(self.packed(files.PREPROCESS))
+
+    @property
+    def is_graph_only(self) -> bool:
+        return self.signature.is_graph_only
+
+    def no_keras_model(self) -> SparkTFError:
+        return SparkTFError(
+            "This KerasModel wraps a SavedModel, which can only score, and this needs a Keras "
+            "model. Wrap its .keras or .h5 file, or what tf_keras.models.load_model() gives."
+        )
+
+    @property
+    def origin(self) -> "ModelSource | None":
+        return self._origin
+
+    def packed(self, part: str) -> bytes:
+        return files.packed(self.directory / part)
+
+    def check_servable(self) -> None:
+        if self.signature.unservable:
+            raise SparkTFError(
+                "This model cannot predict, so only its keras_model is of use. "
+                + self.signature.unservable
+            )
+
+    def to_save(self) -> Path:
+        """A directory with a .keras file, and with pickles only if that is not the whole model."""
+        is_complete = self.notes.versions or not (self.directory / files.OBJECTS).exists()
+        if is_complete:
+            return self.directory
+        from sparktf.backends.tensorflow.saved import keras_parts
+
+        saved = self.directory.with_name("saved")
+        if not saved.exists():
+            begun = Path(tempfile.mkdtemp(dir=self.directory.parent), "saved")
+            left_out = shutil.ignore_patterns(files.NOTES)
+            shutil.copytree(self.directory, begun, ignore=left_out, copy_function=os.link)
+            if not keras_parts.write(
+                self.load_keras_model(), self.signature, self.notes, begun
+            ).lost:
+                (begun / files.OBJECTS).unlink()
+            if not saved.exists():  # another thread may have been quicker
+                begun.rename(saved)
+        return saved
+
+    def to_train_on(self, optimizer_state: bool = True) -> Any:
+        """The Keras model with its optimizer's state, or a function that makes it."""
+        rebuilt = self._rebuilt_source()
+        return rebuilt.build if rebuilt else self.load_keras_model(optimizer_state)
+
+    def load_keras_model(self, optimizer_state: bool = True) -> "keras.Model":
+        """Without `optimizer_state`, it may leave that out to save memory."""
+        from sparktf.backends.tensorflow.copying.snapshot import Snapshot
+        from sparktf.backends.tensorflow.saved import keras_parts
+
+        if self.is_graph_only:
+            raise self.no_keras_model()
+        if self._has_usable_objects:
+            own = self._own_classes.unchanged() if self._own_classes else {}
+            return Snapshot.in_file(self.directory / files.OBJECTS).load_first(own)
+        if rebuilt := self._rebuilt_source():
+            return rebuilt.load()
+        objects = self._origin.objects if self._origin else {}
+        return keras_parts.load(self.directory, self.notes, objects, optimizer_state)
+
+    @property
+    def _has_usable_objects(self) -> bool:
+        from sparktf.backends.tensorflow.copying.snapshot import VERSIONS
+
+        return (self.directory / files.OBJECTS).exists() and self.notes.versions in (None, VERSIONS)
+
+    def _rebuilt_source(self) -> "ModelSource | None":
+        """For a model that only its build function is sure to restore."""
+        from sparktf.backends.tensorflow.copying.state import ModelState
+        from sparktf.backends.tensorflow.saved.rebuilding import Rebuild
+
+        origin = self._origin
+        weights, record = self.directory / files.WEIGHTS, self.directory / files.BUILT
+        if self._has_usable_objects or not (origin and origin.build and weights.exists()):
+            return None
+        optimizers = self.directory / files.OPTIMIZERS
+        rebuild = Rebuild(
+            create=origin.load,
+            state=ModelState(weights.read_bytes()),
+            signature=self.signature,
+            preprocess=self.preprocess,
+            build_record=json.loads(record.read_text()) if record.exists() else None,
+            optimizers=ModelState(optimizers.read_bytes()) if optimizers.exists() else None,
+        )
+        return replace(origin, build=rebuild, adapted=None)

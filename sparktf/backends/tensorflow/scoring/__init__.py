@@ -1,0 +1,1 @@
+"""Private: loads SavedModels in Spark's Python workers, and calls them."""

@@ -1,0 +1,129 @@
+"""Sums the workers' gradients: dense ones packed into one all-reduce, sparse ones in one gather."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from sparktf.backends.tensorflow.collectives.tensors import TensorCollectives
+from sparktf.model.keras_internals import all_layers
+from sparktf.model.libraries import is_a
+from sparktf.model.state_access import weights_of
+
+# A larger model is sent in several buffers, the last layers first, while the rest is computed. The
+# first is small, to set out early. Each may hold twice the one before, to save round trips.
+_FIRST_BUFFER_VALUES = 1 << 18
+_MOST_BUFFER_VALUES = 1 << 22
+
+
+@dataclass(frozen=True)
+class _Dense:
+    index: int
+    shape: tf.TensorShape
+    dtype: tf.DType
+
+
+class GradientBuffers:
+    """For one list of gradients. Packing is apart from sending, because XLA cannot send."""
+
+    def __init__(
+        self, collectives: TensorCollectives, gradients: Sequence[Any], variables: Sequence[Any]
+    ) -> None:
+        self._collectives = collectives
+        self._shapes = [tf.TensorShape(variable.shape) for variable in variables]
+        wide = any(each is not None and each.dtype == tf.float64 for each in gradients)
+        self._dtype = tf.float64 if wide else tf.float32
+        self._sparse = [at for at, each in enumerate(gradients) if _is_sparse(each)]
+        self._groups: list[list[_Dense]] = []
+        room = 0
+        for index, gradient in reversed(list(enumerate(gradients))):
+            if gradient is None or _is_sparse(gradient):
+                continue
+            if room <= 0:
+                room = min(_FIRST_BUFFER_VALUES << len(self._groups), _MOST_BUFFER_VALUES)
+                self._groups.append([])
+            self._groups[-1].append(_Dense(index, self._shapes[index], gradient.dtype))
+            room -= self._shapes[index].num_elements()
+
+    def pack(self, gradients: Sequence[Any], has_rows: tf.Tensor) -> Any:
+        buffers = []
+        for group in self._groups:
+            flat = [
+                tf.reshape(gradients[each.index], [each.shape.num_elements()]) for each in group
+            ]
+            buffer = tf.concat([tf.cast(each, self._dtype) for each in flat], 0)
+            buffers.append(tf.where(has_rows, buffer, tf.zeros([], self._dtype)))
+        return buffers, [gradients[index] for index in self._sparse]
+
+    def send(self, packed: Any, has_rows: tf.Tensor) -> Any:
+        buffers, slices = list(packed[0]), packed[1]
+        if not slices:
+            return [self._collectives.sum(buffer, bulk=True) for buffer in buffers], []
+        counts = tf.stack([tf.size(each.indices) for each in slices]) * tf.cast(has_rows, tf.int32)
+        # The counts ride in the last buffer, in two halves that a float32 holds exactly.
+        place = tf.one_hot(self._collectives.rank, self._collectives.size, dtype=tf.int32)
+        halves = place[:, None, None] * tf.stack([counts // 65536, counts % 65536], 1)
+        extra = tf.cast(tf.reshape(halves, [-1]), self._dtype)
+        buffers[-1:] = [tf.concat([*buffers[-1:], extra], 0)]
+        summed = [self._collectives.sum(buffer, bulk=True) for buffer in buffers]
+        summed[-1], extra = tf.split(summed[-1], [-1, extra.shape[0]])
+        halves = tf.reshape(tf.cast(extra, tf.int32), halves.shape)
+        all_counts = halves[..., 0] * 65536 + halves[..., 1]
+        return summed[: len(self._groups)], self._gather(slices, all_counts)
+
+    def unpack(self, packed: Any) -> list[Any]:
+        gradients: list[Any] = [None] * len(self._shapes)
+        for group, buffer in zip(self._groups, packed[0], strict=True):
+            pieces = tf.split(buffer, [each.shape.num_elements() for each in group])
+            for each, piece in zip(group, pieces, strict=True):
+                gradients[each.index] = tf.cast(tf.reshape(piece, each.shape), each.dtype)
+        for index, slices in zip(self._sparse, packed[1], strict=True):
+            gradients[index] = slices
+        return gradients
+
+    def _gather(self, slices: list[tf.IndexedSlices], counts: tf.Tensor) -> list[tf.IndexedSlices]:
+        """Repeated indices stay apart, as in one process: clipping and optimizers can tell."""
+        shapes = [self._shapes[index] for index in self._sparse]
+        # An index travels beside its values, its bits unchanged.
+        index_width = 8 // self._dtype.size
+        widths = [index_width + shape[1:].num_elements() for shape in shapes]
+        own = []
+        for table, each in enumerate(slices):
+            bits = tf.bitcast(tf.cast(each.indices, tf.int64), self._dtype)
+            values = tf.reshape(
+                tf.cast(each.values, self._dtype), [-1, widths[table] - index_width]
+            )
+            rows = tf.concat([tf.reshape(bits, [-1, index_width]), values], 1)
+            own.append(tf.reshape(rows[: counts[self._collectives.rank, table]], [-1]))
+        lengths = counts * widths
+        ends = tf.cumsum(lengths, axis=1)
+        gathered = self._collectives.gather(tf.concat(own, 0), tf.reduce_max(ends[:, -1]))
+        found = []
+        for table, (each, shape) in enumerate(zip(slices, shapes, strict=True)):
+            end, length = ends[:, table], lengths[:, table]
+            ranks = range(self._collectives.size)
+            flat = tf.concat([gathered[at, end[at] - length[at] : end[at]] for at in ranks], 0)
+            bits, values = tf.split(tf.reshape(flat, [-1, widths[table]]), [index_width, -1], 1)
+            indices = tf.cast(tf.reshape(tf.bitcast(bits, tf.int64), [-1]), each.indices.dtype)
+            values = tf.cast(tf.reshape(values, [-1, *shape[1:]]), each.dtype)
+            found.append(tf.IndexedSlices(values, indices, each.dense_shape))
+        return found
+
+
+def takes_several_buffers(model: keras.Model) -> bool:
+    """Embeddings are left out, whose gradients are sparse."""
+    tables = {
+        id(weight)
+        for layer in all_layers(model)
+        if is_a(layer, "layers.Embedding")
+        for weight in layer.weights
+    }
+    dense = [weight for weight in weights_of(model) if id(weight) not in tables]
+    return sum(math.prod(weight.shape) for weight in dense) > _FIRST_BUFFER_VALUES
+
+
+def _is_sparse(gradient: object) -> bool:
+    return isinstance(gradient, tf.IndexedSlices)

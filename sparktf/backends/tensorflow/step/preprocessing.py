@@ -1,0 +1,40 @@
+"""`preprocess` within a step, giving a worker's rows what one process would."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+from sparktf.backends.tensorflow.patches.parts import PREPROCESS, PartCall
+from sparktf.backends.tensorflow.patches.replacing import replacing
+from sparktf.backends.tensorflow.signature import tensors
+from sparktf.backends.tensorflow.step.global_batch import GlobalBatch, Needs
+
+
+class Preprocessing:
+    def __init__(
+        self, preprocess: tensors.Preprocess, training: bool, batch: GlobalBatch, needs: Needs
+    ) -> None:
+        # Its own tf.function, since a trace that was made without the patches must not serve here.
+        self._in_graph = tensors.in_graph(preprocess, training)
+        self._batch, self._needs = batch, needs
+        self._seeds: dict[int, keras.Variable] = {}
+
+    @property
+    def seeds(self) -> list[keras.Variable]:
+        """The states of the random layers that it has called."""
+        return list(self._seeds.values())
+
+    def __call__(self, columns: dict[str, Any]) -> Any:
+        plain: Callable[..., Any] = keras.random.SeedGenerator.next
+
+        def next_seed(generator: Any, *arguments: Any, **named: Any) -> Any:
+            self._seeds[id(generator.state)] = generator.state
+            return plain(generator, *arguments, **named)
+
+        call = PartCall(None, PREPROCESS, ((columns,), {}), self._in_graph)
+        with (
+            replacing(keras.random.SeedGenerator, "next", next_seed),
+            self._batch.while_preprocessing(self._needs) as whole_batch,
+        ):
+            return whole_batch.call(call)

@@ -1,0 +1,1 @@
+"""Private: what a worker process does with TensorFlow, around the loop of `training`."""

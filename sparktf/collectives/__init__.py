@@ -1,1 +1,0 @@
-"""Private: sums and gathers across the workers, over one of several transports."""

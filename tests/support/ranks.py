@@ -1,0 +1,155 @@
+"""Real worker processes that fit one model after another, with no Spark and no JVM."""
+
+import io
+import multiprocessing
+import os
+import pickle
+import tempfile
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, closing, redirect_stdout
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+
+from sparktf import _pickling
+from sparktf.backends.tensorflow.collectives.tensors import TensorCollectives
+from sparktf.cluster.environment import library_environment
+from sparktf.cluster.protocol import PeerLostError, Resources
+from sparktf.columns import in_memory
+from sparktf.exchange import shared_memory
+from sparktf.exchange.by_machine import with_shared_memory
+from sparktf.exchange.tls.transport import TlsTransport
+from sparktf.exchange.transport import Alone
+from sparktf.training.undividable import UndividableError
+from tests.support.tls_ranks import KEY, meshes
+
+MOST_WORKERS = 4
+
+
+@dataclass
+class Outcome:
+    weights: list = field(default_factory=list)  # for each rank
+    histories: list = field(default_factory=list)
+    printed: list = field(default_factory=list)
+    transport: str = ""
+    error: str = ""
+    undivided: str = ""  # why one worker has trained it
+
+    @property
+    def coupled(self):
+        """The line of the log that names what has got the whole batch."""
+        return " ".join(line for line in self.printed if "get the whole batch" in line)
+
+
+class Ranks:
+    def __init__(self):
+        self._context = multiprocessing.get_context("forkserver")
+        self._context.set_forkserver_preload([__name__, "sparktf.backends.tensorflow.worker.jobs"])
+        self._pools = []
+
+    def fit(self, estimator, rows, workers, machines=None, conf=None, run=None):
+        """`rows` maps names to columns. Ranks with one letter in `machines` share memory, and
+        all others use TLS. `run` is a folder with the checkpoints of a run that may go on.
+        """
+        with ExitStack() as stack:
+            try:
+                job = _planned(estimator, rows, stack, conf or {}, run)
+            except Exception:
+                return Outcome(error=traceback.format_exc())
+            outcome = self._train(job, workers, machines)
+            if UndividableError.__name__ in outcome.error:
+                reason, outcome = outcome.error.splitlines()[-1], self._train(job, 1, None)
+                outcome.undivided = reason
+            return outcome
+
+    def close(self):
+        for pool in self._pools:
+            for process in (pool._processes or {}).values():
+                process.kill()
+            pool.shutdown()
+        self._pools = []
+
+    def _train(self, job, workers, machines):
+        while len(self._pools) < workers:
+            self._pools.append(ProcessPoolExecutor(1, self._context, _use_one_thread))
+        pairs = zip(self._pools, meshes(workers), strict=False)
+        futures = [pool.submit(_train_rank, job, mesh, machines) for pool, mesh in pairs]
+        try:
+            by_rank = [each.result() for each in futures]
+        except BaseException:  # such as the test's time limit
+            self.close()
+            raise
+        errors = sorted(filter(None, (each.error for each in by_rank)), key=_is_consequence)
+        return Outcome(
+            [weights for each in by_rank for weights in each.weights],
+            [history for each in by_rank for history in each.histories],
+            [line for each in by_rank for line in each.printed],
+            by_rank[0].transport,
+            errors[0] if errors else "",
+        )
+
+
+def _is_consequence(error):
+    return PeerLostError.__name__ in error
+
+
+def _planned(estimator, rows, stack, conf, run):
+    # Only here, since the ranks import this module and must not load Spark.
+    from sparktf.engine.planning import FitPlanner
+    from sparktf.engine.request import FitRequest
+    from sparktf.engine.rows import Rows, RowSource
+    from sparktf.engine.runs import Run
+    from sparktf.store.location import Location
+
+    class InMemory(RowSource):
+        def types(self, selection):
+            return {name: in_memory.column_type(name, columns[name]) for name in selection.used}
+
+        def stage(self, selection, stager):
+            used = {name: columns[name] for name in selection.used}
+            return stager.stage_batches([used], self.types(selection), selection)
+
+    columns = {name: pa.array([np.asarray(x).tolist() for x in rows[name]]) for name in rows}
+    store = Location.parse(stack.enter_context(tempfile.TemporaryDirectory()))
+    source = stack.enter_context(closing(Rows(SimpleNamespace(conf=conf), InMemory())))
+    request = estimator.copy().setParams(max_retries=0)._as(FitRequest)
+    planner, workspace = FitPlanner(source, request), source.workspace(store)
+    directory = Location.parse(str(run)) if run else workspace.directory
+    job = planner.plan(source.prepare(request.selection, store), workspace, Run(directory, None))
+    return _pickling.dumps(job, "the job")
+
+
+def _use_one_thread():
+    os.environ.update(library_environment(os.environ, (), cpus=1))
+
+
+def _train_rank(job, mesh, machines):
+    size, printed, outcome = len(mesh.addresses), io.StringIO(), Outcome()
+    shared_memory.machine_identity = lambda: machines[mesh.rank]
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        closing(TlsTransport(mesh, mesh.listen())) as tls,
+        redirect_stdout(printed),
+    ):
+        transport = Alone() if size == 1 else with_shared_memory(tls) if machines else tls
+        worker = stand_in_worker(Path(scratch), KEY, lambda kind, **fields: None, mesh.rank, size)
+        try:
+            model, _, history = pickle.loads(job).train(worker, TensorCollectives(transport))
+            outcome = Outcome([model.get_weights()], [history], transport=transport.name)
+        except Exception:
+            outcome.error = traceback.format_exc()
+    outcome.printed = printed.getvalue().splitlines()
+    return outcome
+
+
+def stand_in_worker(scratch, key, emit, rank=0, size=1):
+    """What a job asks of its `Worker`, without a supervisor."""
+    idle = dict.fromkeys(["pin_to_cores", "announce_pausable", "announce_advance"], lambda: None)
+    place = {"rank": rank, "size": size, "resources": Resources(size), "use_gpu": False}
+    return SimpleNamespace(
+        scratch=scratch, emit=emit, ask=emit, key=key, is_asked_to_pause=False, **place, **idle
+    )
