@@ -31,10 +31,11 @@ PAYLOAD = 1448 / 1514
 
 
 def connect(rank, hosts, credentials):
-    """By name: both networks, and each with shared memory if some workers have one host."""
+    """By name: both networks, and TLS with shared memory if some workers have one host."""
     import tensorflow as tf
 
     from sparktf.backends.tensorflow.collectives.strategy import StrategyTransport
+    from sparktf.backends.tensorflow.collectives.tensors import AsArrays
     from sparktf.backends.tensorflow.patches.strategies import leave_failure_detection_to_sparktf
     from sparktf.exchange.by_machine import with_shared_memory
     from sparktf.exchange.tls.mesh import Mesh
@@ -49,11 +50,9 @@ def connect(rank, hosts, credentials):
     leave_failure_detection_to_sparktf()
     tf.distribute.MultiWorkerMirroredStrategy()
     mesh = Mesh("exchange", rank, addresses(8000), 120, credentials)
-    networks = [
-        TlsTransport(mesh, mesh.listen()),
-        StrategyTransport(rank, len(hosts), group=1000),
-    ]
-    return {each.name: each for each in [*networks, *map(with_shared_memory, networks)]}
+    strategy, tls = StrategyTransport(rank, len(hosts), 1000), TlsTransport(mesh, mesh.listen())
+    transports = [AsArrays(tls), strategy, AsArrays(with_shared_memory(tls))]
+    return {each.name: each for each in transports}
 
 
 def time_steps(transports, sizes, rounds, repeats, sleep_ms):

@@ -11,14 +11,18 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+_TENSORFLOW = "sparktf.backends.tensorflow"
 _MODULES = {
     "sparktf.data.feeds": "sparktf.columns.feeds",
     "sparktf.ml.converters": "sparktf._options",
-    "sparktf.network.network": "sparktf.model.saved.trained_model",
+    "sparktf.network.network": f"{_TENSORFLOW}.saved.trained_model",
     "sparktf.network.signature": "sparktf.model.signature",
-    "sparktf.network.source": "sparktf.model.copying.source",
+    "sparktf.network.source": f"{_TENSORFLOW}.copying.source",
+    "sparktf.training.step.gathering": f"{_TENSORFLOW}.step.gathering",
 }
-_PACKAGES = ("sparktf.data", "sparktf.network")
+_MOVED_FROM_MODEL = ("copying.source", "saved.saved_preprocess", "saved.trained_model")
+_MODULES |= {f"sparktf.model.{name}": f"{_TENSORFLOW}.{name}" for name in _MOVED_FROM_MODEL}
+_PACKAGES = ("sparktf.data", "sparktf.network", "sparktf.model.copying", "sparktf.training.step")
 _RENAMED = {"Network": "TrainedModel", "checked": "optional"}
 
 

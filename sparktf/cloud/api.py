@@ -8,7 +8,7 @@ from typing import Any
 
 from sparktf import _options as to
 from sparktf.cloud.configs import DockerConfig, MachineConfig, checked_machine
-from sparktf.cloud.entry_point import find_entry_point, warn_of_lone_replicas
+from sparktf.cloud.entry_point import check_replicas_train_together, find_entry_point
 from sparktf.cloud.program import remote
 from sparktf.cloud.request import Request
 from sparktf.cloud.requirements import read_requirements
@@ -91,7 +91,7 @@ def run(
     requirements = None if requirements_txt is None else read_requirements(requirements_txt)
     entry = find_entry_point(entry_point, distribution_strategy == "auto", requirements is not None)
     if worker_count:
-        warn_of_lone_replicas(entry)
+        check_replicas_train_together(entry)
 
     # Imported late: a container has this package, but none of its dependencies.
     from sparktf.cloud.bundle import select_files

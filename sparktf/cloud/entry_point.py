@@ -91,14 +91,13 @@ def _running_notebook(shell: Any) -> tuple[Path, notebook.Cells]:
     return Path.cwd() / "notebook", cells
 
 
-def warn_of_lone_replicas(entry: EntryPoint) -> None:
+def check_replicas_train_together(entry: EntryPoint) -> None:
     made = _strategies_made(entry.program.parts)
     if made and _MULTI_WORKER not in made:
-        _LOG.warning(
-            "The job has workers, but its code makes a %s, under which each replica trains alone. "
-            'Use a %s, or make none and keep distribution_strategy="auto".',
-            min(made),
-            _MULTI_WORKER,
+        raise SparkTFError(
+            f"The job has workers, but its code makes a {min(made)}, under which each replica "
+            f"would train alone. Use a {_MULTI_WORKER}, make none and keep "
+            'distribution_strategy="auto", or set worker_count=0.'
         )
 
 

@@ -1,6 +1,5 @@
 """Generated models whose objects were changed after they were made, on two real workers."""
 
-from functools import cache
 from itertools import count, islice
 
 import keras
@@ -8,9 +7,9 @@ import pytest
 
 from tests.support import mutations
 from tests.support.generated_models import TABLES, generated
-from tests.support.references import assert_trained_as, fit_cases
+from tests.support.references import assert_trained_as
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = pytest.mark.timeout(180)
 
 _AT_ONCE = len(mutations.MUTATIONS)
 SEEDS = [
@@ -36,13 +35,6 @@ def case(seed):
     return mutations.mutated(plain, mutations.some_names(seed))
 
 
-@cache
-def outcomes(sessions, first):
-    cases = {str(seed): case(seed) for seed in range(first, first + _AT_ONCE)}
-    return fit_cases(sessions.get("local[3]"), 2, cases)
-
-
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_mutated_model_trains_as_in_keras(sessions, seed):
-    outcome = outcomes(sessions, seed - seed % _AT_ONCE)[str(seed), 2]
-    assert_trained_as(outcome, *case(seed).in_keras())
+def test_a_mutated_model_trains_as_in_keras(ranks, seed):
+    assert_trained_as(case(seed).on(ranks, 2), *case(seed).in_keras())

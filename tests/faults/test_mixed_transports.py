@@ -47,7 +47,7 @@ def test_the_fit_outlives_a_kill_of_each_rank(spark, set_conf, monkeypatch, tmp_
 
     assert all(kill.marker.exists() for kill in kills)
     transports = [file.read_text().lower() for file in tmp_path.glob("transport-*")]
-    assert transports == [f"shared memory and {network}"] * 3
+    assert transports == ["shared memory and tls"] * 3
     expected = reference.fit(ROWS["features"], ROWS["label"], 12, 3, shuffle=False, verbose=0)
     assert_same_weights(model.keras_model.get_weights(), reference.get_weights())
     assert model.history["loss"] == pytest.approx(expected.history["loss"], rel=1e-5)

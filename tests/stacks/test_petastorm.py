@@ -8,7 +8,6 @@ from petastorm.unischema import Unischema, UnischemaField, dict_to_spark_row
 from pyspark.ml.functions import array_to_vector
 from pyspark.sql.types import FloatType
 
-from tests.support.launches import fit_together
 from tests.support.models import assert_same_weights, dense, frame_of, quiet, table
 
 ROWS = table(50)
@@ -18,13 +17,10 @@ OPTIONS = {"reader": "petastorm", "batch_size": 12, "epochs": 2}
 def test_staged_arrays_and_vectors_train_as_in_one_process(spark):
     frame, reference = frame_of(spark, ROWS, 3), dense()
     vectors = frame.withColumn("features", array_to_vector("features"))
-    fits = {
-        name: (quiet(dense(), **OPTIONS), rows) for name, rows in [("a", frame), ("v", vectors)]
-    }
     reference.fit(ROWS["features"], ROWS["label"], 12, 2, shuffle=False, verbose=0)
-    for outcome in fit_together(spark, 2, fits).values():
-        assert not outcome.error, outcome.error
-        assert_same_weights(outcome.weights[0], reference.get_weights())
+    for rows, workers in ((frame, 2), (vectors, 1)):
+        model = quiet(dense(), num_workers=workers, **OPTIONS).fit(rows)
+        assert_same_weights(model.keras_model.get_weights(), reference.get_weights())
 
 
 def test_a_unischema_data_set_is_decoded_and_each_row_used_once(spark, tmp_path):

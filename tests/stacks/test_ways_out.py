@@ -1,10 +1,11 @@
-"""What an older Keras cannot save and reload still trains, from a function."""
+"""What older versions of Keras get wrong still works."""
 
 import keras
 import numpy as np
 import pytest
 from keras import layers
 
+import sparktf
 from tests.support.models import assert_same_weights, column, frame_of, quiet, table
 
 pytestmark = pytest.mark.usefixtures("worker_here")
@@ -30,3 +31,29 @@ def test_a_bidirectional_model_trains_scores_and_is_evaluated(spark):
     )
     loss = reference.evaluate(x, rows["label"], verbose=0)
     assert model.evaluate(frame)["loss"] == pytest.approx(loss, rel=1e-5)
+
+
+def test_a_scripts_fit_under_the_strategy_trains_as_on_one_machine(spark):
+    """Keras before 3.8 would sum the workers' gradients."""
+
+    def train(x, y):
+        import keras
+        import tensorflow as tf
+
+        def fitted(loss):
+            dense = keras.layers.Dense(1, kernel_initializer="ones", kernel_regularizer="l2")
+            model = keras.Sequential([keras.Input((4,)), dense])
+            model.compile(keras.optimizers.SGD(0.01), loss)
+            model.fit(x, y, batch_size=8, shuffle=False, verbose=0)
+            return model.get_weights()
+
+        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        losses = ["mse", keras.losses.MeanSquaredError("sum")]
+        with strategy.scope():
+            together = list(map(fitted, losses))
+        return together, list(map(fitted, losses))
+
+    rows = table(16)
+    together, alone = sparktf.run(train, num_workers=2, args=(rows["features"], rows["label"]))[0]
+    for one, other in zip(together, alone, strict=True):
+        assert_same_weights(one, other)

@@ -220,6 +220,41 @@ class FillsIn(layers.Layer):
         return ops.where(x > -900, x, ops.sum(x * known, 0) / ops.maximum(ops.sum(known, 0), 1))
 
 
+class ClipsRareValues(layers.Layer):
+    def call(self, x):
+        return ops.where(ops.abs(x) > 2.5, ops.mean(x, 0), x)
+
+
+class CentresLargeBatches(layers.Layer):
+    def call(self, x):
+        return x - ops.cast(ops.shape(x)[0] > 12, x.dtype) * ops.mean(x, 0)
+
+
+def without_rare_errors(y_true, y_pred):
+    errors = ops.square(ops.reshape(y_true, ops.shape(y_pred)) - y_pred)
+    kept = ops.cast(errors < 0.5, "float32")
+    return ops.sum(errors * kept) / ops.maximum(ops.sum(kept), 1)
+
+
+def hardest_few(y_true, y_pred):
+    errors = tf.square(tf.reshape(y_true, [-1]) - y_pred[:, 0])
+    return tf.reduce_mean(tf.math.top_k(errors, tf.minimum(10, tf.size(errors))).values)
+
+
+class LooksUpInItsLoss(keras.Model):
+    """A functional model that also compares each output with an embedding of every label."""
+
+    def __init__(self, *arguments, **named):
+        super().__init__(*arguments, **named)
+        self.items = layers.Embedding(2, 1, "random_normal")
+        self.items.build(None)
+
+    def compute_loss(self, x=None, y=None, y_pred=None, sample_weight=None, training=True):
+        candidates = self.items(tf.cast(tf.reshape(y, [-1]), tf.int32))
+        in_batch = tf.reduce_mean(in_batch_losses(y_pred, candidates))
+        return in_batch + super().compute_loss(x, y, y_pred, sample_weight)
+
+
 class SummedPenalty(layers.Layer):
     def call(self, x):
         self.add_loss(0.01 * ops.sum(ops.square(x)))

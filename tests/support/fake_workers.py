@@ -14,7 +14,7 @@ from sparktf.exchange.transport import Transport
 _PATIENCE_SECONDS = 20
 
 
-class _Meeting:
+class _Board:
     def __init__(self, size: int) -> None:
         self.posted = [np.empty(0)] * size
         self.barrier = threading.Barrier(size, timeout=_PATIENCE_SECONDS)
@@ -23,34 +23,34 @@ class _Meeting:
 class FakeTransport(Transport):
     name = "fake"
 
-    def __init__(self, rank: int, meeting: _Meeting) -> None:
-        super().__init__(rank, len(meeting.posted))
-        self._meeting = meeting
+    def __init__(self, rank: int, board: _Board) -> None:
+        super().__init__(rank, len(board.posted))
+        self._board = board
 
     def sum(self, array: np.ndarray) -> np.ndarray:
         return np.asarray(self.gather(array).sum(axis=0, dtype=array.dtype))
 
     def gather(self, vector: np.ndarray) -> np.ndarray:
-        meeting = self._meeting
-        meeting.posted[self.rank] = vector
+        board = self._board
+        board.posted[self.rank] = vector
         try:
-            meeting.barrier.wait()
-            everything = np.stack(meeting.posted)
-            meeting.barrier.wait()
+            board.barrier.wait()
+            everything = np.stack(board.posted)
+            board.barrier.wait()
         except threading.BrokenBarrierError:
             raise PeerLostError("a peer has failed, or makes other calls") from None
         return everything
 
 
-def on_fake_workers(size: int, work: Callable[[Collectives], Any]) -> list[Any]:
+def on_fake_workers(size: int, work: Callable[[Any], Any], kind: Any = Collectives) -> list[Any]:
     """What each rank returned or raised. One that raises is lost to the others at once."""
-    meeting = _Meeting(size)
+    board = _Board(size)
 
     def worker(rank: int) -> Any:
         try:
-            return work(Collectives(FakeTransport(rank, meeting)))
+            return work(kind(FakeTransport(rank, board)))
         except Exception as error:
-            meeting.barrier.abort()
+            board.barrier.abort()
             return error
 
     with ThreadPoolExecutor(size) as pool:

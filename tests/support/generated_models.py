@@ -5,6 +5,7 @@ import numpy as np
 from keras import layers, losses, metrics, optimizers
 
 from tests.support import coupling_models as coupling
+from tests.support.custom_models import WorstError
 from tests.support.references import Case
 
 _ROWS = 60
@@ -40,6 +41,16 @@ _OPTIMIZERS = [
     lambda: optimizers.AdamW(0.01, epsilon=1e-3, clipvalue=0.1),
     lambda: optimizers.RMSprop(0.005, epsilon=1e-4),
     lambda: optimizers.Adagrad(0.05),
+    lambda: optimizers.Adadelta(0.5, epsilon=1e-4),
+    lambda: optimizers.Adafactor(0.01, epsilon_1=1e-6),
+    lambda: optimizers.Adamax(0.01, epsilon=1e-3),
+    lambda: optimizers.Nadam(0.01, epsilon=1e-3),
+    lambda: optimizers.Ftrl(0.05),
+    lambda: optimizers.Lamb(0.01, epsilon=1e-3),
+    lambda: optimizers.Lion(2e-7),  # it follows only a gradient's sign, also that of rounding
+    lambda: optimizers.Muon(0.001, epsilon=1e-3),
+    lambda: optimizers.ScheduleFreeAdamW(0.01, epsilon=1e-3),
+    lambda: optimizers.LossScaleOptimizer(optimizers.SGD(0.05)),
 ]
 _ANYWHERE = [
     lambda: layers.Dropout(0.3),
@@ -56,6 +67,11 @@ _FOR_ROWS = [
     lambda: layers.Dropout(0.3, noise_shape=(1, _WIDTH)),
     lambda: layers.Dense(_WIDTH, "tanh", activity_regularizer="l2"),
     coupling.Sampling,
+    coupling.SamplesFirst,
+    coupling.Shuffled,
+    coupling.SummedPenalty,
+    coupling.ClipsRareValues,
+    coupling.CentresLargeBatches,
 ]
 _FOR_IMAGES = [
     *_ANYWHERE,
@@ -69,6 +85,8 @@ _AUGMENTATION = [
     lambda: layers.RandomTranslation(0.2, 0.2),
     lambda: layers.RandomContrast(0.3),
     lambda: layers.RandomBrightness(0.2, (0, 1)),
+    layers.MixUp,
+    layers.CutMix,
 ]
 _FOR_SEQUENCES = [*_ANYWHERE, lambda: layers.SpatialDropout1D(0.3)]
 _RECURRENT = [layers.SimpleRNN, layers.GRU, layers.LSTM]
@@ -80,6 +98,7 @@ _BY_POSITION = [
     lambda: losses.MeanSquaredError("sum"),
 ]
 _LOSSES = [*_BY_POSITION, losses.Dice, losses.Tversky, lambda: coupling.rmse]
+_LOSSES += [lambda: coupling.without_rare_errors, lambda: coupling.hardest_few]
 _METRICS = [
     lambda: "mae",
     lambda: "binary_accuracy",
@@ -88,6 +107,7 @@ _METRICS = [
     lambda: coupling.r_squared,
     lambda: coupling.f1,
     coupling.MeanOfBatches,
+    WorstError,
 ]
 
 
@@ -146,7 +166,9 @@ def _network(kind, random):
             zip(["dropout", "recurrent_dropout"], random.choice([0, 0.2], 2).tolist(), strict=True)
         )
         x = _one(random, _RECURRENT)(_WIDTH, return_sequences=kind == "tagging", **rates)(x)
-    return keras.Model(inputs, layers.Dense(1, "sigmoid")(x))
+    looks_up = kind != "tagging" and random.random() < 0.2
+    model = coupling.LooksUpInItsLoss if looks_up else keras.Model
+    return model(inputs, layers.Dense(1, "sigmoid")(x))
 
 
 def _compiled(model, kind, seed):

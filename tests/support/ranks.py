@@ -1,6 +1,7 @@
 """Real worker processes that fit one model after another, with no Spark and no JVM."""
 
 import io
+import json
 import multiprocessing
 import os
 import pickle
@@ -26,8 +27,6 @@ from sparktf.exchange.tls.transport import TlsTransport
 from sparktf.exchange.transport import Alone
 from sparktf.training.undividable import UndividableError
 from tests.support.tls_ranks import KEY, meshes
-
-MOST_WORKERS = 4
 
 
 @dataclass
@@ -129,6 +128,8 @@ def _use_one_thread():
 
 def _train_rank(job, mesh, machines):
     size, printed, outcome = len(mesh.addresses), io.StringIO(), Outcome()
+    task = {"cluster": {"worker": mesh.addresses}, "task": {"type": "worker", "index": mesh.rank}}
+    os.environ["TF_CONFIG"] = json.dumps(task)
     shared_memory.machine_identity = lambda: machines[mesh.rank]
     with (
         tempfile.TemporaryDirectory() as scratch,

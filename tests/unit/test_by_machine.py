@@ -4,7 +4,6 @@ import threading
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from sparktf import SparkTFError
 from sparktf.cluster.protocol import PeerLostError
@@ -41,32 +40,29 @@ def test_every_rank_gets_all_sums_and_rows(on_machines, machines):
     def work(transport):
         workers, rank = Collectives(transport), transport.rank
 
-        def exchange(own):
-            rows = workers.gather(tf.concat([odd_bits, own[:rank]], 0), size + 3)
-            return workers.sum(own), workers.sum(own[0]), rows
-
-        found = exchange(tf.constant(given[rank]))
-        return transport.name, [each.numpy() for each in found], workers.gather_objects(rank)
+        own = given[rank]
+        rows = transport.gather(np.concatenate([odd_bits, own[:size]]))
+        found = transport.sum(own), transport.sum(own[0, ...]), rows
+        return transport.name, found, workers.gather_objects(rank)
 
     for name, (total, first, rows), ranks in on_machines(machines, work):
         assert name == "shared memory and TLS" and ranks == list(range(size))
         np.testing.assert_array_equal(total, given.sum(0), strict=True)
         assert first == total[0]
         for rank, row in enumerate(rows):
-            assert row[: 3 + rank].tobytes() == odd_bits.tobytes() + given[rank, :rank].tobytes()
-            assert not row[3 + rank :].any()
+            assert row.tobytes() == odd_bits.tobytes() + given[rank, :size].tobytes()
 
 
 def test_one_rank_of_each_machine_uses_the_network(on_machines, monkeypatch):
-    senders, sum_array = [], TlsTransport.sum_array
+    senders, sum_array = [], TlsTransport.sum
 
     def noted(transport, array):
         senders.extend([(transport.rank, transport.size)] * (array.size == 77))
         return sum_array(transport, array)
 
-    monkeypatch.setattr(TlsTransport, "sum_array", noted)
+    monkeypatch.setattr(TlsTransport, "sum", noted)
 
-    totals = on_machines("abbaa", lambda each: float(each.sum(tf.ones(77), bulk=True)[0]))
+    totals = on_machines("abbaa", lambda each: float(each.sum(np.ones(77))[0]))
 
     assert totals == [5] * 5 and sorted(senders) == [(0, 2), (1, 2)]
 
@@ -83,10 +79,10 @@ def test_machines_that_are_out_of_step_say_so(on_machines):
     def work(transport):
         transport.count_steps(transport.rank // 2)
         if transport.rank % 2:  # it would wait for its leader until the launch is ended
-            return transport._local.sum(tf.ones(2), bulk=False)
-        with pytest.raises((SparkTFError, PeerLostError)):
-            transport.sum(tf.ones(2), bulk=False)
-        return transport.first_failure()
+            return transport._local.sum(np.ones(2))
+        with pytest.raises((SparkTFError, PeerLostError)) as caught:
+            transport.sum(np.ones(2))
+        return caught.value
 
     failures = on_machines("aabb", work)[::2]
 

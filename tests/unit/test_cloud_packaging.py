@@ -1,12 +1,13 @@
 import json
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 
 from sparktf import SparkTFError, cloud
 from sparktf.cloud import bundle, spark_resources
-from sparktf.cloud.entry_point import find_entry_point, warn_of_lone_replicas
+from sparktf.cloud.entry_point import check_replicas_train_together, find_entry_point
 from sparktf.cloud.notebook import to_parts
 from sparktf.cloud.requirements import read_requirements
 from tests.support.projects import notebook, write_files
@@ -114,17 +115,17 @@ def test_auto_leaves_a_scripts_own_strategy_alone(tmp_path, source, auto, chosen
 
 
 @pytest.mark.parametrize(
-    ("source", "warned"),
+    ("source", "refused"),
     [
         ("MirroredStrategy()", True),
         ("MultiWorkerMirroredStrategy() if many else MirroredStrategy()", False),
         ("", False),
     ],
 )
-def test_workers_that_would_train_alone_are_warned_of(tmp_path, caplog, source, warned):
-    file = write_files(tmp_path, {"t.py": source}) / "t.py"
-    warn_of_lone_replicas(find_entry_point(file, True, False))
-    assert ("each replica trains alone" in caplog.text) is warned
+def test_workers_that_would_train_alone_are_refused(tmp_path, source, refused):
+    entry = find_entry_point(write_files(tmp_path, {"t.py": source}) / "t.py", True, False)
+    with pytest.raises(SparkTFError, match="would train alone") if refused else nullcontext():
+        check_replicas_train_together(entry)
 
 
 def test_an_option_that_docker_config_lacks_is_named():

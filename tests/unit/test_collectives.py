@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from sparktf import SparkTFError
 from sparktf.backends.tensorflow.collectives.failures import recognising_cluster_failures
+from sparktf.backends.tensorflow.collectives.tensors import TensorCollectives
 from sparktf.backends.tensorflow.step import compilation
 from sparktf.backends.tensorflow.step.gradient_buffers import GradientBuffers
 from sparktf.cluster.addresses import PortTakenError
@@ -41,7 +42,7 @@ def test_the_gradient_of_a_sum_is_a_sum():
             target = workers.sum(x) * (workers.rank + 1)
         return float(tape.gradient(target, x))
 
-    assert on_fake_workers(3, work) == [6] * 3
+    assert on_fake_workers(3, work, TensorCollectives) == [6] * 3
 
 
 def test_dense_and_sparse_gradients_are_summed_without_a_worker_that_has_no_rows():
@@ -54,7 +55,7 @@ def test_dense_and_sparse_gradients_are_summed_without_a_worker_that_has_no_rows
         exchange = GradientBuffers(workers, gradients, variables)
         return exchange.unpack(exchange.send(exchange.pack(gradients, has_rows), has_rows))
 
-    for dense, sparse, unconnected in on_fake_workers(3, work):
+    for dense, sparse, unconnected in on_fake_workers(3, work, TensorCollectives):
         np.testing.assert_array_equal(dense, np.full((2, 3), 4))
         assert sparse.indices.numpy().tolist() == [0, 0, 1, 2]
         assert sparse.values.numpy()[:, 1].tolist() == [1, 3, 3, 3]

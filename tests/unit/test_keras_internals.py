@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import pytest
 
+from sparktf.backends.tensorflow.internals import owners_of
 from sparktf.backends.tensorflow.patches import saving
 from sparktf.backends.tensorflow.patches import steps as patches
 from sparktf.engine.callback_setup import portable
@@ -62,7 +63,7 @@ def test_exclusions_and_compilations_are_seen():
 
 def test_a_table_is_found_by_its_handle():
     table = keras.layers.StringLookup(vocabulary=["a"]).lookup_table
-    assert internals.owners_of([table.resource_handle]) == [table]
+    assert owners_of([table.resource_handle]) == [table]
 
 
 def test_a_patch_is_undone_whether_the_name_was_inherited_or_not():

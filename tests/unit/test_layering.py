@@ -11,10 +11,10 @@ import pytest
 PACKAGE = Path(__file__).parents[2] / "sparktf"
 # A package may import those before it, and the modules at the top of sparktf.
 ORDER = ["_spark", "store", "columns", "staging", "batches"]
-ORDER += ["model", "model.patches", "model.copying", "model.signature"]
-ORDER += ["model.proof", "model.saved"]
-ORDER += ["cluster", "collectives", "training", "inference", "adapting", "engine"]
-ORDER += ["ml", "mlflow", "scripts", "orca", "cloud", "check"]
+ORDER += ["model", "cluster", "exchange", "backends", "training", "backends.tensorflow"]
+ORDER += ["inference", "adapting", "engine", "ml", "mlflow", "scripts", "orca", "cloud", "check"]
+# The backend, and the interfaces that are TensorFlow's by nature.
+OF_TENSORFLOW = tuple(f"sparktf.{x}." for x in ("backends.tensorflow", "scripts", "orca", "cloud"))
 
 
 def imported(source):
@@ -56,6 +56,15 @@ def test_every_form_of_a_backward_import_is_caught(statement):
     assert backward_imports("sparktf.store.location", statement)
 
 
+def test_only_its_backend_imports_tensorflow():
+    for module, source in modules():
+        libraries = {name.partition(".")[0] for name in imported(source)}
+        if not module.startswith(OF_TENSORFLOW):
+            assert not libraries & {"tensorflow", "tf_keras"}, module
+        if module.startswith("sparktf.exchange."):
+            assert "keras" not in libraries, module
+
+
 def test_keras_and_tensorflow_are_patched_in_one_place():
     for module, source in modules():
         assert not [name for name in imported(source) if name.startswith("unittest")], module
@@ -75,7 +84,9 @@ def test_private_names_are_reached_through_the_guard():
         ("from sparktf import KerasEstimator, KerasModel", "tensorflow"),
         ("import sparktf.cluster.launcher", "keras"),
         ("import sparktf.cluster.guard.relay", "numpy"),
-        ("import sparktf.cluster.worker, sparktf.training.jobs", "pyspark"),
+        ("import sparktf.exchange.by_machine, sparktf.exchange.tls.transport", "tensorflow"),
+        ("import sparktf.training.loop", "sparktf.backends.tensorflow"),
+        ("import sparktf.cluster.worker, sparktf.backends.tensorflow.worker.jobs", "pyspark"),
     ],
 )
 def test_heavy_libraries_load_only_where_they_are_used(statement, absent):

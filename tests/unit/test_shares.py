@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import sparktf
 from sparktf.backends.tensorflow import philox
+from sparktf.backends.tensorflow.collectives.tensors import TensorCollectives
 from sparktf.backends.tensorflow.step.draws import Draws
 from sparktf.backends.tensorflow.step.gathering import gathering_with
 from sparktf.backends.tensorflow.step.share import Share
@@ -37,7 +38,20 @@ def test_a_gather_gives_the_batch(total, dtype):
         share, rows = share_of(collectives, total)
         return share.gather(batch[rows]).numpy().tolist()
 
-    assert on_fake_workers(3, work) == [batch.numpy().tolist()] * 3
+    assert on_fake_workers(3, work, TensorCollectives) == [batch.numpy().tolist()] * 3
+
+
+@pytest.mark.parametrize("total", [2, 7])
+def test_ragged_rows_are_gathered_and_each_worker_gets_its_own_back(total):
+    batch = tf.ragged.range(tf.range(total))
+
+    def work(collectives):
+        share, rows = share_of(collectives, total)
+        gathered = share.gather(batch[rows])
+        assert not share.has_rows or share.own_rows(gathered).to_list() == batch[rows].to_list()
+        return gathered.to_list()
+
+    assert on_fake_workers(3, work, TensorCollectives) == [batch.to_list()] * 3
 
 
 def test_a_gather_pads_to_the_longest_and_returns_each_rows_gradient():
@@ -51,7 +65,11 @@ def test_a_gather_pads_to_the_longest_and_returns_each_rows_gradient():
         return gathered.numpy().tolist(), tape.gradient(loss, own).numpy().tolist()
 
     batch = [[1, 0], [1, 1]]
-    assert on_fake_workers(3, work) == [(batch, [[2]]), (batch, [[20, 20]]), (batch, [[0, 0, 0]])]
+    assert on_fake_workers(3, work, TensorCollectives) == [
+        (batch, [[2]]),
+        (batch, [[20, 20]]),
+        (batch, [[0, 0, 0]]),
+    ]
 
 
 def test_all_gather_is_the_identity_in_plain_keras_and_refuses_what_has_no_rows():
@@ -83,7 +101,7 @@ def test_a_stretch_is_that_of_tensorflows_draw(seed, first, count, dtype):
 def test_dropout_costs_a_share_and_not_the_batch():
     """The batch would have 2 * 10**12 numbers."""
     share, rows = share_of(SimpleNamespace(rank=10**8, size=10**9), 10**9)
-    with Draws(share, lengths_differ=False).in_force():
+    with Draws(share).in_force():
         kept = keras.random.dropout(tf.ones([1, 2000]), 0.5, seed=1)
     assert rows.stop - rows.start == 1
     assert 900 < np.count_nonzero(kept) < 1100

@@ -25,11 +25,13 @@ from sparktf.backends.tensorflow.step.global_batch import layers_that_sum_activi
 from sparktf.backends.tensorflow.step.whole_batch import PartKeys
 from sparktf.model import keras_internals
 from sparktf.model.keras_internals import is_keras_own
-from sparktf.model.libraries import classes, is_a
+from sparktf.model.libraries import classes, is_a, overrides
 from sparktf.model.reachable import reachable
 from sparktf.model.state_access import backend_variable, is_variable
 from sparktf.training.metrics import flat_logs
 from sparktf.training.replica import metric_state_of, metrics_of
+
+_MAKING_LOGS = "train_step", "test_step", "compute_metrics", "get_metrics_result"
 
 
 class Trust(Enum):
@@ -100,10 +102,8 @@ class Recording:
                     self._trace_preprocess(preprocess, columns)
                 data = tf.nest.map_structure(self._placeholder, spec)
                 logs = patches.step_of(self._model, training)(data)
-            self.logs = _tensors(flat_logs(logs))
-            for metric in metrics_of(self._model):
-                with suppress(Exception):  # one that is unused, or only holds others, has none
-                    self.metric_results += _tensors(metric.result())
+            if any(overrides(self._model, name) for name in _MAKING_LOGS):
+                self._note_logs(logs)
 
         tf.function(run, autograph=False).get_concrete_function()
         handles = [backend_variable(each).handle for each in metric_state_of(self._model)]
@@ -111,6 +111,12 @@ class Recording:
         for outer, inner in self.graph.captures:
             if id(outer) in places:
                 self.metric_handles[id(inner)] = places[id(outer)]
+
+    def _note_logs(self, logs: Any) -> None:
+        self.logs = _tensors(flat_logs(logs))
+        for metric in metrics_of(self._model):
+            with suppress(Exception):  # one that is unused, or only holds others, has no result
+                self.metric_results += _tensors(metric.result())
 
     def _trace_preprocess(self, preprocess: Callable[[Any], Any], spec: Any) -> None:
         self._is_in_preprocess = True

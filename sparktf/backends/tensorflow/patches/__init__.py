@@ -3,6 +3,8 @@
 steps.py       while a training step is traced or tried, and undone afterwards
 legacy.py      the same for tf_keras, and what it needs for as long as a worker lives
 adagrad.py     the same, for sparse gradients
+draws.py       the same, for random numbers
+parts.py, scoring.py  the same, to intercept the calls of layers, losses and metrics
 strategies.py  for code that runs under one of TensorFlow's strategies
 strategy_input.py  the same, for its distributed datasets
 saving.py      while a .keras file is written or read, and for what some versions cannot save

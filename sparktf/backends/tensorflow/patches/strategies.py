@@ -2,7 +2,7 @@
 
 import functools
 import sys
-import warnings
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +16,7 @@ from sparktf.backends.tensorflow.patches.strategy_input import (
 from sparktf.errors import SparkTFError
 from sparktf.model import keras_versions
 from sparktf.model.private_names import find
+from sparktf.model.state_access import is_variable
 
 Sum = Callable[[tf.Tensor], tf.Tensor]
 
@@ -28,12 +29,7 @@ def let_keras_use_several_workers() -> None:
     along an axis they do not have. Under every other strategy Keras's own code runs.
     """
     if not keras_versions.averages_over_replicas():
-        warnings.warn(
-            f"Under a strategy, Keras {keras.__version__} sums the workers' gradients where later "
-            "versions average them, so Model.fit takes larger steps than on one machine. Upgrade "
-            "Keras, or use KerasEstimator, which is not affected.",
-            stacklevel=1,
-        )
+        _average_over_replicas()
     read_without_waiting()
     trainer: Any = sys.modules[keras.Model.train_step.__module__]
     build: Any = getattr(keras.Model, "_maybe_symbolic_build", None)
@@ -56,6 +52,35 @@ def let_keras_use_several_workers() -> None:
         keras.Model._maybe_symbolic_build = functools.wraps(build)(build_from_local_batch)
     if reduce and keras_versions.reduces_logs_apart():
         trainer.reduce_per_replica = functools.wraps(reduce)(reduce_whole_values)
+
+
+def _average_over_replicas() -> None:
+    """Keras before 3.8 sums the replicas' gradients of their mean losses. Its logs are right."""
+    step, gradient = keras.Model.train_step, tf.GradientTape.gradient
+    losses = find("keras.src.losses:loss")
+    reduce, here = losses.reduce_weighted_values, threading.local()
+
+    def train_step(model: Any, data: Any) -> Any:
+        here.replicas = model.distribute_strategy.num_replicas_in_sync
+        try:
+            return step(model, data)
+        finally:
+            here.replicas = 1
+
+    def averaged(tape: Any, target: Any, sources: Any, *more: Any, **named: Any) -> Any:
+        if getattr(here, "replicas", 1) > 1 and all(map(is_variable, tf.nest.flatten(sources))):
+            more = (tf.ones_like(target) / here.replicas,)
+        return gradient(tape, target, sources, *more, **named)
+
+    def still_summed(values: Any, *more: Any, **named: Any) -> Any:
+        loss = reduce(values, *more, **named)
+        if named.get("reduction") != "sum":
+            return loss
+        frozen = tf.stop_gradient(loss)
+        return frozen + (loss - frozen) * getattr(here, "replicas", 1)
+
+    keras.Model.train_step, tf.GradientTape.gradient = train_step, averaged
+    losses.reduce_weighted_values = still_summed
 
 
 def _mean_over_replicas(strategy: Any, logs: Any) -> Any:
