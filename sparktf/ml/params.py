@@ -242,8 +242,8 @@ class TrainingParams(SharedParams):
         "exact",
         True,
         to.flag,
-        "False saves some exchanges between workers: BatchNormalization, all_gather, and losses "
-        "and metrics that couple rows then see one worker's share of a batch.",
+        "False saves some exchanges between workers: BatchNormalization, all_gather, and layers, "
+        "losses and steps that mix rows then see one worker's share of a batch.",
     )
     min_workers = _param(
         "min_workers",

@@ -7,14 +7,22 @@ from itertools import product
 import keras
 import numpy as np
 import pytest
-from keras import losses, metrics, ops
+from keras import layers, losses, metrics, ops
 
-from tests.exactness.everyday_cases import CASES, FLAGS, LENGTHS, ROWS_OF_IDS, TAGS, tagger
+from tests.exactness.everyday_cases import CASES, FLAGS, LENGTHS, ROWS_OF_IDS, TAGS
 from tests.support import coupling_models as coupling
 from tests.support.models import assert_same_weights
-from tests.support.references import Case, assert_divided_as_stated, assert_trained_as
+from tests.support.references import Case, assert_divided_as_stated, assert_trained_as, functional
 
 pytestmark = pytest.mark.timeout(180)
+
+
+def tagger(units=3, activation="softmax", last=lambda x: x, **compile):
+    def make(ids):
+        x = layers.SimpleRNN(3, return_sequences=True)(layers.Embedding(9, 4, mask_zero=True)(ids))
+        return last(layers.Dense(units, activation)(x))
+
+    return functional(make, (None,), "int64", **compile)
 
 
 def by_position():
@@ -84,7 +92,7 @@ def test_workers_train_the_model_of_one_process(ranks, name, workers):
 
 def unpadded(ranks, name):
     """The validation logs, and each row's labels and predictions, made with no padding at all."""
-    outcome, case = PADDED[name].on(ranks, 3), PADDED[name]
+    outcome, case = PADDED[name].on(ranks, 2), PADDED[name]
     assert not outcome.error, outcome.error
     network = case.estimator().getOrDefault("model")
     padded = np.asarray(network(keras.utils.pad_sequences(ROWS_OF_IDS, padding="post")))

@@ -106,7 +106,8 @@ class WorstError(keras.metrics.Metric):
         self.worst = self.add_weight(name="worst", shape=(), initializer="zeros")
 
     def update_state(self, y_true, y_pred, sample_weight=None):
-        self.worst.assign(tf.maximum(self.worst, tf.reduce_max(tf.abs(y_true - y_pred))))
+        errors = tf.abs(tf.reshape(y_true, tf.shape(y_pred)) - y_pred)
+        self.worst.assign(tf.maximum(self.worst, tf.reduce_max(errors)))
 
     def result(self):
         return self.worst

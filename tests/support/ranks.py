@@ -9,7 +9,7 @@ import tempfile
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, closing, redirect_stdout
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -139,7 +139,10 @@ def _train_rank(job, mesh, machines):
         transport = Alone() if size == 1 else with_shared_memory(tls) if machines else tls
         worker = stand_in_worker(Path(scratch), KEY, lambda kind, **fields: None, mesh.rank, size)
         try:
-            model, _, history = pickle.loads(job).train(worker, TensorCollectives(transport))
+            job = pickle.loads(job)
+            if mesh.rank:  # they would repeat the first's comparison with the driver's model
+                job = replace(job, expected=SimpleNamespace(check=lambda *_: None))
+            model, _, history = job.train(worker, TensorCollectives(transport))
             outcome = Outcome([model.get_weights()], [history], transport=transport.name)
         except Exception:
             outcome.error = traceback.format_exc()
