@@ -33,6 +33,7 @@ def broken_and_resumed(ranks, make, rows, folder, first, second):
 
 def test_shuffled_rows_beyond_the_cache_give_one_model_also_after_it_has_grown(ranks, tmp_path):
     def make(seed=1):
+        keras.utils.set_random_seed(1)
         model = dense(layers.Dense(5, "tanh"), layers.Dropout(0.3), layers.BatchNormalization())
         return quiet(model, seed=seed, shuffle=True, batch_size=64, epochs=2, validation_split=0.2)
 

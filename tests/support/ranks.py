@@ -115,7 +115,7 @@ def _planned(estimator, rows, stack, conf, run):
     columns = {name: pa.array([np.asarray(x).tolist() for x in rows[name]]) for name in rows}
     store = Location.parse(stack.enter_context(tempfile.TemporaryDirectory()))
     source = stack.enter_context(closing(Rows(SimpleNamespace(conf=conf), InMemory())))
-    request = estimator.copy().setParams(max_retries=0)._as(FitRequest)
+    request = estimator.copy().setParams(max_retries=1 if run else 0)._as(FitRequest)
     planner, workspace = FitPlanner(source, request), source.workspace(store)
     directory = Location.parse(str(run)) if run else workspace.directory
     job = planner.plan(source.prepare(request.selection, store), workspace, Run(directory, None))

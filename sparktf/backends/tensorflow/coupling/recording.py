@@ -22,6 +22,7 @@ from sparktf.backends.tensorflow.patches.replacing import replacing_in_step, tog
 from sparktf.backends.tensorflow.step import padding
 from sparktf.backends.tensorflow.step.gathering import gathering_with
 from sparktf.backends.tensorflow.step.global_batch import layers_that_sum_activity
+from sparktf.backends.tensorflow.step.random_counters import RandomCounters
 from sparktf.backends.tensorflow.step.whole_batch import PartKeys
 from sparktf.model import keras_internals
 from sparktf.model.keras_internals import is_keras_own
@@ -155,7 +156,7 @@ class Recording:
             patches.scaled_activity_penalties(summing, lambda output: 1 / output.shape[0]),
             *(patches.optimizer_apply(kind, self._apply) for kind in optimizers),
             draws.stateless_draws(**{name: partial(self._draw, name) for name in draws.PLAIN}),
-            draws.stateful_draws(lambda seed: tf.zeros([2], tf.int64)),
+            RandomCounters(seed=0, start=0).in_force(),
             gathering_with(self._gather),
             parts.inlined_functions(),
         ]
@@ -294,7 +295,7 @@ class Recording:
         result = draws.PLAIN[name](first, *arguments, **named)
         given = [first] * (name == "categorical") + [*arguments, *named.values()]
         numbers = [_as_tensor(x) for x in given if tf.is_tensor(x) or isinstance(x, int | float)]
-        is_fixed = not (self._lengths_vary or _tensors(first))
+        is_fixed = not self._lengths_vary and all(x.op.type == "Const" for x in _tensors(first))
         self._note(Role.FIXED_DRAW if is_fixed else Role.DRAW, numbers, result)
         return result
 

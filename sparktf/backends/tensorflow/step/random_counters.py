@@ -6,6 +6,10 @@ import tensorflow as tf
 
 from sparktf.backends.tensorflow.patches import draws
 from sparktf.backends.tensorflow.patches.replacing import Patch
+from sparktf.model.private_names import find
+
+# A tf.function would refuse a tf.Variable in any trace but its first.
+_Variable = find("tensorflow.python.ops.resource_variable_ops:ResourceVariable")
 
 
 class RandomCounters:
@@ -37,5 +41,5 @@ class RandomCounters:
     def _new(self, given: int | None) -> tf.Variable:
         key = hash((self._seed, -1 if given is None else given, self._start)) % 2**31
         with tf.init_scope():
-            self._made.append(tf.Variable([key, 0], dtype=tf.int64, trainable=False, name="seed"))
+            self._made.append(_Variable([key, 0], dtype=tf.int64, trainable=False, name="seed"))
         return self._made[-1]
