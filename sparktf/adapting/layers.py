@@ -8,6 +8,7 @@ import keras
 from pyspark.sql import SparkSession
 
 from sparktf.adapting import job
+from sparktf.adapting.choosing import summary_for
 from sparktf.backends.tensorflow.adapting import adaptable, inputs, preprocessing_internals
 from sparktf.backends.tensorflow.signature import planning
 from sparktf.columns.feeds import Feed
@@ -58,7 +59,7 @@ class LayerAdaptation:
 
         function = SharedFunction.of(spark, observe, signature)
         summaries = [
-            inputs.summary_for(layer, adaptable.described(layer, self._root), given)
+            summary_for(layer, adaptable.described(layer, self._root), given)
             for layer, given in found.values()
         ]
         states = job.find_states(spark, TablePass(data.training), function, summaries)

@@ -14,7 +14,8 @@ import numpy as np
 from pyspark.sql import SparkSession
 
 from sparktf.adapting import job
-from sparktf.backends.tensorflow.adapting import adaptable, inputs
+from sparktf.adapting.choosing import summary_for
+from sparktf.backends.tensorflow.adapting import adaptable
 from sparktf.backends.tensorflow.adapting.adaptable import State
 from sparktf.backends.tensorflow.adapting.tracing import Trace
 from sparktf.backends.tensorflow.copying.source import ModelSource
@@ -65,8 +66,7 @@ class Adaptation:
                     f"The input of {names[waiting[0]]} depends on itself. {_BY_ITSELF}"
                 )
             summaries = [
-                inputs.summary_for(layer, names[layer], trace.calls_of(layer)[0].given)
-                for layer in ready
+                summary_for(layer, names[layer], trace.calls_of(layer)[0].given) for layer in ready
             ]
             function = SharedFunction.of(spark, trace.observer(ready), self.signature, use_gpu)
             found = job.find_states(spark, rows, function, summaries)

@@ -63,7 +63,7 @@ class Blueprint:
                 "adapt=True takes only Keras 3's layers. Call the adapt() of tf_keras's layers "
                 "yourself, or give them their vocabularies, before the fit."
             )
-        self.parcel = self._packed(given)
+        self.packed_code = self._packed(given)
 
     def fingerprint_for(self, run: Run) -> str:
         if run.recorded().get("format_version", 3) >= 3:
@@ -96,7 +96,7 @@ class Blueprint:
         if self.takes_steps:
             build = partial(_build_for, self._request.model, steps)
             self.source = replace(self.source, build=build)
-            self.parcel = self._packed(None)
+            self.packed_code = self._packed(None)
 
     def adapt(self, spark: SparkSession, signature: Signature, rows: TablePass, run: Run) -> bool:
         """Whether the model has changed. A run keeps its states, since quantiles may vary."""
@@ -125,14 +125,16 @@ class Blueprint:
             reference = self.source.load()
         return Expectation.of(reference, batches, self._request.preprocess)
 
-    def send(self, file: Location) -> user_code.SentParcel:
-        return self.parcel.send(file, self.source.adapted)
+    def send(self, file: Location) -> user_code.SentCode:
+        return self.packed_code.send(file, self.source.adapted)
 
-    def send_built(self, file: Location) -> user_code.SentParcel:
+    def send_built(self, file: Location) -> user_code.SentCode:
         """The model that `expectation` has built, in place of the function."""
         source = ModelSource.of(self.model)
-        self.parcel = user_code.Parcel(source, self.model, self._request.preprocess, self.callbacks)
-        return self.parcel.send(file, adapted=None)
+        self.packed_code = user_code.PackedCode(
+            source, self.model, self._request.preprocess, self.callbacks
+        )
+        return self.packed_code.send(file, adapted=None)
 
     def _build_as_workers_do(self, seed: int) -> None:
         def build() -> keras.Model:
@@ -153,8 +155,8 @@ class Blueprint:
                 raise SparkTFError(f"{name} has not been adapted. {advice}")
             adaptable.report_missing_state(found, root, advice, bool(self._request.earlier))
 
-    def _packed(self, original: Any) -> user_code.Parcel:
-        return user_code.Parcel(self.source, original, self._request.preprocess, self.callbacks)
+    def _packed(self, original: Any) -> user_code.PackedCode:
+        return user_code.PackedCode(self.source, original, self._request.preprocess, self.callbacks)
 
 
 def _build_for(build: Callable[..., Any], total_steps: int, config: dict[str, Any]) -> Any:

@@ -98,7 +98,7 @@ def evaluate_source(
     own_methods.check_override(model, "evaluate", batches.specs["test_step"])
     expected = Expectation.of(model, batches.only("test_step"), chosen=source.driver_settings)
     with rows.workspace(store).section() as workspace:
-        code = user_code.Parcel(source, model).send(workspace.directory / "code", adapted=None)
+        code = user_code.PackedCode(source, model).send(workspace.directory / "code", adapted=None)
         read = rows.reading(reading.for_evaluation())
         job = QuickStart(EvaluateJob(code, preprocess, signature, targets, read, expected, batches))
         show = partial(show_output, verbose=bool(request.verbose))

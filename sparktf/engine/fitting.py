@@ -84,7 +84,7 @@ class Fit:
         return FitResult(trained, outcome.history, state)
 
     def _collect(self, outcome: FitOutcome) -> TrainedModel:
-        source, own_classes = self._blueprint.source, self._blueprint.parcel.own_classes
+        source, own_classes = self._blueprint.source, self._blueprint.packed_code.own_classes
         trained = TrainedModel(source, self._request.preprocess, own_classes)
         packed = outcome.model
         assert packed is not None

@@ -187,6 +187,7 @@ CASES = {
         with_layer(coupling.Centred, lambda: layers.Dropout(0.2)), FEW, coupled=["centred"]
     ),
     "centred words": Case(centres_words, TEXTS, coupled=["centred"]),
+    "in a tf.function": Case(compiled(coupling.TracedEarly), FEW, coupled=["centred"]),
     "filled in where rare": Case(
         lambda: dense(coupling.FillsIn(), layers.Dense(5, "tanh")), RARE, coupled=["fills_in"]
     ),

@@ -14,7 +14,7 @@ from tf_keras import layers, optimizers
 
 from sparktf import KerasModel, SparkTFError
 from sparktf.backends.tensorflow.copying.source import ModelSource
-from sparktf.backends.tensorflow.copying.user_code import Parcel
+from sparktf.backends.tensorflow.copying.user_code import PackedCode
 from sparktf.model import libraries
 from sparktf.orca import Estimator
 from sparktf.store.location import Location
@@ -110,7 +110,7 @@ def test_mixing_the_two_is_refused(spark, no_workers):
 
 def test_a_worker_without_tf_keras_says_so(tmp_path, monkeypatch):
     model, file = network(), Location.parse(str(tmp_path / "code"))
-    sent = Parcel(ModelSource.of(model), model).send(file, adapted=None)
+    sent = PackedCode(ModelSource.of(model), model).send(file, adapted=None)
     monkeypatch.setattr(libraries, "_LEGACY", "tf_keras_that_is_not_installed")
     with pytest.raises(SparkTFError, match=r"needs tf_keras, which \S+ on \S+ lacks.*`tf-keras`"):
         sent.open()

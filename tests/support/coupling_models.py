@@ -255,6 +255,21 @@ class LooksUpInItsLoss(keras.Model):
         return in_batch + super().compute_loss(x, y, y_pred, sample_weight)
 
 
+class TracedEarly(Subclassed):
+    """Its tf.function is traced while the model is built, long before the step is."""
+
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.centred = Centred()
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 4])])
+    def encode(self, x):
+        return self.centred(self.hidden(x))
+
+    def call(self, x):
+        return self.head(self.encode(x))
+
+
 class SummedPenalty(layers.Layer):
     def call(self, x):
         self.add_loss(0.01 * ops.sum(ops.square(x)))

@@ -65,7 +65,7 @@ def draws_by_itself(patch):
 
 
 def draws_other_numbers(patch):
-    patch.setattr(draws, "plain_uniform", lambda shape, *given, **named: tf.zeros(shape))
+    patch.setitem(draws.PLAIN, "uniform", lambda shape, *given, **named: tf.zeros(shape))
 
 
 def renames_the_function(patch):
@@ -76,7 +76,7 @@ def renames_the_function(patch):
 
 
 def renames_the_mask(patch):
-    patch.setattr(checks.internals, "masked", lambda tensor, mask: tensor)
+    patch.setattr(checks, "masked", lambda tensor, mask: tensor)
 
 
 def renames_layers(patch):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from sparktf import SparkTFError
 from sparktf.adapting import summaries
+from sparktf.adapting.choosing import summary_for
 from sparktf.backends.tensorflow.adapting import adaptable, inputs
 from sparktf.batches.split import Split
 
@@ -18,7 +19,7 @@ pytestmark = pytest.mark.timeout(120)
 
 def adapted(layer, values, parts):
     """What the tasks, Spark's sum by key and the last task do."""
-    summary = inputs.summary_for(layer, "it", tf.constant(values[:1]))
+    summary = summary_for(layer, "it", tf.constant(values[:1]))
     batches = [tf.constant(each) for each in np.array_split(values, parts) if len(each)]
     pieces = [summary.of_batch([*map(np.asarray, inputs.observed(layer, x))]) for x in batches]
     rows = pa.concat_tables(summary.rows(pieces[at : at + 2]) for at in range(0, len(pieces), 2))

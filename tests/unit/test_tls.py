@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from sparktf import SparkTFError
 from sparktf.backends.tensorflow.collectives import connecting
+from sparktf.backends.tensorflow.collectives.tensors import TensorCollectives
 from sparktf.cluster.addresses import PortTakenError, host_and_port
 from sparktf.cluster.keys import Key
 from sparktf.cluster.protocol import PeerLostError
@@ -89,7 +90,9 @@ def test_all_notice_a_peer_that_is_gone():
 
 
 def test_a_failure_inside_a_graph_comes_out_as_itself(monkeypatch):
-    monkeypatch.setattr(connecting, "_transport", lambda worker: worker.transport)
+    monkeypatch.setattr(
+        connecting, "_collectives", lambda worker: TensorCollectives(worker.transport)
+    )
 
     def work(transport):
         if transport.rank == 0:

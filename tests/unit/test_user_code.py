@@ -7,7 +7,7 @@ import pytest
 from sparktf.backends.tensorflow.copying.archives import Archive
 from sparktf.backends.tensorflow.copying.custom_objects import compile_again
 from sparktf.backends.tensorflow.copying.source import ModelSource
-from sparktf.backends.tensorflow.copying.user_code import Parcel
+from sparktf.backends.tensorflow.copying.user_code import PackedCode
 from sparktf.store.location import Location
 
 
@@ -15,8 +15,8 @@ from sparktf.store.location import Location
 def sent(tmp_path):
     def send(model, callbacks=()):
         source, _ = ModelSource.with_model(model, {})
-        parcel = Parcel(source, model, None, callbacks)
-        return parcel.send(Location.parse(str(tmp_path / "code")), None).open()
+        packed_code = PackedCode(source, model, None, callbacks)
+        return packed_code.send(Location.parse(str(tmp_path / "code")), None).open()
 
     return send
 

@@ -27,7 +27,7 @@ class UserCode:
     callbacks: list[Any]
 
 
-class Parcel:
+class PackedCode:
     def __init__(
         self,
         source: ModelSource,
@@ -49,13 +49,13 @@ class Parcel:
             self._snapshot = Snapshot.of(objects, whole_modules=True)
         self.own_classes = self._snapshot.own_classes
 
-    def send(self, file: Location, adapted: Mapping[int, adaptable.State] | None) -> "SentParcel":
+    def send(self, file: Location, adapted: Mapping[int, adaptable.State] | None) -> "SentCode":
         sealed, source = SealedFile.write_with(file, self._snapshot.write), self._source
-        return SentParcel(sealed, source.is_legacy, source.driver_settings or {}, adapted)
+        return SentCode(sealed, source.is_legacy, source.driver_settings or {}, adapted)
 
 
 @dataclass(frozen=True)
-class SentParcel:
+class SentCode:
     file: SealedFile
     is_legacy: bool
     driver_settings: settings.Settings

@@ -48,6 +48,11 @@ def without_cached_traces() -> Patch:
     return in_this_thread(kind, "__call__", call)
 
 
+def with_new_traces() -> Patch:
+    """A trace that a user's tf.function has kept was made without the patches now in force."""
+    return nullcontext() if tf.executing_eagerly() else without_cached_traces()
+
+
 @contextmanager
 def throwaway_variables() -> Iterator[list[tf.Variable]]:
     """Gives the list of those that are made. Large ones have no values, and so take no memory."""

@@ -18,6 +18,7 @@ from sparktf.backends.tensorflow.collectives.tensors import TensorCollectives
 from sparktf.backends.tensorflow.patches import steps as patches
 from sparktf.backends.tensorflow.patches.replacing import together
 from sparktf.backends.tensorflow.patches.scoring import Scoring, scoring
+from sparktf.backends.tensorflow.patches.tracing import with_new_traces
 from sparktf.backends.tensorflow.step import padding
 from sparktf.backends.tensorflow.step.draws import Draws
 from sparktf.backends.tensorflow.step.gathering import gathering_with
@@ -87,6 +88,7 @@ class GlobalBatch:
             patches.mean_update(update_mean),
             scoring(self._metric_classes, score),
             self.counters.in_force(),
+            with_new_traces(),
         ]
         divided = [
             patches.gradient(partial(self.gradients.take, exchange)),
@@ -109,7 +111,7 @@ class GlobalBatch:
     def while_preprocessing(self, needs: Needs) -> Iterator[WholeBatch]:
         whole_batch = WholeBatch(self.share, needs.keys, needs.gatherings)
         sliced = nullcontext() if self.share.is_whole else self.draws.in_force()
-        with self.counters.in_force(), sliced, whole_batch.in_force(self._model):
+        with self.counters.in_force(), sliced, with_new_traces(), whole_batch.in_force(self._model):
             yield whole_batch
 
     def _gather_for_user(self, tensor: tf.Tensor) -> tf.Tensor:

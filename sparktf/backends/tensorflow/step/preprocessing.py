@@ -15,7 +15,6 @@ class Preprocessing:
     def __init__(
         self, preprocess: tensors.Preprocess, training: bool, batch: GlobalBatch, needs: Needs
     ) -> None:
-        # Its own tf.function, since a trace that was made without the patches must not serve here.
         self._in_graph = tensors.in_graph(preprocess, training)
         self._batch, self._needs = batch, needs
         self._seeds: dict[int, keras.Variable] = {}

@@ -13,6 +13,7 @@ from sparktf.backends.tensorflow.copying.memento import objects_within
 from sparktf.backends.tensorflow.patches import parts
 from sparktf.backends.tensorflow.patches.parts import PartCall
 from sparktf.backends.tensorflow.patches.replacing import Patch
+from sparktf.backends.tensorflow.patches.tracing import with_new_traces
 from sparktf.backends.tensorflow.step import padding
 from sparktf.backends.tensorflow.step.lookups import Lookups
 from sparktf.backends.tensorflow.step.share import Share
@@ -62,7 +63,7 @@ class WholeBatch:
             return call.on(call.given)
         arguments = _each(self._gathered, call.given, gathering.arguments)
         lookups = Lookups(share)
-        with lookups.charged_to_first_worker(), share.whole():
+        with lookups.charged_to_first_worker(), share.whole(), with_new_traces():
             results = call.on(arguments)
         if not gathering.results:
             return results

@@ -114,7 +114,7 @@ class Assembly:
             return fixed_batch.with_rows(data, rows) if rows else data
 
         if model.run_eagerly:  # no trace makes the variables of its metrics, optimizers and seeds
-            with dry_run(model, training) as run:
+            with dry_run(model, training) as run, batch.counters.in_force():
                 run.step(sample(lambda data: data))
             if preprocess:
                 tensors.traced(preprocess, tensors.serving_spec(self.signature))

@@ -14,7 +14,7 @@ from sparktf.backends.tensorflow.collectives.connecting import connect
 from sparktf.backends.tensorflow.collectives.tensors import TensorCollectives
 from sparktf.backends.tensorflow.copying.seeds import Randomness
 from sparktf.backends.tensorflow.copying.state import ModelState
-from sparktf.backends.tensorflow.copying.user_code import SentParcel
+from sparktf.backends.tensorflow.copying.user_code import SentCode
 from sparktf.backends.tensorflow.proof.expectation import Expectation
 from sparktf.backends.tensorflow.saved import writing
 from sparktf.backends.tensorflow.saved.saved_preprocess import SavedPreprocess
@@ -49,7 +49,7 @@ class FitOutcome:
 
 @dataclass(frozen=True)
 class FitJob:
-    code: SentParcel  # opened late: unpickling may run TensorFlow, which must be connected first
+    code: SentCode  # opened late: unpickling may run TensorFlow, which must be connected first
     signature: Signature
     targets: Targets
     reading: Reading
@@ -113,7 +113,7 @@ class FitJob:
 
 @dataclass(frozen=True)
 class EvaluateJob:
-    code: SentParcel
+    code: SentCode
     preprocess: SavedPreprocess | None
     signature: Signature
     targets: Targets
