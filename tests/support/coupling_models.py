@@ -262,12 +262,12 @@ class TracedEarly(Subclassed):
         super().__init__(**kwargs)
         self.centred = Centred()
 
-    @tf.function(input_signature=[tf.TensorSpec([None, 4])])
+    @tf.function(input_signature=[tf.TensorSpec([None, 5])])
     def encode(self, x):
-        return self.centred(self.hidden(x))
+        return self.centred(x)
 
     def call(self, x):
-        return self.head(self.encode(x))
+        return self.head(self.encode(self.hidden(x)))
 
 
 class SummedPenalty(layers.Layer):

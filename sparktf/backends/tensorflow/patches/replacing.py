@@ -37,6 +37,8 @@ def replacing_in_step(owner: object, name: str, replacement: Replacement) -> Pat
 
     # AutoGraph would convert it with its caller. `do_not_convert` would reach all that it calls.
     vars(function)["autograph_info__"] = None
+    if name == "__call__":  # for a callable object, AutoGraph goes by the module alone
+        function.__module__ = tf.__name__
     return replacing(owner, name, function)
 
 
