@@ -1,7 +1,9 @@
 """Hadoop's settings and file systems, as the Spark session has them."""
 
+import base64
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,9 @@ from pyspark.sql import SparkSession
 
 from sparktf._spark import compat
 from sparktf.errors import SparkTFError
+
+# For HDFS, and for the keys of its encryption zones. Python gets none of Spark's other secrets.
+_TOKEN_KINDS = ("HDFS_DELEGATION_TOKEN", "kms-dt")
 
 
 def home_directory(spark: SparkSession) -> str | None:
@@ -60,6 +65,63 @@ def settings(spark: SparkSession, prefixes: tuple[str, ...]) -> dict[str, str]:
         if entry["key"].startswith(prefixes) and not entry["resource"].endswith("-default.xml")
     ]
     return {name: conf.get(name) for name in sorted(names)}  # the dump masks secrets
+
+
+def withheld_settings(spark: SparkSession, prefixes: tuple[str, ...]) -> set[str]:
+    """The names of those that a Spark Connect server has and does not show, as SET lists them."""
+    if compat.context_of(spark) is not None:
+        return set()
+    try:
+        listed = {row.key.removeprefix("spark.hadoop.") for row in spark.sql("SET").collect()}
+    except compat.SPARK_ERRORS:  # a managed server may not allow it
+        return set()
+    return {name for name in listed if name.startswith(prefixes)} - settings(spark, prefixes).keys()
+
+
+def setting(spark: SparkSession, name: str, default: str) -> str:
+    """One setting of classic Spark's Hadoop configuration."""
+    return spark._jsc.hadoopConfiguration().getTrimmed(name, default)
+
+
+def uses_kerberos(spark: SparkSession) -> bool:
+    """False on Spark Connect, which does not tell."""
+    jvm: Any = compat.context_of(spark) and spark._jvm
+    return bool(jvm and jvm.org.apache.hadoop.security.UserGroupInformation.isSecurityEnabled())
+
+
+def token_services(spark: SparkSession, root: str) -> dict[str, str]:
+    """For each NameNode behind `root`: its name in URIs, and its name in Hadoop's tokens."""
+    filesystem = _resolve(spark, f"{root}/")[0]
+    parts = filesystem.getChildFileSystems() or [filesystem]
+    return {each.getUri().getAuthority(): each.getCanonicalServiceName() for each in parts}
+
+
+def delegation_tokens(spark: SparkSession, services: Mapping[str, str]) -> str:
+    """Those that the driver's JVM has now, as Hadoop's token file in Base64. Empty if none.
+
+    Hadoop names a NameNode's token after its IP address, and hdfs-native looks for the name in the
+    URI. So the tokens of `services` are there under both.
+    """
+    if spark.sparkContext._jsc is None:  # YARN cancels the tokens of a stopped application
+        return ""
+    jvm: Any = spark._jvm
+    security = jvm.org.apache.hadoop.security
+    user, chosen = security.UserGroupInformation.getCurrentUser(), security.Credentials()
+    if compat.is_local(spark) and user.hasKerberosCredentials() and not user.isFromKeytab():
+        return ""  # every process can read the user's ticket, which outlasts a token
+    for token in user.getCredentials().getAllTokens().toArray():
+        if token.getKind().toString() not in _TOKEN_KINDS:
+            continue
+        own = token.getService().toString()
+        for name in sorted({own, *(name for name in services if services[name] == own)}):
+            copy, service = token.copyToken(), jvm.org.apache.hadoop.io.Text(name)
+            copy.setService(service)
+            chosen.addToken(service, copy)
+    if not chosen.numberOfTokens():
+        return ""
+    content = jvm.java.io.ByteArrayOutputStream()
+    chosen.writeTokenStorageToStream(jvm.java.io.DataOutputStream(content))
+    return base64.b64encode(content.toByteArray()).decode()
 
 
 def upload_tree(spark: SparkSession, source: Path, destination: str) -> None:

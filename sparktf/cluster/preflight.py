@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 from sparktf._spark import compat, settings
 from sparktf._spark.tasks import SparkAction
-from sparktf.cluster import allocation
+from sparktf.cluster import allocation, memory
 from sparktf.cluster.protocol import Resources
 from sparktf.errors import SparkTFError
 
@@ -22,6 +22,7 @@ _EXECUTOR_SECONDS = 10  # about how long a cluster with room takes to start one
 
 def check_cluster(spark: SparkSession, resources: Resources) -> None:
     compat.check_connect_version(spark)
+    memory.check_room(spark)
     if resources.use_gpu and not compat.is_local(spark):
         _check_gpus_are_scheduled(spark)
     wait_for_slots(spark, resources, uses_barrier(spark, resources))

@@ -10,20 +10,24 @@ from xml.etree import ElementTree
 from hdfs_native import Client
 
 from tests.support.downloads import PROGRAMS, SPARK_HOME, jars, spark_submit
+from tests.support.kerberos import DAEMON, WEB, Realm
 from tests.support.servers import QUICK_JVM, free_port, program, run_to_end, running, wait_until
 
 USER = "alice"  # not the account that the daemons and containers run as
+TOKEN_SECONDS = 20  # for how long a delegation token holds, unless YARN renews it
 
 
 @dataclass(frozen=True)
 class Hadoop:
     home: Path
     uri: str
+    realm: Realm | None = None  # with Kerberos
 
     @property
     def environment(self):
         """The variables that a user of this cluster has set."""
-        return {"HADOOP_CONF_DIR": str(self.home / "conf"), "HADOOP_USER_NAME": USER}
+        identity = self.realm.environment if self.realm else {"HADOOP_USER_NAME": USER}
+        return {"HADOOP_CONF_DIR": str(self.home / "conf"), **identity}
 
     @property
     def spark_conf(self):
@@ -64,23 +68,23 @@ def java_home():
 
 
 @contextmanager
-def start_hadoop(home):
-    hadoop = Hadoop(home, f"hdfs://127.0.0.1:{free_port()}")
+def start_hadoop(home, nodes=2, realm=None, yarn_settings=None):
+    hadoop = Hadoop(home, f"hdfs://{'localhost' if realm else '127.0.0.1'}:{free_port()}", realm)
     (home / "conf").mkdir()
     for name, settings in _site_files(hadoop).items():
-        _write_site_file(home / "conf" / name, settings)
+        more = _with_kerberos(realm).get(name, {}) if realm else {}
+        more |= yarn_settings if yarn_settings and name == "yarn-site.xml" else {}
+        write_site_file(home / "conf" / name, settings | more)
     classpath = f"{home}/conf:{jars('hadoop')}/*:{SPARK_HOME}/jars/*"
     command = [java_home() / "bin/java", "-Xmx1g", *QUICK_JVM.split(), "-cp", classpath]
     command += ["--add-opens=java.base/java.lang=ALL-UNNAMED"]
-    command += [PROGRAMS / "Hadoop.java", home]
+    command += [PROGRAMS / "Hadoop.java", home, str(nodes), USER]
     variables = {**os.environ, "JAVA_HOME": str(java_home())}
-    variables |= {"HADOOP_CONF_DIR": str(home / "conf")}
+    variables |= {"HADOOP_CONF_DIR": str(home / "conf"), **(realm.environment if realm else {})}
     log = home / "hadoop.log"
     with running(command, log, stdin=subprocess.PIPE, env=variables, cwd=home) as process:
         wait_until(lambda: (home / "ready").exists() or process.poll() is not None, "Hadoop")
         assert process.poll() is None, log.read_text()[-6000:]
-        hadoop.files.mkdirs(f"/user/{USER}", create_parent=True)
-        hadoop.files.set_owner(f"/user/{USER}", USER)
         try:
             yield hadoop
         finally:
@@ -114,7 +118,6 @@ def _site_files(hadoop):
             "yarn.resourcemanager.nodemanagers.heartbeat-interval-ms": 200,
             # Room for one executor of conf/yarn.properties and one driver on each node.
             "yarn.nodemanager.resource.memory-mb": 10240,
-            "yarn.nodemanager.vmem-check-enabled": "false",
             f"{disks}.enable": "false",
             # At start it still gives up on a disk that is 90% full, however much room is left.
             f"{disks}.max-disk-utilization-per-disk-percentage": 100,
@@ -127,7 +130,36 @@ def _site_files(hadoop):
     }
 
 
-def _write_site_file(path, settings):
+def _with_kerberos(realm):
+    keytab = realm.keytab("daemons")
+    return {
+        "core-site.xml": {
+            "hadoop.security.authentication": "kerberos",
+            # A token is checked only when a client connects, so idle clients are cut off.
+            "ipc.client.idlethreshold": 0,
+            "ipc.client.connection.maxidletime": 500,
+            "ipc.client.connection.idle-scan-interval.ms": 500,
+        },
+        "hdfs-site.xml": {
+            **{f"dfs.{name}.kerberos.principal": DAEMON for name in ["namenode", "datanode"]},
+            **{f"dfs.{name}.keytab.file": keytab for name in ["namenode", "datanode"]},
+            "dfs.web.authentication.kerberos.principal": WEB,
+            "dfs.block.access.token.enable": "true",
+            "dfs.data.transfer.protection": "authentication",
+            "ignore.secure.ports.for.testing": "true",
+            "dfs.namenode.delegation.token.renew-interval": TOKEN_SECONDS * 1000,
+            # hdfs-native does not use a token in the last minute of this time.
+            "dfs.namenode.delegation.token.max-lifetime": (60 + 2 * TOKEN_SECONDS) * 1000,
+        },
+        "yarn-site.xml": {
+            **{f"yarn.{name}.principal": DAEMON for name in ["resourcemanager", "nodemanager"]},
+            **{f"yarn.{name}.keytab": keytab for name in ["resourcemanager", "nodemanager"]},
+            "yarn.nodemanager.env-whitelist": "JAVA_HOME,HADOOP_CONF_DIR,PATH,JAVA_TOOL_OPTIONS",
+        },
+    }
+
+
+def write_site_file(path, settings):
     root = ElementTree.Element("configuration")
     for name, value in settings.items():
         entry = ElementTree.SubElement(root, "property")

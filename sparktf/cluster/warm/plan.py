@@ -1,5 +1,6 @@
 """The driver's decision to use warm workers, in the form that tasks take to the executors."""
 
+import logging
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -7,9 +8,12 @@ from pyspark import TaskContext
 from pyspark.sql import SparkSession
 
 from sparktf._spark import compat, settings
+from sparktf.cluster import memory
 from sparktf.cluster.environment import library_environment, variables_at_start
 from sparktf.cluster.protocol import Resources
 from sparktf.cluster.warm.client import NotWarmError, WarmProcess
+
+_LOG = logging.getLogger("sparktf")
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,9 @@ class WarmPlan:
     def of(cls, spark: SparkSession, resources: Resources, preload: str) -> "WarmPlan | None":
         seconds = settings.seconds(spark, settings.WARM_SECONDS, default=600)
         if not seconds:
+            return None
+        if not memory.has_room_for_warm_process(spark, resources.num_workers):
+            _LOG.info("spark.executor.memoryOverhead leaves no room for a warm process.")
             return None
         return cls(
             preload, seconds, resources.threads, compat.driver_path(spark), resources.variables
