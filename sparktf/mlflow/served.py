@@ -6,6 +6,7 @@ This file is copied into each logged model, where sparktf is absent. It must imp
 import json
 import os
 import sys
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -134,9 +135,7 @@ def _with_zone(moment: pd.Timestamp) -> pd.Timestamp:
     """No zone means UTC, except that Spark gives a UDF the time on the session's clock."""
     if moment.tzinfo or not _IS_IN_UDF:
         return moment
-    task = sys.modules["pyspark"].TaskContext.get() if "pyspark" in sys.modules else None
-    if task is not None:
-        zone = task.getLocalProperty("spark.sql.session.timeZone") or "tzlocal()"
+    if zone := _session_zone():
         placed = moment.tz_localize(zone, ambiguous="NaT")
         if placed is not pd.NaT:
             return placed
@@ -144,6 +143,21 @@ def _with_zone(moment: pd.Timestamp) -> pd.Timestamp:
         f"Spark has passed the time {moment} without its zone, and it is not known which moment "
         "that is. Give the UDF unix_micros(column) in place of the column."
     )
+
+
+def _session_zone() -> str | None:
+    """The zone to which Spark's worker, further up this stack, has converted the times.
+
+    A task's properties have it only if it was set. By default it is that of the driver's JVM.
+    """
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_filename.endswith(os.path.join("pyspark", "worker.py")):
+            newer = getattr(frame.f_locals.get("runner_conf"), "timezone", None)
+            older = getattr(frame.f_locals.get("serializer"), "_timezone", None)
+            if zone := newer or older:
+                return zone
+    task = sys.modules["pyspark"].TaskContext.get() if "pyspark" in sys.modules else None
+    return task and task.getLocalProperty("spark.sql.session.timeZone")
 
 
 def _is_missing(cell: Any) -> bool:

@@ -98,6 +98,15 @@ def test_times_mean_what_they_do_in_transform_in_any_zone(spark, set_conf, track
         return [row[0] for row in frame.select(udf(at, "id")).collect()]
 
     assert through_udf(hours) == expected == [22, 23, 0, 1]
+    zones = spark._jvm.java.util.TimeZone
+    drivers_zone = zones.getDefault()
+    try:
+        for zone in ("Asia/Tokyo", "America/Denver"):  # the session's default, but not Python's
+            zones.setDefault(zones.getTimeZone(zone))
+            assert spark.conf.get("spark.sql.session.timeZone") == zone
+            assert through_udf(hours) == expected
+    finally:
+        zones.setDefault(drivers_zone)
     for zone in ("Asia/Kolkata", "America/New_York"):
         set_conf("spark.sql.session.timeZone", zone)
         assert through_udf(hours) == expected
