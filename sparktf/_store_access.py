@@ -1,13 +1,15 @@
 """The part of Spark's Hadoop configuration that Python needs to reach the same files.
 
 It may hold secrets. So it is kept for each process and not in a Location, which is pickled into
-the store. Tasks get it from the driver, and worker processes from their task.
+the store. Tasks get it from the driver, and worker processes from their task. The same goes for
+Hadoop's delegation tokens, which Spark renews for its JVMs alone.
 """
 
 import json
 import os
 import re
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 
 from sparktf.errors import SparkTFError
 
@@ -20,7 +22,12 @@ _SECRET_NAME = re.compile(r"\.(key|token|password|secret|sas)(\.|$)|-key(\.|$)")
 # user:password@host, but not host:8020/a@b; or a signed URL's query.
 _IN_URI = re.compile(r"(?<=://)[^/@:\s]*:(?!\d+(/|$))[^@\s]*@|(?<=.)\?[^/\s]*=\S*")
 
+_TOKEN_CHECK_SECONDS = 1
+
 _settings: dict[str, str] = {}
+_tokens = ""
+_token_source: Callable[[], str] | None = None
+_tokens_checked = -float("inf")
 
 
 def current() -> Mapping[str, str]:
@@ -30,6 +37,25 @@ def current() -> Mapping[str, str]:
 def adopt(settings: Mapping[str, str]) -> None:
     global _settings
     _settings = dict(settings)
+
+
+def tokens() -> str:
+    """The current delegation tokens, as Hadoop's token file in Base64. Empty without Kerberos."""
+    global _tokens, _tokens_checked
+    if _token_source and time.monotonic() - _tokens_checked > _TOKEN_CHECK_SECONDS:
+        _tokens, _tokens_checked = _token_source(), time.monotonic()
+    return _tokens
+
+
+def adopt_tokens(given: str) -> None:
+    global _tokens
+    _tokens = given
+
+
+def follow_tokens(source: Callable[[], str]) -> None:
+    """At the driver: from now on `tokens` asks `source`."""
+    global _token_source, _tokens_checked
+    _token_source, _tokens_checked = source, -float("inf")
 
 
 def for_child() -> dict[str, str]:

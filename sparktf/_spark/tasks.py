@@ -80,10 +80,11 @@ def mapped(
     frame: DataFrame, function: Task, schema: str, barrier: bool = False, libraries: bool = True
 ) -> DataFrame:
     """`mapInArrow`, for a function that may use the store. A SparkAction reports its errors."""
-    settings = _store_access.current()
+    settings, tokens = _store_access.current(), _store_access.tokens()
 
     def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         _store_access.adopt(settings)
+        _store_access.adopt_tokens(tokens)
         try:
             yield from function(batches)
         except SparkTFError as error:
@@ -114,6 +115,7 @@ class SparkAction:
         self._error: Exception | None = None
         # Not Thread.join: once that is interrupted, Python before 3.13 takes the thread for dead.
         self._ended = threading.Event()
+        self.tokens = _store_access.tokens()  # the tasks' are these or newer
         results = mapped(frame, task, "result binary", barrier, libraries)
 
         def collect() -> None:

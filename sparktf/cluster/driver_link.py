@@ -4,6 +4,7 @@ import json
 import time
 from typing import Any
 
+from sparktf import _store_access
 from sparktf.cluster import protocol
 from sparktf.cluster.keys import Key
 from sparktf.cluster.posts import Sender
@@ -27,6 +28,7 @@ class DriverLink:
         self.post_seconds = protocol.POST
         self._attempt, self._sender = attempt, Sender(attempt.posts, key, task)
         self._key = key
+        self._renewals = 0
         self._full_since: float | None = None
         self._lease: bytes | None = None
         self._post_due = self._lease_read = self._driver_seen = self._looked = time.monotonic()
@@ -62,6 +64,9 @@ class DriverLink:
         flags = set(self._attempt.flags.children())
         if self._attempt.running not in flags or not self._driver_lives():
             raise DismissedError
+        while (file := self._attempt.tokens(self._renewals + 1)) in flags:
+            _store_access.adopt_tokens(self._key.read_secret(file))
+            self._renewals += 1
         return flags
 
     def take_answer(self, flag: Location) -> Any:

@@ -1,12 +1,17 @@
 """The secrets of one launch. They travel in Spark's tasks, and then down a pipe to the worker."""
 
+import base64
 import hmac
 import secrets
 from dataclasses import dataclass
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from sparktf.store.location import Location
 from sparktf.store.sealed import changed_error
+
+if TYPE_CHECKING:
+    from cryptography.fernet import Fernet
 
 _SIGNATURE_BYTES = 32
 
@@ -38,6 +43,23 @@ class Key:
         if not self.has_signed(file.path, content, signature):
             raise changed_error(file)
         return content
+
+    def write_secret(self, file: Location, secret: str) -> None:
+        """Encrypts it, for what no other reader of the store may see."""
+        file.write(self._cipher(file).encrypt(secret.encode()))
+
+    def read_secret(self, file: Location) -> str:
+        from cryptography.fernet import InvalidToken
+
+        try:
+            return self._cipher(file).decrypt(file.read()).decode()
+        except InvalidToken:
+            raise changed_error(file) from None
+
+    def _cipher(self, file: Location) -> "Fernet":
+        from cryptography.fernet import Fernet
+
+        return Fernet(base64.urlsafe_b64encode(self.signature(f"cipher for {file.path}", b"")))
 
 
 def _new_credentials() -> str:

@@ -12,6 +12,7 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
+from sparktf import _store_access
 from sparktf.cluster.keys import Key
 from sparktf.cluster.protocol import Event
 from sparktf.cluster.warm.client import (
@@ -84,7 +85,7 @@ class WorkerProcess:
     def _start(self, why_cold: str | None) -> None:
         """With new pipes each time, so that a fork that comes too late ends at once."""
         self._why_cold, self._pipes = why_cold, _Pipes()
-        self.send([self._key.secret.hex(), self._key.credentials])
+        self.send([self._key.secret.hex(), self._key.credentials, _store_access.tokens()])
         try:
             self._process = self._spawn() if why_cold else self._fork()
         except NotWarmError as error:

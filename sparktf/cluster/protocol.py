@@ -122,6 +122,10 @@ class Attempt:
         """Asks that roster's workers to save their work and end."""
         return self.flags / f"pause-{roster}"
 
+    def tokens(self, number: int) -> Location:
+        """Hadoop's delegation tokens, encrypted, after Spark has renewed them `number` times."""
+        return self.flags / f"tokens-{number}"
+
     def answer(self, roster: int, question: int) -> Location:
         return self.flags / f"answer-{roster}-{question}"
 

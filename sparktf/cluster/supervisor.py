@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
+from sparktf import _store_access
 from sparktf.cluster import protocol
 from sparktf.cluster.addresses import LOOPBACK
 from sparktf.cluster.driver_link import DismissedError, DriverLink
@@ -34,6 +35,7 @@ class Supervisor:
         self._neighbour: NeighbourWatch | None = None
         self._outcome = ""
         self._is_pausing = False
+        self._workers_tokens = _store_access.tokens()
         self._awaited: Location | None = None  # the answer to the worker's question
         self._worker_seen = self._asked_at = time.monotonic()
         if rank == 0:
@@ -56,6 +58,9 @@ class Supervisor:
             if self._outcome:
                 return
             flags = self._link.flags_if_due(self._asked_at if self._awaited else None)
+            if self._workers_tokens != _store_access.tokens():
+                self._workers_tokens = _store_access.tokens()
+                self._process.send({"tokens": self._workers_tokens})
             if self._awaited and self._awaited in flags:
                 self._process.send({"answer": self._link.take_answer(self._awaited)})
                 self._awaited = None

@@ -11,9 +11,10 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
+from sparktf import _store_access
 from sparktf._spark import compat, executors, settings
 from sparktf._spark.tasks import SparkAction
-from sparktf.cluster import protocol
+from sparktf.cluster import memory, protocol
 from sparktf.cluster.addresses import LOOPBACK, host_and_port
 from sparktf.cluster.keys import Key
 from sparktf.cluster.membership import Membership
@@ -21,12 +22,13 @@ from sparktf.cluster.posts import Receiver
 from sparktf.cluster.protocol import Attempt, Event, Farewell, Roster, TaskId
 from sparktf.cluster.slot_wait import SlotWait
 from sparktf.errors import SparkTFError
-from sparktf.store.failures import StoreError
+from sparktf.store.failures import NoTokenError, StoreError
 
 _LOG = logging.getLogger("sparktf")
 # How long a worker that only lost a peer waits for that peer's own report.
 _FIRST_CAUSE_SECONDS = 10
 _DECOMMISSIONED = "Spark is decommissioning an executor, which does not count against max_retries."
+_OUTDATED_TASK = "A task has started after the delegation tokens that it came with had expired."
 _CANCELLED = re.compile(r"cancell?ed|OPERATION_CANCELED|SparkContext (was|has been) shut", re.I)
 _NO_BARRIERS = re.compile(r"(?=.*barrier).*(not (support|allow|available)|unsupported)", re.I)
 
@@ -56,7 +58,8 @@ class Watcher:
         may_speculate = settings.may_be_on(spark, "spark.speculation")
         self._team = Membership(attempt.resources, may_speculate)
         self._executors: set[str] = set()  # that have been seen to exist
-        self._rosters = 0
+        self._rosters = self._renewals = 0
+        self._tokens = job.tokens  # the newest that the tasks have been given
         self._is_pausing = self._is_asked = False
         self._done: set[int] = set()
         self._failures: list[Ending] = []
@@ -70,6 +73,7 @@ class Watcher:
         try:
             while True:
                 job_ended = self._job.wait(self._seconds_to_next_look())
+                self._pass_on_tokens()
                 self._read_events(job_ended)
                 if self._done and len(self._done) == len(self._team.members):
                     return None
@@ -105,6 +109,14 @@ class Watcher:
             self._farewells = self._job.results_so_far()
         finally:
             self._job.cancel()
+
+    def _pass_on_tokens(self) -> None:
+        """Spark renews them well before the old ones expire, so the tasks can still fetch them."""
+        tokens = _store_access.tokens()
+        if tokens and tokens != self._tokens:
+            self._renewals += 1
+            self._key.write_secret(self._attempt.tokens(self._renewals), tokens)
+            self._tokens = tokens
 
     def _read_events(self, job_ended: bool) -> None:
         began = time.monotonic()
@@ -235,7 +247,9 @@ class Watcher:
             if self._failures:
                 return self._failures[0]
             reason = "its task ended early"
-        except SparkTFError:
+        except SparkTFError as error:
+            if self._renewals and NoTokenError.advice in str(error):
+                return Ending("planned", _OUTDATED_TASK)
             raise
         except Exception as error:
             lines = [line.strip() for line in str(error).splitlines() if line.strip()]
@@ -252,7 +266,7 @@ class Watcher:
         return self._lost_task(self._who(rank), reason)
 
     def _lost_task(self, who: str, reason: str | None) -> Ending:
-        why = f": {reason}" if reason else "."
+        why = f": {reason}{memory.advice_after(reason)}" if reason else "."
         return Ending("lost", f"{who} was lost with its Spark task or executor{why}")
 
     def _as_loss(self, failure: Ending) -> Ending:

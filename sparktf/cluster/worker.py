@@ -117,6 +117,8 @@ class Worker:
         for command in map(json.loads, commands):
             if command == PAUSE:
                 self.is_asked_to_pause = True
+            elif isinstance(command, dict) and "tokens" in command:
+                _store_access.adopt_tokens(command["tokens"])
             elif isinstance(command, dict):
                 self._answers.put(command["answer"])
             else:
@@ -159,7 +161,8 @@ def main(scratch: Path, rank: int, events_fd: int, lifeline: int) -> None:
     commands = os.fdopen(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     attempt, roster = pickle.loads((scratch / "attempt").read_bytes())
-    secret, credentials = json.loads(commands.readline())
+    secret, credentials, tokens = json.loads(commands.readline())
+    _store_access.adopt_tokens(tokens)
     key = Key(bytes.fromhex(secret), credentials)
     worker = Worker(attempt, roster, key, rank, scratch, events_fd)
     follower = threading.Thread(target=worker._follow_supervisor, args=(commands,), daemon=True)

@@ -20,6 +20,15 @@ class NotAllowedError(StoreError):
     advice = "Give the job's user the right to do that there, or use another place."
 
 
+class NoTokenError(NotAllowedError):
+    advice = (
+        "HDFS wants a valid delegation token or Kerberos ticket. Start Spark with --principal and "
+        "--keytab, so that it renews its tokens, and name this file system in "
+        "spark.kerberos.access.hadoopFileSystems unless it is the default one. In local mode, or "
+        "on a Spark Connect client, run kinit."
+    )
+
+
 class FullError(StoreError):
     advice = "The store is full. Free some space there, or use a larger one."
 
@@ -31,6 +40,7 @@ class UnavailableError(StoreError):
 # Clients of remote stores give the kind in words only. The first match counts.
 _WORDS: list[tuple[type[StoreError], str]] = [
     (UnavailableError, r"rate ?limit|RESOURCE_EXHAUSTED|Slow_?Down|Request_?Timeout"),
+    (NoTokenError, r"InvalidToken\b.*\btoken\b|GSS_S_(NO_CRED|CREDENTIALS_EXPIRED)|Ticket expired"),
     (FullError, r"No space left|quota\b.*\bexceeded|QuotaExceeded|Storage_?Full"),
     (
         NotAllowedError,

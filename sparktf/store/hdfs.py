@@ -13,15 +13,18 @@ import socket
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib import util
 from typing import Any
 from urllib.parse import urlsplit
 
 import pyarrow as pa
 from pyarrow import fs
 
+from sparktf import _store_access
 from sparktf.errors import missing_extra
 from sparktf.store.files import Files
 from sparktf.store.ranged_file import RangedFile
+from sparktf.store.token_file import showing_tokens
 
 _LOG = logging.getLogger("sparktf")
 _BUFFER_BYTES = 1 << 20
@@ -68,6 +71,9 @@ class _Libhdfs(Files):
         strict = {**conf, "fs.permissions.umask-mode": "077"}
         self._private = fs.HadoopFileSystem(host, extra_conf=strict, **options)
         self._root, self._conf = root, conf
+        # Its JVM has only the tokens that the container started with. hdfs-native takes new ones.
+        if _store_access.tokens() and util.find_spec("hdfs_native"):
+            self._check_answers()
 
     def info(self, path: str) -> fs.FileInfo:
         found = super().info(path)
@@ -85,7 +91,11 @@ class _Libhdfs(Files):
     def _check_answers(self) -> None:
         """pyarrow reports every failure as "not found". A root that exists shows it was none."""
         if super().info("/").type == fs.FileType.NotFound:
-            raise OSError("the NameNode does not answer")
+            advice = (
+                "If libhdfs's tokens have expired, install sparktf's `yarn` extra on every host"
+            )
+            is_secured = bool(_store_access.tokens())
+            raise OSError("the NameNode does not answer" + (f". {advice}" if is_secured else ""))
 
     def make_directory(self, path: str, private: bool) -> None:
         (self._private if private else self._arrow).create_dir(path)
@@ -208,7 +218,8 @@ class _Stream(io.RawIOBase):
 @contextmanager
 def _as_os_error() -> Iterator[None]:
     try:
-        yield
+        with showing_tokens():
+            yield
     except RuntimeError as error:
         # The NameNode's errors come with a Java stack trace.
         reason = str(error).partition("\n")[0].partition("\\n")[0]
