@@ -16,10 +16,11 @@ if TYPE_CHECKING:
     from sparktf.ml.model import KerasModel
     from sparktf.scripts.api import run, run_tensorflow_script
     from sparktf.scripts.datasets import gen_tensorflow_dataset
+    from sparktf.store.locating import set_store_options
     from sparktf.training.step.gathering import all_gather
 
 __version__ = "0.1.0"
-__all__ = ["KerasEstimator", "KerasModel", "SparkTFError", "adapt"]
+__all__ = ["KerasEstimator", "KerasModel", "SparkTFError", "adapt", "set_store_options"]
 __all__ += ["all_gather", "check_cluster", "gen_tensorflow_dataset", "run", "run_tensorflow_script"]
 
 # Imported on first use, because the training process imports this package and must not load Spark.
@@ -27,6 +28,7 @@ _HOMES = {"KerasEstimator": "sparktf.ml.estimator", "KerasModel": "sparktf.ml.mo
 _HOMES |= dict.fromkeys(["run", "run_tensorflow_script"], "sparktf.scripts.api")
 _HOMES["gen_tensorflow_dataset"] = "sparktf.scripts.datasets"
 _HOMES["all_gather"] = "sparktf.training.step.gathering"
+_HOMES["set_store_options"] = "sparktf.store.locating"
 _HOMES["adapt"] = "sparktf.ml.adapt"
 _HOMES["check_cluster"] = "sparktf.check.cluster"
 

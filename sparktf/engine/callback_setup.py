@@ -12,7 +12,7 @@ from keras import callbacks as kinds
 
 from sparktf.errors import SparkTFError, missing_extra
 from sparktf.model.libraries import is_a, library_of
-from sparktf.store.locating import locate
+from sparktf.store.locating import locate, locate_for_writing
 from sparktf.store.location import Location
 from sparktf.training.callbacks import PATH_ATTRIBUTES
 from sparktf.training.plans import FileTarget
@@ -49,11 +49,11 @@ def file_targets(callbacks: Sequence[kinds.Callback], timeout: float) -> dict[in
 
 def _target(callback: kinds.Callback, path: str) -> FileTarget:
     if is_a(callback, "callbacks.TensorBoard"):
-        return FileTarget(locate(path), "")
+        return FileTarget(locate_for_writing(path), "")
     # ModelCheckpoint may fill in {epoch} in the names of directories too.
     fixed = path.partition("{")[0] if is_a(callback, "callbacks.ModelCheckpoint") else path
     cut = fixed.rfind("/") + 1
-    directory, name = locate(path[:cut] or "."), path[cut:]
+    directory, name = locate_for_writing(path[:cut] or "."), path[cut:]
     appends = getattr(callback, "append", False) and (directory / name).exists()
     return FileTarget(directory, name, (directory / name).read() if appends else b"")
 

@@ -29,7 +29,7 @@ from sparktf.ml.params import (
 )
 from sparktf.model.saved import exporting
 from sparktf.model.saved.trained_model import TrainedModel
-from sparktf.store.locating import locate
+from sparktf.store.locating import locate, locate_for_writing
 
 if TYPE_CHECKING:
     import keras
@@ -200,7 +200,7 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
 
             model.export("classifier.keras")
         """
-        exporting.export(self._trained(), locate(os.fspath(path)))
+        exporting.export(self._trained(), locate_for_writing(os.fspath(path)))
 
     def register_udf(self, name: str) -> None:
         """Makes the model a SQL function of the feature columns, in order, in the active session.

@@ -13,6 +13,7 @@ from sparktf._spark import compat, hadoop
 from sparktf._store_access import check_no_credentials
 from sparktf.errors import SparkTFError, check_format_version
 from sparktf.ml import overwriting, remote_files
+from sparktf.store.locating import locate_for_writing
 
 FORMAT_VERSION = 3  # docs/saving.md says what the earlier ones lack
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -52,9 +53,12 @@ class Writer(MLWriter):
         values = {name: instance.getOrDefault(name) for name in names if name not in self._left_out}
         extra = {"formatVersion": FORMAT_VERSION, "pythonVersion": _PYTHON, "parts": [*self._parts]}
         extra |= {"folder": folder} if folder else {}
+        if compat.context_of(spark) is None:
+            locate_for_writing(path, spark)  # a refusal should come before the first file
         DefaultParamsWriter.saveMetadata(instance, path, compat.ml_handle(spark), extra, values)
         if compat.context_of(spark) is None:
-            remote_files.upload(spark, self._parts, remote_files.stage_directory(spark, path))
+            stage = locate_for_writing(str(remote_files.stage_directory(spark, path)), spark)
+            remote_files.upload(spark, self._parts, stage)
             return
         with tempfile.TemporaryDirectory(prefix="sparktf-") as directory:
             for name, part in self._parts.items():

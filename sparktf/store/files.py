@@ -24,6 +24,9 @@ class Files:
     def owner(self, path: str) -> str | None:
         return None
 
+    def encryption(self, path: str) -> str:
+        return ""
+
     def names(self, path: str) -> list[str]:
         selector = fs.FileSelector(self._at(path), allow_not_found=True)
         return [info.base_name for info in self._arrow.get_file_info(selector)]

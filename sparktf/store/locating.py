@@ -3,14 +3,48 @@
 import os
 import stat
 import tempfile
+from collections.abc import Mapping
+from functools import partial
 
 from pyspark.sql import SparkSession
 
 from sparktf import _store_access
 from sparktf._spark import compat, hadoop, sessions, settings
 from sparktf.errors import SparkTFError
+from sparktf.store.agreement import check_agreement
 from sparktf.store.filesystems import DBFS_MOUNT
 from sparktf.store.location import Location
+
+_token_services: dict[str, str] = {}  # of every HDFS that this driver has named
+_given_options: dict[str, str] = {}
+
+
+def set_store_options(options: Mapping[str, str]) -> None:
+    """Gives Python the Hadoop settings for a store that Spark cannot show it.
+
+    A Spark Connect server hides its site files and every conf that looks secret. The options win
+    over Spark's own, last until the next call, and are not saved or logged. They reach the
+    executors inside Spark's tasks.
+
+    Args:
+        options: Values by Hadoop's names, as in the docs on storage.
+
+    Example::
+
+        sparktf.set_store_options({"fs.s3a.access.key": key, "fs.s3a.secret.key": secret})
+    """
+    if not isinstance(options, Mapping):
+        raise SparkTFError(f"set_store_options needs a dict, not {type(options).__name__}.")
+    named = {str(name).removeprefix("spark.hadoop."): value for name, value in options.items()}
+    for name, value in named.items():
+        if not name.startswith(_store_access.PREFIXES):
+            raise SparkTFError(
+                f"{name!r} is not a store's option. Use Hadoop's names, such as fs.s3a.access.key."
+            )
+        if not isinstance(value, str):
+            raise SparkTFError(f"The option {name} must be text, not {type(value).__name__}.")
+    _given_options.clear()
+    _given_options.update(named)
 
 
 def resolve_store(spark: SparkSession, requested: str | None, timeout: float = 300) -> Location:
@@ -21,7 +55,7 @@ def resolve_store(spark: SparkSession, requested: str | None, timeout: float = 3
 def _chosen_store(spark: SparkSession, requested: str | None) -> Location:
     chosen = requested or settings.text(spark, settings.STORE)
     if chosen:
-        return locate(chosen, spark)
+        return locate_for_writing(chosen, spark)
     if compat.is_local(spark):
         return _private_temporary_directory()
     home = hadoop.home_directory(spark)
@@ -43,11 +77,26 @@ def locate(path: str, spark: SparkSession | None = None) -> Location:
     """A user's path, to be reached with the endpoints and credentials that Spark has."""
     _store_access.check_no_credentials(path)
     location = Location.parse(path)
-    if location.is_local or not (spark := spark or sessions.running()):
+    if location.is_local:
         return location
-    _store_access.adopt(hadoop.settings(spark, _store_access.PREFIXES))
+    if not (spark := spark or sessions.running()):
+        _store_access.adopt({**_store_access.current(), **_given_options})
+        return location
+    _store_access.adopt(hadoop.settings(spark, _store_access.PREFIXES) | _given_options)
+    if location.root.startswith(("hdfs:", "viewfs:")) and hadoop.uses_kerberos(spark):
+        _token_services.update(hadoop.token_services(spark, location.root))
+        _store_access.follow_tokens(partial(hadoop.delegation_tokens, spark, dict(_token_services)))
     if location.root in ("hdfs://", "viewfs://"):
         return Location.parse(hadoop.qualified(spark, path))
+    return location
+
+
+def locate_for_writing(path: str, spark: SparkSession | None = None) -> Location:
+    """As `locate`, but raises if Python would not write there the way Spark does."""
+    location = locate(path, spark)
+    if not location.is_local and (spark := spark or sessions.running()):
+        is_file = bool(os.path.splitext(location.name)[1])
+        check_agreement(spark, location.parent if is_file else location)
     return location
 
 

@@ -105,6 +105,10 @@ class Location:
         """None in a store whose files have no owners."""
         return self._call("reach", lambda files: files.owner(self.path))
 
+    def encryption(self) -> str:
+        """How the store says that this file is encrypted. Empty if it is not, or does not say."""
+        return self._call("reach", lambda files: files.encryption(self.path))
+
     def children(self) -> list["Location"]:
         """Sorted by name, without files that are still being written."""
         return [self / name for name in self._names() if not name.startswith(_PARTIAL)]

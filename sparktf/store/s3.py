@@ -1,5 +1,6 @@
 """S3 through pyarrow, unless the settings ask for what only boto3 can do."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import util
@@ -38,7 +39,7 @@ def _open(bucket: str, settings: S3Settings) -> Files:
             options["region"] = fs.resolve_s3_region(bucket)
     if Version(pa.__version__).major >= 22:
         options["allow_delayed_open"] = True  # a small file takes one request and not three
-    return read_only_for(_ArrowBucket(fs.S3FileSystem(**options), bucket), protective, _EXTRA)
+    return read_only_for(_ArrowBucket(fs.S3FileSystem(**options), settings), protective, _EXTRA)
 
 
 def arrow_options(settings: S3Settings) -> dict[str, Any]:
@@ -58,6 +59,10 @@ def arrow_options(settings: S3Settings) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value}
 
 
+def _md5(content: bytes) -> bytes:
+    return hashlib.md5(content, usedforsecurity=False).digest()
+
+
 def _protection_beyond_pyarrow(settings: S3Settings) -> list[str]:
     found = []
     if settings.encryption:
@@ -71,6 +76,21 @@ def _protection_beyond_pyarrow(settings: S3Settings) -> list[str]:
 
 class _ArrowBucket(Bucket):
     """To a user who may list only one prefix, S3 may call an absent file forbidden."""
+
+    def __init__(self, arrow: fs.FileSystem, settings: S3Settings) -> None:
+        super().__init__(arrow, settings.bucket)
+        self._settings = settings
+
+    def encryption(self, path: str) -> str:
+        """For a small file. pyarrow shows only its ETag, which is an MD5 unless KMS encrypts it."""
+        if util.find_spec("boto3"):
+            from sparktf.store.s3_boto import BotoBucket
+
+            return BotoBucket(self._settings).encryption(path)
+        with self.reading(path) as file:
+            tag, digest = file.metadata()["ETag"].strip(b'"').decode(), _md5(file.read())
+        is_plain = tag in (digest.hex(), f"{_md5(digest).hex()}-1")  # whole, or as one part
+        return "" if is_plain else "a key from KMS"
 
     def info(self, path: str) -> fs.FileInfo:
         try:

@@ -44,6 +44,11 @@ class BotoBucket(Files):
         is_directory = not key or (found and self._first_object(f"{key}/"))
         return fs.FileInfo(path, fs.FileType.Directory if is_directory else fs.FileType.NotFound)
 
+    def encryption(self, path: str) -> str:
+        found = self._client.head_object(**self._bucket, **self._customer_key, Key=path.strip("/"))
+        names = ["ServerSideEncryption", "SSEKMSKeyId", "SSECustomerKeyMD5"]
+        return ", ".join(f"{name}={found[name]}" for name in names if found.get(name))
+
     def names(self, path: str) -> list[str]:
         prefix = _prefix(path)
         keys = [

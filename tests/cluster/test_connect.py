@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import sysconfig
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
@@ -14,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyspark
 import pytest
+from pyarrow import fs
 from pyspark import SparkContext
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.evaluation import BinaryClassificationEvaluator
@@ -21,9 +23,13 @@ from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.tuning import ParamGridBuilder, TrainValidationSplit, TrainValidationSplitModel
 from pyspark.sql import SparkSession
 
-from sparktf import KerasEstimator, KerasModel, SparkTFError
+from sparktf import KerasEstimator, KerasModel, SparkTFError, _store_access, set_store_options
+from sparktf._spark.starvation import ending_starved_jobs
 from sparktf.cluster.keys import Key
-from tests.support.downloads import PROGRAMS, ROOT, spark_submit
+from sparktf.store.locating import resolve_store
+from sparktf.store.location import Location
+from tests.support.downloads import PROGRAMS, ROOT, jars, spark_submit
+from tests.support.hadoop import write_site_file
 from tests.support.models import (
     assert_same_weights,
     classifier,
@@ -33,6 +39,7 @@ from tests.support.models import (
     quiet,
     table,
 )
+from tests.support.s3 import BUCKET, CUSTOMER_KEY, KEY, SECRET, start_s3
 from tests.support.servers import free_port, running, wait_until
 from tests.support.sessions import BASE_CONF
 from tests.support.snippets import snippet
@@ -49,12 +56,28 @@ def port():
 
 
 @pytest.fixture(scope="module")
-def spark(sessions, home, port):
+def s3(tmp_path_factory):
+    with start_s3(tmp_path_factory.mktemp("s3")) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def spark(sessions, home, port, s3):
+    """The server has S3's keys as confs. Its site file asks for encryption in two more buckets."""
     sessions.stop()
+    (home / "conf").mkdir()
+    site = {"fs.s3a.bucket.managed.encryption.algorithm": "AES256"}
+    site["fs.s3a.change.detection.mode"] = "none"  # SeaweedFS's ETags vary for encrypted objects
+    site |= {
+        name.replace("s3a.", "s3a.bucket.own-key."): CUSTOMER_KEY[name] for name in CUSTOMER_KEY
+    }
+    write_site_file(home / "conf/core-site.xml", site)
     conf = BASE_CONF | {"spark.connect.grpc.binding.address": "127.0.0.1"}
     conf |= {"spark.connect.grpc.binding.port": port}
     conf |= {"spark.local.dir": home, "spark.eventLog.dir": home}
     conf |= {"spark.eventLog.enabled": "true", "spark.eventLog.compress": "false"}
+    conf |= {f"spark.hadoop.{name}": value for name, value in s3[0].items()}
+    conf |= {"spark.driver.extraClassPath": f"{jars('s3')}/*:{home}/conf"}
     main = "--class=org.apache.spark.sql.connect.service.SparkConnectServer"
     command = spark_submit(conf, "--master=local[2]", main, "spark-internal")
     variables = {**os.environ, "PYTHONPATH": f"{ROOT}:{PROGRAMS}/no_sockets"}
@@ -140,6 +163,109 @@ def test_a_saved_model_stays_if_tasks_cannot_write_its_successor(spark, tmp_path
     with pytest.raises(SparkTFError, match="Cannot write"):
         model.write().overwrite().save(path)
     loaded = KerasModel.load(path).keras_model
+    assert_same_weights(loaded.get_weights(), model.keras_model.get_weights())
+
+
+@pytest.mark.full
+def test_an_action_in_on_epoch_fails_if_it_has_no_slot(spark):
+    estimator = quiet(dense(), on_epoch=lambda *_: spark.range(9).count(), num_workers=2, timeout=8)
+    with pytest.raises(SparkTFError, match=r"no task slot for timeout=8 s.*lower num_workers"):
+        estimator.fit(frame_of(spark, table()))
+
+
+def test_only_an_action_without_a_slot_is_ended(spark, tmp_path):
+    def hold(batches):
+        (tmp_path / str(os.getpid())).touch()
+        wait_until((tmp_path / "free").exists, "the end of the test")
+        yield from batches
+
+    def hold_both_slots():
+        with ending_starved_jobs(spark, 1, ""):
+            return len(spark.range(0, 2, 1, 2).mapInArrow(hold, "id long").collect())
+
+    with ThreadPoolExecutor(1) as pool:
+        holding = pool.submit(hold_both_slots)
+        try:
+            wait_until(lambda: len(os.listdir(tmp_path)) == 2, "both tasks")
+            starving = ending_starved_jobs(spark, 1, "")
+            with pytest.raises(SparkTFError, match="no task slot for timeout=1 s"), starving:
+                spark.range(9).count()
+        finally:
+            (tmp_path / "free").touch()
+        assert holding.result() == 2
+
+
+KEYS = {"fs.s3a.access.key": KEY, "fs.s3a.secret.key": SECRET}
+ENCRYPTED = {"fs.s3a.encryption.algorithm": "AES256"}
+
+
+@pytest.fixture
+def files_in(s3, monkeypatch):
+    """Makes a bucket, and gives a function that lists it. Python itself could write to any."""
+    monkeypatch.setattr(_store_access, "_settings", {})
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", KEY)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
+
+    def files_in(bucket):
+        s3[1].create_dir(bucket)
+        listed = s3[1].get_file_info(fs.FileSelector(bucket, recursive=True))
+        return [each.path for each in listed if each.is_file]
+
+    yield files_in
+    set_store_options({})
+
+
+def test_keys_that_the_server_withholds_are_asked_for(spark, files_in):
+    with pytest.raises(SparkTFError, match=r"not show fs.s3a.access.key, fs.s3a.secret.key, so"):
+        quiet(dense(), store=f"s3a://{BUCKET}/store").fit(frame_of(spark, table()))
+    assert not files_in(BUCKET)
+
+    set_store_options(dict.fromkeys(KEYS, ""))
+    (resolve_store(spark, f"s3a://{BUCKET}/store") / "file").write(b"by Python's own credentials")
+    assert files_in(BUCKET) == [f"{BUCKET}/store/file"]
+
+
+def test_encryption_in_a_site_file_is_asked_for(spark, files_in):
+    model = KerasModel(model=classifier())
+    assert not files_in("managed") and not files_in("own-key")
+    set_store_options(KEYS)
+    for write in (model.export, model.save, lambda path: resolve_store(spark, path)):
+        with pytest.raises(SparkTFError, match=r"Spark encrypts .*=AES256, and.*set_store_options"):
+            write("s3a://managed/place")
+    with pytest.raises(SparkTFError, match="Python cannot read a file that Spark has written"):
+        model.export("s3a://own-key/model.keras")
+    assert not files_in("managed") and not files_in("own-key")
+
+    set_store_options(KEYS | ENCRYPTED)
+    model.export("s3a://managed/model.keras")
+    assert files_in("managed") == ["managed/model.keras"]
+    assert "AES256" in Location.parse("s3a://managed/model.keras").encryption()
+
+
+def test_a_store_that_only_python_can_write_is_taken(spark, files_in, caplog):
+    denied = {f"fs.s3a.bucket.denied.{name}.key": "not-a-key" for name in ("access", "secret")}
+    assert not files_in("denied")
+    for name, value in denied.items():
+        spark.conf.set(name, value)
+    set_store_options(KEYS)
+
+    with caplog.at_level("INFO", "sparktf"):
+        (resolve_store(spark, "s3://denied/store") / "file").write(b"content")
+
+    assert caplog.text.count("Spark itself cannot write") == 2  # it has no connector for s3://
+    assert files_in("denied") == ["denied/store/file"]
+
+
+@pytest.mark.full
+def test_a_fit_and_a_save_take_the_clients_options(spark, files_in):
+    files_in("managed")
+    set_store_options(KEYS | ENCRYPTED)
+
+    model = quiet(classifier(), store="s3a://managed/store").fit(frame_of(spark, table()))
+    for _ in range(2):
+        model.write().overwrite().save("s3a://managed/saved")
+
+    loaded = KerasModel.load("s3a://managed/saved").keras_model
     assert_same_weights(loaded.get_weights(), model.keras_model.get_weights())
 
 

@@ -1,5 +1,6 @@
 """SeaweedFS on loopback, as an S3 server that checks signatures."""
 
+import base64
 import json
 import threading
 from contextlib import contextmanager
@@ -15,6 +16,10 @@ KEY, SECRET, BUCKET = "test-access-key", "test-secret-0123456789", "bucket"
 # The keys of a user who has rights below one prefix only.
 PREFIX = f"{BUCKET}/team"
 PREFIX_KEYS = {"fs.s3a.access.key": "team-access-key", "fs.s3a.secret.key": "team-secret-012345"}
+CUSTOMER_KEY = {
+    "fs.s3a.encryption.algorithm": "SSE-C",
+    "fs.s3a.encryption.key": base64.b64encode(bytes(range(32))).decode(),
+}
 
 
 @contextmanager

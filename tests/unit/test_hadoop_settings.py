@@ -1,14 +1,19 @@
 """Each of Hadoop's settings for a store is followed, refused, or named in a warning."""
 
+import os
+from pathlib import Path
+
 import pytest
 
-from sparktf import _store_access
+from sparktf import SparkTFError, _store_access, set_store_options
 from sparktf.store import s3, unheeded
+from sparktf.store.agreement import _for_one_store
 from sparktf.store.azure import azure_options, encryption_settings
 from sparktf.store.failures import StoreError
 from sparktf.store.gcs import open_gcs
 from sparktf.store.location import Location
 from sparktf.store.s3_settings import S3Settings
+from sparktf.store.token_file import showing_tokens
 
 ACCOUNT = "account.dfs.core.windows.net"
 KEYS = {"access.key": "id", "secret.key": "secret", "endpoint.region": "r"}
@@ -165,3 +170,45 @@ def test_what_google_cloud_storage_cannot_follow_is_named(monkeypatch, caplog):
     assert "fs.gs.encryption.key" in files.why_read_only
     assert "Application Default Credentials" in caplog.text
     assert "hush" not in caplog.text + files.why_read_only
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("fs.s3a.secret.key=hush", "needs a dict"),
+        ({"aws_secret_access_key": "hush"}, "Use Hadoop's names"),
+        ({"fs.s3a.secret.key": b"hush"}, "must be text"),
+    ],
+)
+def test_wrong_store_options_are_refused_without_their_values(options, message):
+    with pytest.raises(SparkTFError, match=message) as caught:
+        set_store_options(options)
+    assert "hush" not in str(caught.value)
+
+
+def test_only_settings_for_this_bucket_or_account_must_be_given():
+    s3_names = [
+        "fs.s3a.access.key",
+        "fs.s3a.bucket.a.b.secret.key",
+        "fs.s3a.bucket.c.session.token",
+    ]
+    assert _for_one_store(s3_names, "a.b") == {"fs.s3a.access.key", "fs.s3a.secret.key"}
+    azure_names = [f"fs.azure.sas.fixed.token.box.{ACCOUNT}", f"fs.azure.a.secret.{ACCOUNT}"]
+    azure_names += ["fs.azure.b.secret.other.dfs.core.windows.net"]
+    expected = {"fs.azure.sas.fixed.token", "fs.azure.a.secret"}
+    assert _for_one_store(azure_names, f"box@{ACCOUNT}") == expected
+
+
+@pytest.mark.parametrize("before", [None, "/the/container's"])
+def test_tokens_are_in_the_environment_only_during_calls_to_hdfs(monkeypatch, before):
+    name = "HADOOP_TOKEN_FILE_LOCATION"
+    monkeypatch.setenv(name, before) if before else monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(_store_access, "tokens", lambda: "SERUUw==")
+    one, other = showing_tokens(), showing_tokens()
+
+    one.__enter__()
+    with other:
+        one.__exit__(None, None, None)  # as when calls of two threads overlap
+        assert Path(os.environ[name]).read_bytes() == b"HDTS"
+
+    assert os.environ.get(name) == before
