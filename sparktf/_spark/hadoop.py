@@ -72,9 +72,10 @@ def withheld_settings(spark: SparkSession, prefixes: tuple[str, ...]) -> set[str
     if compat.context_of(spark) is not None:
         return set()
     try:
-        listed = {row.key.removeprefix("spark.hadoop.") for row in spark.sql("SET").collect()}
+        rows = spark.sql("SET").collect()
     except compat.SPARK_ERRORS:  # a managed server may not allow it
         return set()
+    listed = {row.key.removeprefix("spark.hadoop.") for row in rows if "(redacted)" in row.value}
     return {name for name in listed if name.startswith(prefixes)} - settings(spark, prefixes).keys()
 
 

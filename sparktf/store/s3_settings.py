@@ -8,7 +8,10 @@ from urllib.parse import quote, urlsplit
 from sparktf.store.unheeded import warn_unheeded
 
 _ALGORITHMS = {"AES256": "AES256", "SSE-KMS": "aws:kms", "DSSE-KMS": "aws:kms:dsse"}
-_OTHER_SOURCES = "It uses the keys in the settings, or else the AWS SDK's usual sources."
+_OTHER_SOURCES = (
+    "It uses the keys in the settings or those given to sparktf.set_store_options, or else the "
+    "AWS SDK's usual sources."
+)
 # The credentials of providers from these packages are also found by the AWS SDK.
 _KNOWN_PROVIDERS = ("org.apache.hadoop.fs.s3a.", "com.amazonaws.", "software.amazon.awssdk.")
 

@@ -42,6 +42,21 @@ def test_a_mount_that_is_away_is_waited_for_once_it_has_worked(tmp_path):
         Location.parse(str(tmp_path / "file/store")).make_directory()
 
 
+def test_hdfs_native_takes_over_when_the_tokens_of_libhdfs_fail(tmp_path, monkeypatch):
+    """In libhdfs's place is a file system to which, as then, even the root is not found."""
+    refused = fs.SubTreeFileSystem(str(tmp_path / "absent"), fs.LocalFileSystem())
+    monkeypatch.setattr(hdfs.fs, "HadoopFileSystem", lambda *given, **named: refused)
+    monkeypatch.setattr(hdfs, "_has_libhdfs", lambda: True)
+    monkeypatch.setattr(hdfs, "_complete_classpath", lambda: None)
+    monkeypatch.setattr(hdfs, "_Native", lambda root, conf: "hdfs-native")
+    monkeypatch.setattr(hdfs.util, "find_spec", bool)
+    assert isinstance(hdfs.open_hdfs("hdfs://127.0.0.1:1", {}), hdfs._Libhdfs)
+
+    monkeypatch.setattr("sparktf._store_access.tokens", lambda: "newer")
+
+    assert hdfs.open_hdfs("hdfs://127.0.0.1:1", {}) == "hdfs-native"
+
+
 def test_an_outage_is_not_taken_for_absence_on_libhdfs(tmp_path):
     """The stand-in answers as pyarrow's source says that it does: "not found" to any failure."""
     (tmp_path / "root").mkdir()
