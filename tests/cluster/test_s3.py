@@ -117,6 +117,7 @@ def test_a_save_that_is_killed_leaves_a_whole_model(server, tmp_path):
 def test_encryption_in_a_keystore_is_asked_for(server, tmp_path):
     keystore = tmp_path / "keys.jceks"
     conf = {"spark.hadoop.hadoop.security.credential.provider.path": f"jceks://file{keystore}"}
+    conf["spark.hadoop.fs.s3a.change.detection.mode"] = "none"  # SeaweedFS's ETags vary
     arguments = PROGRAMS / "on_s3.py", "keystore", f"s3a://{BUCKET}/with-keystore"
 
     printed = run_with_s3a(server, tmp_path / "log", *arguments, **conf)

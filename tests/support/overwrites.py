@@ -28,12 +28,18 @@ def models():
 
 def copy(source, destination):
     """Of a file or a directory, on any store."""
-    if not source.is_directory():
+    if source.size() is not None:
         destination.write(source.read())
         return
     destination.make_directory()
     for each in source.children():
         copy(each, destination / each.name)
+
+
+def names_with_files(directory):
+    """SeaweedFS goes on listing a directory for a while after its last file has gone."""
+    children = directory.children()
+    return [each.name for each in children if each.size() is not None or names_with_files(each)]
 
 
 def restoring(original, place):
@@ -57,7 +63,7 @@ def check_saving(root):
     assert len(found) > 5 and set(found) == {old_value, new_value}
     assert (found[0], found[-1]) == (old_value, new_value)
     old.write().overwrite().save(path)
-    assert len((root / "model").children()) == 2
+    assert len(names_with_files(root / "model")) == 2
     assert value_of(KerasModel.load(path).keras_model) == old_value
 
 
@@ -86,4 +92,4 @@ def check_exporting_a_saved_model(root, scratch, can_swap, writes=()):
         assert (place / "assets.extra/warmup").exists()
 
     assert len(found) > 10 and list(dict.fromkeys(found)) == list(models())
-    assert [each.name for each in root.children()] == ["model", "old"]
+    assert names_with_files(root) == ["model", "old"]

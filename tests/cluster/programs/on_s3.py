@@ -7,7 +7,7 @@ from pyspark.sql import SparkSession
 
 import sparktf
 from sparktf.store.locating import locate, resolve_store
-from tests.support.overwrites import check_saving
+from tests.support.overwrites import check_saving, names_with_files
 
 spark, (case, root) = SparkSession.builder.getOrCreate(), sys.argv[1:]
 if case == "overwrite":
@@ -24,5 +24,5 @@ else:
     with pytest.raises(sparktf.SparkTFError, match=r"Spark encrypts .*AES256.*set_store_options"):
         resolve_store(spark, root)
     sparktf.set_store_options(algorithm)
-    assert resolve_store(spark, root).children() == []
+    assert names_with_files(resolve_store(spark, root)) == []
 spark.stop()
