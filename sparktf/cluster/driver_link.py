@@ -5,17 +5,13 @@ import time
 from typing import Any
 
 from sparktf import _store_access
+from sparktf._timing import Times
 from sparktf.cluster import protocol
 from sparktf.cluster.keys import Key
 from sparktf.cluster.posts import Sender
 from sparktf.cluster.protocol import Attempt, Event, TaskId
 from sparktf.store.failures import FullError
 from sparktf.store.location import Location
-
-_LEASE_SECONDS = 15
-_LEAST_DRIVER_SILENCE = 60
-# A checkpoint that does not fit fills the store for a moment.
-_FULL_SECONDS = 10
 
 
 class DismissedError(Exception):
@@ -25,7 +21,7 @@ class DismissedError(Exception):
 class DriverLink:
     def __init__(self, attempt: Attempt, key: Key, task: TaskId) -> None:
         self.unposted: list[Event] = []
-        self.post_seconds = protocol.POST
+        self.post_seconds = Times.post
         self._attempt, self._sender = attempt, Sender(attempt.posts, key, task)
         self._key = key
         self._renewals = 0
@@ -45,7 +41,7 @@ class DriverLink:
             self._sender.post(self.unposted)
         except FullError:
             self._full_since = self._full_since or time.monotonic()
-            if time.monotonic() - self._full_since > _FULL_SECONDS:
+            if time.monotonic() - self._full_since > Times.full_store:
                 raise
             self._post_due = time.monotonic() + 1
             return
@@ -54,7 +50,7 @@ class DriverLink:
 
     def flags_if_due(self, expected_since: float | None = None) -> set[Location]:
         """Empty between two looks, which are close together while a flag is expected."""
-        pause = protocol.SUPERVISOR_POLL
+        pause = Times.supervisor_poll
         if expected_since is not None:
             pause = protocol.pause_after(expected_since, pause)
         return self.flags() if time.monotonic() - self._looked >= pause else set()
@@ -75,11 +71,14 @@ class DriverLink:
         return answer
 
     def _driver_lives(self) -> bool:
-        if time.monotonic() - self._lease_read > _LEASE_SECONDS:
+        if time.monotonic() - self._lease_read > Times.lease_reading:
             lease = self._attempt.workspace.read_lease()
             self._lease_read = time.monotonic()
             if lease not in (None, self._lease):
                 self._lease, self._driver_seen = lease, self._lease_read
         # The driver gets the time to renew its lease after an outage of the store.
-        allowed = max(self._attempt.resources.timeout, _LEAST_DRIVER_SILENCE) + 2 * _LEASE_SECONDS
+        allowed = (
+            max(self._attempt.resources.timeout, Times.least_driver_silence)
+            + 2 * Times.lease_reading
+        )
         return self._lease_read - self._driver_seen < allowed

@@ -3,13 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from sparktf.cluster import protocol
+from sparktf._timing import Times
 from sparktf.cluster.protocol import Event, Resources, TaskId
 
-# A live task's next post is heard within this time, unless the store is away.
-POST_HEARD_SECONDS = protocol.POST + 3 * protocol.DRIVER_POLL
-# For a newcomer's imports, and for more newcomers.
-GROWTH_DELAY_SECONDS = 8
 # Before they pause to grow, workers have worked this many times as long as they took to start.
 _WORK_PER_START = 2
 
@@ -70,7 +66,7 @@ class Membership:
         """The members and other live tasks, with no two tries of one partition."""
         chosen = {task.id.partition: task for task in self.members}
         for _, task in sorted(self.tasks.items()):
-            is_live = now - task.heard <= POST_HEARD_SECONDS and not self._is_lost(task, now)
+            is_live = now - task.heard <= Times.post_heard and not self._is_lost(task, now)
             if is_live and len(chosen) < self._resources.num_workers:
                 chosen.setdefault(task.id.partition, task)
         return list(chosen.values())
@@ -95,18 +91,18 @@ class Membership:
         start_seconds = self._pausable_since - self._formed
         has_worked = now - self._pausable_since >= _WORK_PER_START * start_seconds
         newcomers = self.candidates(now)[len(self.members) :]
-        return has_worked and any(now - task.arrived >= GROWTH_DELAY_SECONDS for task in newcomers)
+        return has_worked and any(now - task.arrived >= Times.growth_delay for task in newcomers)
 
     def lost_ranks(self, now: float) -> list[int]:
         return [rank for rank, task in enumerate(self.members) if self._is_lost(task, now)]
 
     def silent_ranks(self, now: float) -> list[int]:
         # The margin also lets a supervisor report its frozen worker first.
-        allowed = self._resources.timeout + POST_HEARD_SECONDS
+        allowed = self._resources.timeout + Times.post_heard
         return [rank for rank, task in enumerate(self.members) if now - task.heard > allowed]
 
     def _is_lost(self, task: Task, now: float) -> bool:
         """Spark tries a partition again after a failure, but also to speculate."""
         has_successor = self._last_tries[task.id.partition] > task.id.try_number
-        is_silent = now - task.heard > POST_HEARD_SECONDS
+        is_silent = now - task.heard > Times.post_heard
         return task.is_gone or (has_successor and (is_silent or not self._may_speculate))

@@ -25,11 +25,6 @@ Event = dict[str, Any]
 
 PAUSE = "pause"  # a supervisor's command to its worker
 
-# In seconds. Together they keep the store's calls below one a second for each worker, plus two.
-DRIVER_POLL = 2.0
-SUPERVISOR_POLL = 3.0
-FIRST_RANK_POST = 4.0  # it reports the progress
-POST = 12.0  # also without news, as a sign of life
 
 # Of a result that the store has no room for. Spark Connect's limit for a message is 128 MiB.
 LARGEST_CARRIED_BYTES = 100 << 20
@@ -147,7 +142,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Farewell:
+class TaskReport:
     """What a task returns through Spark: whatever the store did not take."""
 
     task: TaskId

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from sparktf import _store_access
+from sparktf._timing import Times
 from sparktf.cluster import protocol
 from sparktf.cluster.addresses import LOOPBACK
 from sparktf.cluster.driver_link import DismissedError, DriverLink
@@ -39,7 +40,7 @@ class Supervisor:
         self._awaited: Location | None = None  # the answer to the worker's question
         self._worker_seen = self._asked_at = time.monotonic()
         if rank == 0:
-            link.post_seconds = protocol.FIRST_RANK_POST
+            link.post_seconds = Times.first_rank_post
 
     def run(self) -> str:
         """Returns "done", "paused" or "failed"."""

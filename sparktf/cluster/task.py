@@ -14,6 +14,7 @@ from pathlib import Path
 
 from pyspark import BarrierTaskContext, TaskContext
 
+from sparktf._timing import Times
 from sparktf.cluster import protocol
 from sparktf.cluster.addresses import LOOPBACK
 from sparktf.cluster.driver_link import DismissedError, DriverLink
@@ -22,7 +23,7 @@ from sparktf.cluster.executors import executor_option
 from sparktf.cluster.keys import Key
 from sparktf.cluster.neighbours import own_host, reserve_port
 from sparktf.cluster.process import WorkerProcess
-from sparktf.cluster.protocol import Attempt, Event, Farewell, Roster, TaskId, failure
+from sparktf.cluster.protocol import Attempt, Event, Roster, TaskId, TaskReport, failure
 from sparktf.cluster.supervisor import Supervisor
 from sparktf.cluster.warm.plan import WarmPlan
 from sparktf.errors import SparkTFError
@@ -33,7 +34,7 @@ _TICK_SECONDS = 0.02
 
 def run_task(
     attempt: Attempt, key: Key, warm: WarmPlan | None, batches: Iterator[object]
-) -> Farewell:
+) -> TaskReport:
     for _ in batches:  # Spark reuses a Python worker only if it read all of its input
         pass
     context = TaskContext.get()
@@ -53,7 +54,7 @@ class _Task:
         self._last_roster = 0
         self._carried_result: bytes | None = None
 
-    def run(self) -> Farewell:
+    def run(self) -> TaskReport:
         try:
             self._link.flags()  # a task that has waited for a slot may come after the end
             if self._warm:
@@ -64,7 +65,7 @@ class _Task:
             self._link.tell(failure("lost", "was stopped, or found no sign of the driver."))
         except SparkTFError as error:
             self._link.tell(failure("error", f"stopped: {error}"))
-        return Farewell(self._id, self._link.unposted, self._carried_result)
+        return TaskReport(self._id, self._link.unposted, self._carried_result)
 
     def _take_part(self) -> str:
         """Returns how its worker ended."""
@@ -112,7 +113,7 @@ class _Task:
 
     def _wait_for_rank(self) -> Roster:
         since = time.monotonic()
-        self._link.post_seconds = protocol.POST
+        self._link.post_seconds = Times.post
         while True:
             self._link.post_if_due()
             flags = self._link.flags_if_due(since)

@@ -14,19 +14,18 @@ from pyspark.sql import SparkSession
 from sparktf import _store_access
 from sparktf._spark import compat, executors, settings
 from sparktf._spark.tasks import SparkAction
+from sparktf._timing import Times
 from sparktf.cluster import memory, protocol
 from sparktf.cluster.addresses import LOOPBACK, host_and_port
 from sparktf.cluster.keys import Key
 from sparktf.cluster.membership import Membership
 from sparktf.cluster.posts import Receiver
-from sparktf.cluster.protocol import Attempt, Event, Farewell, Roster, TaskId
+from sparktf.cluster.protocol import Attempt, Event, Roster, TaskId, TaskReport
 from sparktf.cluster.slot_wait import SlotWait
 from sparktf.errors import SparkTFError
 from sparktf.store.failures import NoTokenError, StoreError
 
 _LOG = logging.getLogger("sparktf")
-# How long a worker that only lost a peer waits for that peer's own report.
-_FIRST_CAUSE_SECONDS = 10
 _DECOMMISSIONED = "Spark is decommissioning an executor, which does not count against max_retries."
 _OUTDATED_TASK = "A task has started after the delegation tokens that it came with had expired."
 _CANCELLED = re.compile(r"cancell?ed|OPERATION_CANCELED|SparkContext (was|has been) shut", re.I)
@@ -63,7 +62,7 @@ class Watcher:
         self._is_pausing = self._is_asked = False
         self._done: set[int] = set()
         self._failures: list[Ending] = []
-        self._farewells: list[Farewell] = []
+        self._farewells: list[TaskReport] = []
         self._is_relaunch = wait.is_over
         self._expecting_since = self._failed_at = time.monotonic()
         wait.begin(time.monotonic())
@@ -96,8 +95,8 @@ class Watcher:
     def _seconds_to_next_look(self) -> float:
         """Only tasks without a rank, and workers that ask questions, wait for the driver."""
         if self._rosters and not (self._is_pausing or self._is_asked):
-            return protocol.DRIVER_POLL
-        return protocol.pause_after(self._expecting_since, protocol.DRIVER_POLL / 2)
+            return Times.driver_poll
+        return protocol.pause_after(self._expecting_since, Times.driver_poll / 2)
 
     def _stop(self) -> None:
         try:
@@ -105,7 +104,7 @@ class Watcher:
                 with suppress(StoreError):
                     self._attempt.running.briefly().remove_file()
                     if self._team.tasks:
-                        self._job.wait(protocol.SUPERVISOR_POLL + 1)
+                        self._job.wait(Times.supervisor_poll + 1)
             self._farewells = self._job.results_so_far()
         finally:
             self._job.cancel()
@@ -238,7 +237,7 @@ class Watcher:
             self._check_store_has_room()
             silence = f"gave no sign of life for timeout={self._resources.timeout:g} s."
             return Ending("lost", f"{self._who(min(silent))} {silence}")
-        has_waited = now - self._failed_at > _FIRST_CAUSE_SECONDS
+        has_waited = now - self._failed_at > Times.first_cause
         return self._failures[0] if self._failures and has_waited else None
 
     def _spark_failure(self) -> Ending:

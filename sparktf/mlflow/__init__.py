@@ -16,7 +16,7 @@ from sparktf.ml.model import KerasModel
 
 __all__ = ["autolog", "log_model"]
 
-_SERVED = Path(__file__).with_name("served.py")
+_SERVED = Path(__file__).parents[1] / "backends" / "tensorflow" / "saved" / "served.py"
 # Models of several releases may be loaded into one process, each with its own copy.
 _LOADER = f"served_{zlib.crc32(_SERVED.read_bytes()):08x}"
 

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from sparktf._timing import Times
 from sparktf.errors import SparkTFError
 from sparktf.store.failures import NotFoundError, StoreError
 from sparktf.store.location import Location
@@ -20,7 +21,6 @@ from sparktf.store.location import Location
 _LOG = logging.getLogger("sparktf")
 _NAME = re.compile(r"sparktf-job-[0-9a-f]{32}")
 _LEASE = "lease"
-_RENEW_SECONDS = 5.0
 # Long enough that neither a stalled driver nor a wrong clock loses its data.
 _ABANDONED_SECONDS = 24 * 3600
 
@@ -74,7 +74,7 @@ class Workspace:
         lease = self.read_lease()
         if lease is None or _driver_has_died(lease):
             return False
-        deadline = time.monotonic() + 2.5 * _RENEW_SECONDS
+        deadline = time.monotonic() + 2.5 * Times.lease_renewal
         while time.monotonic() < deadline:
             time.sleep(0.5)
             if self.read_lease() not in (lease, None):
@@ -101,7 +101,7 @@ def _renewing(lease: Location) -> Iterator[None]:
         file.write(json.dumps(holder).encode())
 
     def keep_renewing() -> None:
-        while not closing.wait(_RENEW_SECONDS):
+        while not closing.wait(Times.lease_renewal):
             with suppress(StoreError):
                 renew(lease.briefly())
 

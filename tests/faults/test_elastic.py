@@ -29,6 +29,13 @@ DYNAMIC = {
 }
 
 
+@pytest.fixture
+def spark(sessions, monkeypatch):
+    """With half the waits."""
+    monkeypatch.setenv("SPARKTF_TIME_SCALE", "0.5")
+    return sessions.get(conf={"spark.executorEnv.SPARKTF_TIME_SCALE": "0.5"})
+
+
 def assert_unbroken(model):
     reference = dense()
     fitted = reference.fit(ROWS["features"], ROWS["label"], shuffle=False, verbose=0, **TRAINING)

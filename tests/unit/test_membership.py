@@ -6,8 +6,9 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sparktf._timing import Times
 from sparktf.batches.order import Position, Schedule
-from sparktf.cluster.membership import GROWTH_DELAY_SECONDS, POST_HEARD_SECONDS, Membership
+from sparktf.cluster.membership import Membership
 from sparktf.cluster.protocol import Resources, TaskId
 from sparktf.cluster.retries import Retries
 from tests.support.fake_workers import on_fake_workers
@@ -158,11 +159,11 @@ def test_workers_that_were_slow_to_start_work_for_longer_before_they_grow():
     team.form_roster(3)
     team.note_waiting(TaskId(1, 0), {}, 4)
     team.note_heard(TaskId(1, 0), 62)
-    assert not team.should_grow(4 + GROWTH_DELAY_SECONDS), "it has not said that it can pause"
+    assert not team.should_grow(4 + Times.growth_delay), "it has not said that it can pause"
     team.note_pausable(23)
     assert not team.should_grow(62)
     assert team.should_grow(63)
-    assert not team.should_grow(63 + POST_HEARD_SECONDS), "the newcomer has fallen silent"
+    assert not team.should_grow(63 + Times.post_heard), "the newcomer has fallen silent"
 
 
 def test_a_second_try_means_a_loss_unless_spark_speculates_and_the_first_is_heard():
@@ -171,7 +172,7 @@ def test_a_second_try_means_a_loss_unless_spark_speculates_and_the_first_is_hear
         team.form_roster(3)
         team.note_waiting(TaskId(0, 1), {}, 4)
         assert team.lost_ranks(4) == ([] if may_speculate else [0])
-        assert team.lost_ranks(1 + POST_HEARD_SECONDS) == [0]
+        assert team.lost_ranks(1 + Times.post_heard) == [0]
 
 
 @given(st.integers(0, 3), st.lists(st.sampled_from(["lost", "planned", "advance"]), max_size=12))

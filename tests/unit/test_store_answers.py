@@ -12,7 +12,7 @@ from pyarrow import fs
 
 from sparktf import SparkTFError
 from sparktf.engine.runs import open_run
-from sparktf.store import hdfs, locating, workspace
+from sparktf.store import hdfs, locating
 from sparktf.store.failures import StoreError
 from sparktf.store.files import Files
 from sparktf.store.location import Location
@@ -81,7 +81,7 @@ def test_a_directory_without_a_lease_is_swept_by_its_age(tmp_path):
 
 
 def test_of_two_fits_that_claim_the_run_of_a_dead_driver_one_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(workspace, "_RENEW_SECONDS", 0.6)
+    monkeypatch.setenv("SPARKTF_TIME_SCALE", "0.12")
     dead, store = tmp_path / f"sparktf-job-{'0' * 32}", Location.parse(str(tmp_path))
     for directory in (dead, tmp_path / "sparktf-run-r"):
         directory.mkdir()
