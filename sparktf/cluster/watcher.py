@@ -62,7 +62,7 @@ class Watcher:
         self._is_pausing = self._is_asked = False
         self._done: set[int] = set()
         self._failures: list[Ending] = []
-        self._farewells: list[TaskReport] = []
+        self._reports: list[TaskReport] = []
         self._is_relaunch = wait.is_over
         self._expecting_since = self._failed_at = time.monotonic()
         wait.begin(time.monotonic())
@@ -86,7 +86,7 @@ class Watcher:
             self._stop()
 
     def results(self) -> list[bytes]:
-        carried = {each.task: each.result for each in self._farewells}
+        carried = {each.task: each.result for each in self._reports}
         return [
             carried.get(task.id) or self._key.read(self._attempt.result(rank))
             for rank, task in enumerate(self._team.members)
@@ -105,7 +105,7 @@ class Watcher:
                     self._attempt.running.briefly().remove_file()
                     if self._team.tasks:
                         self._job.wait(Times.supervisor_poll + 1)
-            self._farewells = self._job.results_so_far()
+            self._reports = self._job.results_so_far()
         finally:
             self._job.cancel()
 
