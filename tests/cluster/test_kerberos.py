@@ -76,11 +76,11 @@ def test_without_a_token_the_error_comes_at_once_and_a_ticket_helps(hdfs):
 @pytest.mark.full
 def test_a_fit_outlives_the_tokens_that_only_the_jvm_has(hdfs):
     """As on Kubernetes, where Spark sends them to its executors' JVMs and writes no file."""
-    check_a_fit_outlives_its_tokens(hdfs, TOKEN_SECONDS + 15, "--master=local[1]")
+    check_a_fit_outlives_its_tokens(hdfs, TOKEN_SECONDS + 5, "--master=local[1]")
 
 
 @pytest.mark.full
 def test_a_fit_outlives_the_tokens_of_its_yarn_containers(tmp_path):
     with secured_hadoop(tmp_path, nodes=1) as hadoop:
         options = ["--master=yarn", "--num-executors=1"]
-        check_a_fit_outlives_its_tokens(hadoop, 60 + 2 * TOKEN_SECONDS, *options)
+        check_a_fit_outlives_its_tokens(hadoop, 60 + TOKEN_SECONDS, *options)

@@ -44,6 +44,7 @@ def test_objects_are_encrypted_as_hadoops_settings_say(server, monkeypatch):
     file.remove()
 
 
+@pytest.mark.full
 def test_without_boto3_an_etag_tells_whether_kms_encrypts(server, monkeypatch):
     monkeypatch.setattr(_store_access, "_settings", server[0])
     monkeypatch.setattr("sparktf.store.s3.util.find_spec", lambda name: None)

@@ -133,13 +133,7 @@ def _site_files(hadoop):
 def _with_kerberos(realm):
     keytab = realm.keytab("daemons")
     return {
-        "core-site.xml": {
-            "hadoop.security.authentication": "kerberos",
-            # A token is checked only when a client connects, so idle clients are cut off.
-            "ipc.client.idlethreshold": 0,
-            "ipc.client.connection.maxidletime": 500,
-            "ipc.client.connection.idle-scan-interval.ms": 500,
-        },
+        "core-site.xml": {"hadoop.security.authentication": "kerberos"},
         "hdfs-site.xml": {
             **{f"dfs.{name}.kerberos.principal": DAEMON for name in ["namenode", "datanode"]},
             **{f"dfs.{name}.keytab.file": keytab for name in ["namenode", "datanode"]},

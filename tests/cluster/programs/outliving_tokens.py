@@ -1,4 +1,4 @@
-"""`outliving_tokens.py SECONDS FOLDER`: a fit on HDFS that lasts SECONDS, and then loses a worker.
+"""`outliving_tokens.py SECONDS FOLDER`: a fit on HDFS whose worker waits, and is then killed.
 
 The tokens that Spark has at the start and at the end are left in FOLDER.
 """
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pyspark.sql import SparkSession
 
+from sparktf.store import location
 from tests.support.faults import Fault, kill_worker
 from tests.support.models import assert_same_weights, dense, frame_of, quiet, table
 
@@ -25,11 +26,13 @@ def note_secrets():
 
 
 def wait():
-    time.sleep(max(0, until - time.time()))
+    """HDFS checks a token only when a client connects, as one does again after any outage."""
+    time.sleep(seconds)
+    location._open.cache_clear()
+    assert location.Location.parse(store).exists()
 
 
 note_secrets()
-until = time.time() + seconds
 faults = [Fault(folder / "waited", wait), Fault(folder / "killed", kill_worker, epoch=1, batch=2)]
 model = quiet(dense(), store=store, callbacks=faults, epochs=2, timeout=30).fit(
     frame_of(spark, rows)
