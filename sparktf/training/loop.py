@@ -8,7 +8,6 @@ import keras
 import numpy as np
 
 from sparktf.backends.base import StepGuard
-from sparktf.backends.tensorflow.worker.not_finite import NotFiniteError
 from sparktf.cluster.protocol import PausedError
 from sparktf.cluster.worker import Worker
 from sparktf.errors import SparkTFError
@@ -16,6 +15,7 @@ from sparktf.exchange.collectives import Collectives
 from sparktf.model import keras_versions
 from sparktf.training.callbacks import Callbacks
 from sparktf.training.metrics import jsonable
+from sparktf.training.not_finite import NotFiniteError
 from sparktf.training.outbox import Outbox
 from sparktf.training.plans import LoopPlan
 from sparktf.training.recovery import Cursor, Recovery

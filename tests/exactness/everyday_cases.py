@@ -129,6 +129,16 @@ def looks_up_in_a_mixing_layer():
     )
 
 
+def looks_up(*stack, **compile):
+    def make(ids):
+        for layer in stack:
+            ids = layer()(ids)
+        return layers.Dense(1)(layers.Flatten()(ids))
+
+    adam = keras.optimizers.Adam(0.02, epsilon=1e-3, global_clipnorm=0.5)
+    return functional(make, dtype="int64", optimizer=adam, **compile)
+
+
 def centres_words():
     def make(text):
         ids = layers.TextVectorization(vocabulary=list("12345678"))(text)
@@ -186,6 +196,12 @@ CASES = {
     "centred": Case(
         with_layer(coupling.Centred, lambda: layers.Dropout(0.2)), FEW, coupled=["centred"]
     ),
+    "positions": Case(lambda: looks_up(coupling.WithPositions), IDS),
+    "positions with xla": Case(lambda: looks_up(coupling.WithPositions, jit_compile=True), IDS),
+    "one table for ids and positions": Case(
+        lambda: looks_up(coupling.OneTable), IDS, coupled=["one_table"]
+    ),
+    "in pairs": Case(with_layer(coupling.InPairs), FEW, coupled=["in_pairs"]),
     "centred words": Case(centres_words, TEXTS, coupled=["centred"]),
     "in a tf.function": Case(compiled(coupling.TracedEarly), FEW, coupled=["centred"]),
     "filled in where rare": Case(

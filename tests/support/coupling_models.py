@@ -212,6 +212,43 @@ class CentredItems(layers.Layer):
         return self.items(ids) - ops.mean(ops.tanh(self.items(ids)), 0)
 
 
+class WithPositions(layers.Layer):
+    """Every worker looks up the same positions: in a layer, and in a plain weight."""
+
+    def build(self, shape):
+        self.words, self.places = layers.Embedding(7, 3), layers.Embedding(4, 3)
+        self.words.build(shape)
+        self.places.build(shape)
+        self.scales = self.add_weight(shape=(2, 3), initializer="ones")
+
+    def call(self, ids):
+        places = ops.arange(ops.shape(ids)[1])
+        scales = ops.take(self.scales, places // 2, axis=0)
+        return ops.tanh(self.words(ids) + self.places(places)) * scales
+
+
+class AddsPositions(layers.Layer):
+    supports_masking = True
+
+    def build(self, shape):
+        self.places = layers.Embedding(9, shape[-1], "random_normal")
+        self.places.build(shape)
+
+    def call(self, x):
+        return x + self.places(ops.arange(ops.shape(x)[1]))
+
+
+class OneTable(WithPositions):
+    def call(self, ids):
+        return ops.tanh(self.words(ids) + self.words(ops.arange(4)))
+
+
+class InPairs(layers.Layer):
+    def call(self, x):
+        pairs = ops.reshape(x, (2, ops.shape(x)[0] // 2, 5))
+        return ops.reshape(pairs - ops.mean(pairs, 0) / 2, (-1, 5))
+
+
 class FillsIn(layers.Layer):
     """Only a batch with a missing value shows that it mixes rows."""
 

@@ -159,6 +159,8 @@ def _network(kind, random):
     else:
         inputs = keras.Input((None,), dtype="int64")
         x = layers.Embedding(9, _WIDTH, "random_normal", mask_zero=True)(inputs)
+        if random.random() < 0.5:
+            x = coupling.AddsPositions()(x)
         x = _through(x, _some(random, _FOR_SEQUENCES, 2))
         if random.random() < 0.3:
             x = layers.MultiHeadAttention(2, 2, dropout=0.2)(x, x)

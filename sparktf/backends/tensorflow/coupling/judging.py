@@ -41,6 +41,7 @@ class Verdict:
     gatherings: dict[Hashable, Gathering] = field(default_factory=dict)  # by the parts' keys
     coupled: dict[Hashable, str] = field(default_factory=dict)  # those parts' names, by kind
     replicated: set[int] = field(default_factory=set)  # places in `metric_state_of`
+    shared_tables: set[Hashable] = field(default_factory=set)  # see `GradientBuffers`
     sums: list[bool] = field(default_factory=list)  # see `Gradients.expect`
     obstacle: str | None = None  # why the step cannot be divided at all
 
@@ -70,8 +71,8 @@ def judge(
     coupled = {call.key for call in calls if call.kind in forced and exact}
     replicated: set[int] = set()
     while True:
-        walk = _Walk(recordings[0], coupled, replicated, is_eager, exact)
-        verdict = walk.through(recordings[1])
+        walk = _Walk(recordings, coupled, replicated, is_eager, exact)
+        verdict = walk.run()
         if verdict.replicated != replicated:  # until now they were read as sums
             replicated = verdict.replicated
         elif walk.blamed - coupled:
@@ -83,26 +84,33 @@ def judge(
 class _Walk:
     def __init__(
         self,
-        recording: Recording,
+        recordings: tuple[Recording, Recording],
         coupled: set[Hashable],
         replicated: set[int],
         is_eager: bool,
         exact: bool,
     ) -> None:
         self.blamed: set[Hashable] = set()
-        self._recording, self._coupled, self._replicated = recording, coupled, replicated
+        recording, twin = self._recording, self._twin = recordings
+        self._coupled, self._replicated = coupled, replicated
         self._is_eager, self._exact = is_eager, exact
-        self._verdict, self._flow = Verdict(replicated=set(replicated)), RowFlow()
+        self._verdict, self._flow = (
+            Verdict(replicated=set(replicated)),
+            RowFlow((recording.rows, twin.rows)),
+        )
         self._handles = dict(recording.metric_handles)
         self._origins: dict[int, frozenset[_Origin]] = {}
         self._frame: _Frame | None = None
         self._has_gradient_in_loop = False
+        self._lookups_by_row: list[tuple[Hashable, _Origin]] = []
 
-    def through(self, twin: Recording) -> Verdict:
-        recording = self._recording
+    def run(self) -> Verdict:
+        recording, twin = self._recording, self._twin
         self._follow(recording.graph, twin.graph, {id(each): None for each in recording.batch})
         results = set(map(_formula, recording.metric_results))
         self._require((x for x in recording.logs if _formula(x) not in results), FREE, MEAN)
+        # A table's gradient is either summed or gathered, so its lookups must be of one sort.
+        self._blame(x for table, x in self._lookups_by_row if table in self._verdict.shared_tables)
         if self._has_gradient_in_loop and len(set(self._verdict.sums)) > 1 and self._exact:
             self._verdict.obstacle = "takes gradients of both sums and means, some in a loop"
         return self._verdict
@@ -128,6 +136,18 @@ class _Walk:
             else:
                 for output in operation.outputs:
                     self._set(output, flow.follow(operation, output))
+                if operation.type in kinds.LOOKING_UP and self._exact:
+                    self._note_lookup(operation)
+
+    def _note_lookup(self, operation: tf.Operation) -> None:
+        table, indices, *_ = operation.inputs
+        for handle in kinds.handles_behind(table):
+            if (key := self._recording.variable_handles.get(id(handle))) is None:
+                continue
+            if self._flow.of(indices) in (FREE, BATCH):
+                self._verdict.shared_tables.add(key)
+            else:
+                self._lookups_by_row.append((key, (self._frame, operation)))
 
     def _follow_bodies(self, operation: tf.Operation, bodies: list[Any], twins: list[Any]) -> None:
         """Follows a loop, a condition or a call."""

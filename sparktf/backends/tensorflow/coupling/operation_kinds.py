@@ -20,6 +20,7 @@ LINEAR = _named("Identity StopGradient Neg Cast Reshape Squeeze ExpandDims Trans
 LINEAR |= _named("StridedSlice EnsureShape")
 SUMMING = _named("Sum ScatterNd UnsortedSegmentSum")
 PICKING = _named("StridedSlice Slice Unpack GatherV2")
+LOOKING_UP = _named("GatherV2 GatherNd ResourceGather ResourceGatherNd")
 REPEATING = _named("Fill BroadcastTo Tile")
 DRAWING = ("StatelessRandom", "StatelessTruncated", "Random", "TruncatedNormal")
 TAKING_SIZES = _named("Reshape BroadcastTo Tile Slice StridedSlice")
@@ -79,6 +80,13 @@ def changes_state(operation: tf.Operation) -> bool:
     """Whether it writes to a variable or a table, or runs a graph that does."""
     inner = (each for body in bodies_of(operation) for each in body.get_operations())
     return bool(_CHANGING_STATE.match(operation.type)) or any(map(changes_state, inner))
+
+
+def handles_behind(table: tf.Tensor) -> list[tf.Tensor]:
+    """Those of the variables whose gradient stays sparse if rows are looked up in `table`."""
+    if table.op.type in ("ReadVariableOp", "Identity", "Cast", "AddV2"):
+        return [each for given in table.op.inputs for each in handles_behind(given)]
+    return [table] if table.dtype == tf.resource else []
 
 
 def is_smooth(operation: tf.Operation) -> bool:

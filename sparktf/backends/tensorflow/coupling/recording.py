@@ -32,6 +32,8 @@ from sparktf.model.state_access import backend_variable, is_variable
 from sparktf.training.metrics import flat_logs
 from sparktf.training.replica import metric_state_of, metrics_of
 
+# Given a known number of rows, these repeat their operations for each, which takes minutes.
+_UNROLLING = "AugMix", "Equalization", "RandAugment", "RandomElasticTransform"
 _MAKING_LOGS = "train_step", "test_step", "compute_metrics", "get_metrics_result"
 
 
@@ -88,6 +90,7 @@ class Recording:
         self.logs: list[tf.Tensor] = []
         self.metric_results: list[tf.Tensor] = []
         self.metric_handles: dict[int, int] = {}  # by id, the place in `metric_state_of`
+        self.variable_handles: dict[int, Hashable] = {}  # by id, the key of each trainable one
         self._model, self._keys, self._length = model, keys, length
         self._lengths_vary = self._is_in_preprocess = False
 
@@ -109,7 +112,10 @@ class Recording:
         tf.function(run, autograph=False).get_concrete_function()
         handles = [backend_variable(each).handle for each in metric_state_of(self._model)]
         places = {id(handle): at for at, handle in enumerate(handles)}
+        variables = {id(each.handle): each for each in self.graph.trainable_variables}
         for outer, inner in self.graph.captures:
+            if id(outer) in variables:
+                self.variable_handles[id(inner)] = self._keys.of_variable(variables[id(outer)])
             if id(outer) in places:
                 self.metric_handles[id(inner)] = places[id(outer)]
 
@@ -180,6 +186,8 @@ class Recording:
         call.may_gather = tf.compat.v1.get_default_graph() is self.graph
         arguments = self._copies(given.given, call, call.arguments)
         self._note(Role.BEGIN, call=call)
+        if is_keras_own(type(part)) and type(part).__name__ in _UNROLLING:
+            arguments = padding.map_rows(_with_open_rows, arguments)
         results = given.on(arguments)
         if call.is_metric:  # nobody uses what tf_keras's return
             self._note(Role.END, call=call)
@@ -316,6 +324,10 @@ def _holds_users_code(layer: keras.Layer) -> bool:
         for each in reachable(layer, within_layers=False)
         if not is_keras_own(each if hasattr(each, "__code__") else type(each))
     )
+
+
+def _with_open_rows(tensor: tf.Tensor) -> tf.Tensor:
+    return tf.compat.v1.placeholder_with_default(tensor, [None, *tensor.shape[1:]])
 
 
 def _one_value_for_each_row(loss: keras.Loss, y_true: tf.Tensor, y_pred: tf.Tensor) -> tf.Tensor:

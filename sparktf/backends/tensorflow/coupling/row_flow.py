@@ -49,7 +49,9 @@ Flow = Dependence | Rows
 class RowFlow:
     """Give it the operations in their order, each with its twin in the second trace."""
 
-    def __init__(self) -> None:
+    def __init__(self, rows: tuple[int, int]) -> None:
+        """`rows` are those of the two traces: the same multiple of each of the PRIMES."""
+        self._rows = rows
         self.is_trusting = False  # whether what cannot be followed may still keep the rows apart
         self.has_whole_batch = False  # whether the operations run on the rows of all workers
         self._flows: dict[int, Flow] = {}
@@ -77,8 +79,8 @@ class RowFlow:
         axes, sizes = self.axes_of_rows(tensor), _sizes(tensor)
         if not axes:
             return FREE if tensor.shape.is_fully_defined() else UNSEEN
-        inner, rest = divmod(sizes[axes[0]] or 1, PRIMES[0])
-        is_regular = not rest and _sizes(self._twins[id(tensor)])[axes[0]] == inner * PRIMES[1]
+        inner, rest = divmod(sizes[axes[0]] or 1, self._rows[0])
+        is_regular = not rest and _sizes(self._twins[id(tensor)])[axes[0]] == inner * self._rows[1]
         return Rows(axes[0], inner) if len(axes) == 1 and is_regular else MIXED
 
     def in_doubt(self, tensor: tf.Tensor) -> Flow:
@@ -218,7 +220,7 @@ class RowFlow:
         stride = rows.inner * math.prod(tensor.shape[rows.axis + 1 :])
         for axis in self.axes_of_rows(output):
             inner, rest = divmod(stride, math.prod(output.shape[axis + 1 :]) or 1)
-            if inner and not rest and output.shape[axis] % (inner * PRIMES[0]) == 0:
+            if inner and not rest and output.shape[axis] % (inner * self._rows[0]) == 0:
                 return Rows(axis, inner)
         return MIXED
 
@@ -233,7 +235,9 @@ class RowFlow:
         one, other = self._values(tensor)
         if one is None or other is None:
             return False
-        return np.allclose(one / PRIMES[0] ** power, other / PRIMES[1] ** power, rtol=1e-6, atol=0)
+        return np.allclose(
+            one / self._rows[0] ** power, other / self._rows[1] ** power, rtol=1e-6, atol=0
+        )
 
     def _values(self, tensor: tf.Tensor) -> tuple[np.ndarray | None, np.ndarray | None]:
         if id(tensor) in self._irregular:

@@ -18,8 +18,7 @@ from sparktf.backends.tensorflow.patches.replacing import (
     together,
 )
 from sparktf.model import keras_internals
-from sparktf.model.keras_versions import Variable
-from sparktf.model.libraries import classes, is_a, is_legacy, legacy_if_loaded, library_of
+from sparktf.model.libraries import classes, is_legacy, legacy_if_loaded, library_of
 from sparktf.model.private_names import find
 
 _loss = find("keras.src.losses:loss")
@@ -95,25 +94,6 @@ def plain_loss_computation(model: keras.Model) -> Replacement:
     if assigned is None:
         return type(model).compute_loss
     return lambda _, *arguments, **named: assigned(*arguments, **named)
-
-
-def table_lookups(around: Callable[[Callable[[], Any]], Any]) -> Patch:
-    """`around` gets a call that has yet to be made: of an Embedding, or for rows of a variable."""
-
-    def intercepted(owner: Any, name: str) -> Patch:
-        plain = getattr(owner, name)
-
-        def call(*arguments: Any, **named: Any) -> Any:
-            table = arguments[0] if arguments else named.get("params")
-            is_table = isinstance(table, tf.Variable | Variable) or is_a(table, "Layer")
-            look_up = partial(plain, *arguments, **named)
-            return around(look_up) if is_table else look_up()
-
-        return replacing_in_step(owner, name, call)
-
-    methods = [intercepted(kind, "call") for kind in classes("layers.Embedding")]
-    functions = [(tf, "gather"), (tf.nn, "embedding_lookup"), (keras.ops, "take")]
-    return together([*methods, *(intercepted(*each) for each in functions)])
 
 
 def replica_gather(replacement: Replacement) -> Patch:

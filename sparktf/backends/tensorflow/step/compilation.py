@@ -102,7 +102,9 @@ class _Halves:
         ):
             logs = self._model.train_step(data)
         gradients, variables = applied[-1]
-        self.exchange = GradientBuffers(share.collectives, gradients, variables)
+        self.exchange = GradientBuffers(
+            share.collectives, gradients, variables, self._needs.is_shared
+        )
         return logs, self.exchange.pack(gradients, share.has_rows)
 
     def update(self, packed: Any) -> None:

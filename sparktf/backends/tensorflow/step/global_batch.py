@@ -28,6 +28,7 @@ from sparktf.backends.tensorflow.step.share import Share
 from sparktf.backends.tensorflow.step.whole_batch import Gathering, PartKeys, WholeBatch
 from sparktf.model import keras_internals, keras_versions
 from sparktf.model.keras_internals import is_keras_own
+from sparktf.model.state_access import backend_variable
 from sparktf.training.replica import metrics_of
 
 
@@ -39,8 +40,12 @@ class Needs:
     gatherings: Mapping[Hashable, Gathering] = field(default_factory=dict)  # by the parts' keys
     coupled: Sequence[str] = ()  # the names of those parts
     replicated: Collection[int] = ()  # the places in `metric_state_of` that those parts update
+    shared_tables: Collection[Hashable] = ()  # in which every worker looks up the same rows
     sums: Sequence[bool] = ()  # see `Gradients.expect`
     treatments: Mapping[Hashable, padding.Treatment] = field(default_factory=dict)  # by kind
+
+    def is_shared(self, table: Any) -> bool:
+        return self.keys.of_variable(backend_variable(table)) in self.shared_tables
 
 
 def layers_that_sum_activity(model: keras.Model) -> list[keras.Layer]:
@@ -91,7 +96,7 @@ class GlobalBatch:
             with_new_traces(),
         ]
         divided = [
-            patches.gradient(partial(self.gradients.take, exchange)),
+            patches.gradient(partial(self.gradients.take, needs.is_shared, exchange)),
             patches.loss_reduction(self._reduce_loss),
             patches.batch_moments(self._moments, lambda: share.total),
             patches.scaled_activity_penalties(self._summing_layers, as_if_for_all_rows),

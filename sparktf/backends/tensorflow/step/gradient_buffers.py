@@ -1,7 +1,7 @@
 """Sums the workers' gradients: dense ones packed into one all-reduce, sparse ones in one gather."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,13 +30,24 @@ class GradientBuffers:
     """For one list of gradients. Packing is apart from sending, because XLA cannot send."""
 
     def __init__(
-        self, collectives: TensorCollectives, gradients: Sequence[Any], variables: Sequence[Any]
+        self,
+        collectives: TensorCollectives,
+        gradients: Sequence[Any],
+        variables: Sequence[Any],
+        is_shared: Callable[[Any], bool] = lambda table: False,
     ) -> None:
+        """`is_shared` tells a table in which every worker has looked up the same rows.
+
+        The workers' parts of such a row's gradient are added, and not listed one after another:
+        Adam squares a sparse gradient, and clipping measures it, before they merge its entries.
+        """
         self._collectives = collectives
         self._shapes = [tf.TensorShape(variable.shape) for variable in variables]
         wide = any(each is not None and each.dtype == tf.float64 for each in gradients)
         self._dtype = tf.float64 if wide else tf.float32
-        self._sparse = [at for at, each in enumerate(gradients) if _is_sparse(each)]
+        sparse = [at for at, each in enumerate(gradients) if _is_sparse(each)]
+        self._shared = [at for at in sparse if is_shared(variables[at])]
+        self._sparse = [at for at in sparse if at not in self._shared]
         self._groups: list[list[_Dense]] = []
         room = 0
         for index, gradient in reversed(list(enumerate(gradients))):
@@ -56,10 +67,18 @@ class GradientBuffers:
             ]
             buffer = tf.concat([tf.cast(each, self._dtype) for each in flat], 0)
             buffers.append(tf.where(has_rows, buffer, tf.zeros([], self._dtype)))
-        return buffers, [gradients[index] for index in self._sparse]
+        return buffers, *([gradients[at] for at in own] for own in (self._sparse, self._shared))
 
     def send(self, packed: Any, has_rows: tf.Tensor) -> Any:
-        buffers, slices = list(packed[0]), packed[1]
+        def summed(own: tf.IndexedSlices) -> tf.IndexedSlices:
+            values = tf.where(has_rows, tf.cast(own.values, self._dtype), 0)
+            total = tf.cast(self._collectives.sum(values, bulk=True), own.dtype)
+            return tf.IndexedSlices(total, own.indices, own.dense_shape)
+
+        buffers, slices, shared = packed
+        return *self._send(list(buffers), slices, has_rows), list(map(summed, shared))
+
+    def _send(self, buffers: list[tf.Tensor], slices: Any, has_rows: tf.Tensor) -> Any:
         if not slices:
             return [self._collectives.sum(buffer, bulk=True) for buffer in buffers], []
         counts = tf.stack([tf.size(each.indices) for each in slices]) * tf.cast(has_rows, tf.int32)
@@ -80,7 +99,9 @@ class GradientBuffers:
             pieces = tf.split(buffer, [each.shape.num_elements() for each in group])
             for each, piece in zip(group, pieces, strict=True):
                 gradients[each.index] = tf.cast(tf.reshape(piece, each.shape), each.dtype)
-        for index, slices in zip(self._sparse, packed[1], strict=True):
+        for index, slices in zip(
+            self._sparse + self._shared, [*packed[1], *packed[2]], strict=True
+        ):
             gradients[index] = slices
         return gradients
 

@@ -1,6 +1,6 @@
 """Turns a share's gradients into the batch's, ahead of all that a step does with them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -26,6 +26,7 @@ class Gradients:
 
     def take(
         self,
+        is_shared: Callable[[Any], bool],
         exchange: bool,
         tape: tf.GradientTape,
         target: Any,
@@ -48,7 +49,7 @@ class Gradients:
         gradients = patches.plain_gradient(tape, targets, flat, weights, unconnected_gradients)
         if shared and exchange and not share.is_whole:
             own = [gradients[at] for at in shared]
-            plan = GradientBuffers(share.collectives, own, [flat[at] for at in shared])
+            plan = GradientBuffers(share.collectives, own, [flat[at] for at in shared], is_shared)
             summed = plan.unpack(plan.send(plan.pack(own, share.has_rows), share.has_rows))
             for at, each in zip(shared, summed, strict=True):
                 gradients[at] = each

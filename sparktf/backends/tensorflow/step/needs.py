@@ -21,8 +21,9 @@ from sparktf.backends.tensorflow.step.whole_batch import PartKeys
 from sparktf.model.libraries import is_legacy
 from sparktf.training.undividable import UndividableError
 
-# For the axes whose length varies. A model may need more than one of these, or less than another.
-_LENGTHS = 32, 6, 256
+# A factor for the number of rows, and a length for the axes that vary. A model may need longer or
+# shorter sequences, or rows that it can cut into equal groups.
+_TRIES = (1, 32), (1, 6), (1, 256), (384, 32)
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,15 @@ class Examination:
         if verdict.obstacle and self.is_divided and self.exact:
             raise UndividableError.because(f"The model's {self._step} {verdict.obstacle}")
         names = list(dict.fromkeys(verdict.coupled.values()))
-        return Needs(keys, verdict.gatherings, names, verdict.replicated, verdict.sums, treatments)
+        return Needs(
+            keys,
+            verdict.gatherings,
+            names,
+            verdict.replicated,
+            verdict.shared_tables,
+            verdict.sums,
+            treatments,
+        )
 
     @property
     def _step(self) -> str:
@@ -62,9 +71,9 @@ class Examination:
     def _judging(self, keys: PartKeys) -> Callable[[Any], Verdict]:
         """Gives the verdict for the kinds of parts that are to get the whole batch anyway."""
         failures = []
-        for length in _LENGTHS:
+        for factor, length in _TRIES:
             try:
-                one, other = (self._record(keys, rows, length) for rows in PRIMES)
+                one, other = (self._record(keys, factor * rows, length) for rows in PRIMES)
             except Exception as error:
                 failures.append(f"{type(error).__name__}: {steps.last_words(error)}")
             else:

@@ -15,9 +15,8 @@ from sparktf.backends.tensorflow.patches.parts import PartCall
 from sparktf.backends.tensorflow.patches.replacing import Patch
 from sparktf.backends.tensorflow.patches.tracing import with_new_traces
 from sparktf.backends.tensorflow.step import padding
-from sparktf.backends.tensorflow.step.lookups import Lookups
 from sparktf.backends.tensorflow.step.share import Share
-from sparktf.model.libraries import is_a
+from sparktf.model.libraries import classes, is_a
 
 
 class Handling(Enum):
@@ -35,11 +34,14 @@ class Gathering:
 
 
 class PartKeys:
-    """Names a part alike in every trace, also one that each trace makes anew."""
+    """Names a part or a variable alike in every trace, also one that each trace makes anew."""
 
     def __init__(self, holders: object) -> None:
-        found = objects_within(holders)
-        self._lasting = {id(each): each for each in found if is_a(each, "Layer", "Loss", "Metric")}
+        kinds = *classes("Layer", "Loss", "Metric"), tf.Variable
+        self._lasting = {id(x): x for x in objects_within(holders) if isinstance(x, kinds)}
+
+    def of_variable(self, variable: tf.Variable) -> Hashable:
+        return id(variable) if id(variable) in self._lasting else tuple(variable.shape)
 
     def of(self, call: PartCall) -> Hashable:
         part = call.part
@@ -62,12 +64,9 @@ class WholeBatch:
         if gathering is None or share.is_whole or is_building or _is_in_scratch_graph():
             return call.on(call.given)
         arguments = _each(self._gathered, call.given, gathering.arguments)
-        lookups = Lookups(share)
-        with lookups.charged_to_first_worker(), share.whole(), with_new_traces():
+        with share.whole(), with_new_traces():
             results = call.on(arguments)
-        if not gathering.results:
-            return results
-        return _each(self._own_rows, lookups.with_even_gradients(results), gathering.results)
+        return _each(self._own_rows, results, gathering.results) if gathering.results else results
 
     def _gathered(self, value: Any, handling: Handling) -> Any:
         if handling is Handling.SHAPE:

@@ -23,7 +23,6 @@ from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
 from sparktf.backends.tensorflow.step.compilation import overlap_beats_xla
 from sparktf.backends.tensorflow.worker.assembly import Assembly
 from sparktf.backends.tensorflow.worker.nan_rows import first_nan_row
-from sparktf.backends.tensorflow.worker.not_finite import NotFiniteError
 from sparktf.backends.tensorflow.worker.step_guard import TracedStepGuard
 from sparktf.backends.tensorflow.worker.streams import Reading, open_readers
 from sparktf.cluster.protocol import LARGEST_CARRIED_BYTES
@@ -36,6 +35,7 @@ from sparktf.store.location import Location
 from sparktf.store.sealed import SealedFile
 from sparktf.training.loop import Loop
 from sparktf.training.metrics import jsonable
+from sparktf.training.not_finite import NotFiniteError
 from sparktf.training.plans import LoopPlan
 
 
