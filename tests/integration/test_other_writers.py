@@ -14,7 +14,7 @@ import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 
 from sparktf import SparkTFError
-from sparktf.engine.fitting import Fit
+from sparktf.engine.planning import FitPlanner
 from tests.support.models import assert_same_weights, dense, quiet, table
 
 pytestmark = pytest.mark.usefixtures("worker_here")
@@ -44,7 +44,7 @@ def rows_read(spark, monkeypatch):
             quiet(model or dense(), **params).fit_on_parquet(paths)
         return planned.value.args[0]
 
-    monkeypatch.setattr(Fit, "_plan", stop)
+    monkeypatch.setattr(FitPlanner, "plan", stop)
     return read
 
 

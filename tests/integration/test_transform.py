@@ -168,7 +168,7 @@ def test_ids_that_a_float_input_would_round_are_refused(spark):
 AFTER_PREDICTING = """
 import os
 from sparktf.cluster.environment import worker_environment
-from sparktf.inference import cache
+from sparktf.backends.tensorflow.scoring import cache
 tf = cache._import_tensorflow(use_gpu=False, is_local=True)
 from tensorflow.keras.layers import Dense
 print(tf.keras.layers.Dense is Dense)

@@ -257,6 +257,15 @@ def test_the_smallest_part_that_can_take_the_whole_batch_gets_it():
     assert layers_judged(outer) == ["outer"]
 
 
+def test_a_custom_gradient_that_mixes_rows_is_left_to_one_worker():
+    def judged_with(gradient):
+        function = tf.custom_gradient(lambda x: (tf.identity(x), gradient))
+        return layers_judged(Own(lambda layer, x: function(x)))
+
+    assert judged_with(lambda upstream: tf.clip_by_value(-upstream, -1, 1)) == []
+    assert judged_with(lambda upstream: upstream / tf.norm(upstream)) == ONE_WORKER
+
+
 def test_rows_that_pass_through_an_attribute_are_followed():
     def keeps(layer, x):
         layer.kept = x
@@ -355,7 +364,7 @@ def test_a_train_step_that_mixes_rows_itself_is_left_to_one_worker():
     def real_and_fake(model, x):
         rows = ops.shape(x)[0]
         labels = ops.concatenate([ops.ones((rows, 4)), ops.zeros((rows, 4))])
-        return losses.MeanSquaredError()(labels, model(ops.concatenate([x, -x])))
+        return losses.BinaryCrossentropy(True)(labels, model(ops.concatenate([x, -x])))
 
     assert stepping(real_and_fake) == []
     assert stepping(lambda model, x: ops.sum(model(x))) == ONE_WORKER

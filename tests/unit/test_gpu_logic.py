@@ -13,7 +13,7 @@ from keras import layers
 
 from sparktf import KerasModel
 from sparktf.backends.tensorflow import gpus
-from sparktf.backends.tensorflow.worker.assembly import Assembly
+from sparktf.backends.tensorflow.worker import assembly
 from sparktf.cluster import nccl
 
 
@@ -49,7 +49,7 @@ def test_a_model_that_is_saved_beside_a_gpu_scores_without(claimed_gpu, monkeypa
 @pytest.mark.parametrize(("masks", "expected"), [(False, True), (True, False)])
 def test_only_unmasked_sequences_train_with_cudnn(claimed_gpu, masks, expected):
     network = recurrent(masks)
-    Assembly(network, None, None, None, None)._choose_kernels()
+    assembly.choose_kernels(network)
     assert uses_cudnn(network) == expected
 
 

@@ -212,7 +212,11 @@ class _Walk:
         if role is Role.INPUT_GRADIENT:
             self._verdict.sums.append(any(flow.of(each) is SUM for each in note.given))
             self._has_gradient_in_loop |= operation.graph is not self._recording.graph
-        if flow.has_whole_batch:  # nothing is exchanged there
+        if role is Role.BACKWARD:
+            # A worker has only its own rows' gradients, also where a part gets the whole batch.
+            if MIXED in map(flow.of, note.results) and MIXED not in map(flow.of, note.given):
+                self._blame((None, cause) for _, cause in self._suspects(note.results))
+        elif flow.has_whole_batch:  # nothing is exchanged there
             if role in (Role.WEIGHT_GRADIENT, Role.INPUT_GRADIENT, Role.UPDATE, Role.GATHER):
                 self._require(note.given, FREE, BATCH)
         elif role is Role.UPDATE:

@@ -14,6 +14,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from sparktf._options import has_parameter
 from sparktf.backends.tensorflow.coupling.row_flow import GATHERED_ROWS
 from sparktf.backends.tensorflow.patches import draws, parts
 from sparktf.backends.tensorflow.patches import steps as patches
@@ -70,6 +71,7 @@ class Role(Enum):
     FIXED_DRAW = auto()  # the same, in a shape that a worker's trace is sure to know
     WEIGHT_GRADIENT = auto()
     INPUT_GRADIENT = auto()
+    BACKWARD = auto()  # a custom gradient, which is given something like its function's results
     UPDATE = auto()  # by an optimizer
 
 
@@ -164,6 +166,7 @@ class Recording:
             draws.stateless_draws(**{name: partial(self._draw, name) for name in draws.PLAIN}),
             RandomCounters(seed=0, start=0).in_force(),
             gathering_with(self._gather),
+            parts.custom_gradients(self._backward),
             parts.inlined_functions(),
         ]
         if hasattr(keras.losses, "CTC"):  # its loops run over time, on one row after another
@@ -260,6 +263,11 @@ class Recording:
         role = Role.INPUT_GRADIENT if len(of_inputs) == len(pairs) else Role.WEIGHT_GRADIENT
         self._note(role, targets, of_inputs)
         return found
+
+    def _backward(self, results: Any, gradient: Callable[..., Any]) -> None:
+        upstream = tf.nest.flatten(results)
+        named = {"variables": []} if has_parameter(gradient, "variables") else {}
+        self._note(Role.BACKWARD, upstream, gradient(*upstream, **named))
 
     def _apply(self, optimizer: Any, grads: Any, trainable_variables: Any = None) -> None:
         self._note(Role.UPDATE, list(grads))

@@ -57,6 +57,7 @@ class RowFlow:
         self._flows: dict[int, Flow] = {}
         self._twins: dict[int, tf.Tensor] = {}
         self._irregular: set[int] = set()  # sizes such as min(rows, 1000), which two values belie
+        self._even: set[int] = set()  # tensors that are alike for all rows, and so fit any order
 
     def of(self, tensor: tf.Tensor) -> Flow:
         return self._flows[id(tensor)]
@@ -122,7 +123,7 @@ class RowFlow:
             return FREE
         one, other = map(tf.get_static_value, (tensor, twin))
         if np.shape(one) != np.shape(other):
-            return self.by_shape(tensor) if len(np.unique(one)) == 1 else self.in_doubt(tensor)
+            return self._spread(tensor) if len(np.unique(one)) == 1 else self.in_doubt(tensor)
         return SIZE
 
     def _of_size(self, operation: tf.Operation, output: tf.Tensor) -> Flow:
@@ -142,6 +143,7 @@ class RowFlow:
     def _spread(self, tensor: tf.Tensor) -> Flow:
         """For a tensor that is alike for all rows."""
         found = self.by_shape(tensor)
+        self._even.add(id(tensor))
         return found if isinstance(found, Rows) else self.in_doubt(tensor)
 
     def _of_totals(self, operation: tf.Operation, output: tf.Tensor) -> Flow:
@@ -197,6 +199,7 @@ class RowFlow:
             return self.in_doubt(output)
         if SIZE in flows and kind not in kinds.TAKING_SIZES:
             return MIXED
+        with_rows = [each for each in with_rows if id(each[0]) not in self._even] or with_rows
         tensor, rows = with_rows[0]
         if kind == "Reshape":
             return self._reshaped(tensor, rows, output)

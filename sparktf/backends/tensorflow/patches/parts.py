@@ -19,7 +19,9 @@ from sparktf.backends.tensorflow.patches.replacing import (
 )
 from sparktf.model.keras_internals import is_keras_own
 from sparktf.model.libraries import classes, is_a, overrides
+from sparktf.model.private_names import find
 from sparktf.model.reachable import reachable
+from sparktf.model.users_code import is_users
 
 COMPUTE_LOSS, PREPROCESS = "compute_loss", "preprocess"
 
@@ -80,6 +82,27 @@ def kind_of(part: Any) -> tuple[Any, int]:
     """Is also equal for the losses and metrics that a step makes anew each time."""
     function = None if is_a(part, "Layer") else getattr(part, "fn", getattr(part, "_fn", None))
     return type(part), id(getattr(function, "__code__", function))
+
+
+def custom_gradients(watch: Callable[[Any, Replacement], None]) -> Patch:
+    """`watch` gets the results of each function of the user's that has one, and that gradient."""
+    module = find("tensorflow.python.ops:custom_gradient")
+    plain = module._graph_mode_decorator
+
+    def decorated(function: Any, arguments: Any, named: Any) -> Any:
+        gradients = []
+
+        def forward(*given: Any, **keywords: Any) -> Any:
+            results, gradient = function(*given, **keywords)
+            gradients.append(gradient)
+            return results, gradient
+
+        results = plain(forward, arguments, named)
+        if is_users(getattr(function, "__func__", function)):
+            watch(results, gradients[-1])
+        return results
+
+    return replacing_in_step(module, "_graph_mode_decorator", decorated)
 
 
 def inlined_functions() -> Patch:

@@ -32,6 +32,12 @@ from sparktf.training.step_runner import StepRunner
 _TRIAL_ROWS = 5
 
 
+def choose_kernels(model: keras.Model) -> None:
+    # cuDNN fails on a row that is empty, or masked anywhere but at its end.
+    if masking.may_mask(model):
+        gpus.use_cudnn_only_if_asked(model)
+
+
 @dataclass(frozen=True)
 class Assembly:
     model: keras.Model
@@ -85,9 +91,7 @@ class Assembly:
     def _global_batch(self, reader: Reader) -> GlobalBatch:
         schedule = reader.schedule
         fixed_batch.check(self.model, schedule.batch_size, self.collectives.size, [schedule.rows])
-        # cuDNN fails on a row that is empty, or masked anywhere but at its end.
-        if masking.may_mask(self.model):
-            gpus.use_cudnn_only_if_asked(self.model)
+        choose_kernels(self.model)
         patches.seed_states(self.model)
         return GlobalBatch(self.model, self.collectives, self.exact, self.seed)
 
