@@ -42,13 +42,12 @@ test-tf-keras: .venv/ready
 	TESTED_KERAS=tf_keras $(call run,.venv) $(IN_PAIRS) $(SLOW_TOO) tests/faults/test_resuming.py \
 		tests/integration/test_exactness.py tests/integration/test_saving.py
 
-# What test, test-more and test-oldest leave out for time, besides test-generated.
-test-slow: .venv/ready .venv-$(OLDEST)/ready
+# What test and test-more leave out for time, besides test-generated.
+test-slow: .venv/ready
 	$(call run,.venv) $(IN_PAIRS) -m full tests/integration tests/faults tests/legacy tests/release
-	$(call run,.venv-$(OLDEST)) -m pytest -m full tests/integration/test_exactness.py
 
 test-generated: .venv/ready
-	$(call run,.venv) -m pytest tests/exactness -m full
+	$(call run,.venv) -m pytest --numprocesses=2 tests/exactness -m full
 
 test-oldest: test-stack-$(OLDEST)
 
@@ -111,7 +110,8 @@ test-cloud: .venv/gcp-ready .cache/kubernetes/bin/kubelet
 downloads: .venv/ready .venv-$(OLDEST)/ready
 	$(call run,.venv) -m tests.support.downloads
 
-# Needs root, Maven, npm, iproute2, and micromamba or conda to install SeaweedFS.
+# Needs root, Maven, npm, micromamba or conda to install SeaweedFS, and from Debian: iproute2
+# krb5-kdc krb5-admin-server krb5-user.
 test-cluster: .venv/cluster-ready
 	$(call run,.venv) $(IN_PAIRS) tests/cluster
 

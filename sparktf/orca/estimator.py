@@ -23,7 +23,7 @@ from sparktf.model.libraries import is_a, overrides
 from sparktf.orca import context, inputs, model_files, prediction
 from sparktf.orca.datasets import Batched, Extent
 from sparktf.orca.held_model import HeldModel
-from sparktf.store.locating import locate, resolve_store
+from sparktf.store.locating import locate, locate_for_writing, resolve_store
 from sparktf.store.location import Location
 
 _Path = str | os.PathLike[str]
@@ -229,7 +229,7 @@ class Estimator:
     def save(self, filepath: _Path, *, save_format: str | None = None, **unknown: Any) -> None:
         """A SavedModel, unless `save_format` or the name's ending says "h5" or "keras"."""
         to.refuse_unknown(self.save, unknown)
-        model_files.save(self._held, _location(filepath), save_format)
+        model_files.save(self._held, _location(filepath, locate_for_writing), save_format)
 
     save_keras_model = save  # Zoo's name
 
@@ -243,7 +243,7 @@ class Estimator:
     def save_weights(self, filepath: _Path, **unknown: Any) -> None:
         """Writes the weights as one HDF5 file, to a path or URI."""
         to.refuse_unknown(self.save_weights, unknown)
-        model_files.save_weights(self._held.model, _location(filepath))
+        model_files.save_weights(self._held.model, _location(filepath, locate_for_writing))
 
     def load_weights(self, filepath: _Path, **unknown: Any) -> None:
         """Reads a file that `save_weights` wrote."""
@@ -304,5 +304,5 @@ def _roles(feature_cols: Any, label_cols: Any) -> Roles | None:
     return Roles(features, to.optional("label_cols", to.columns, label_cols) or [])
 
 
-def _location(path: Any) -> Location:
-    return locate(to.required("filepath", to.path, path or None))
+def _location(path: Any, find: Callable[[str], Location] = locate) -> Location:
+    return find(to.required("filepath", to.path, path or None))

@@ -97,6 +97,23 @@ class _Libhdfs(Files):
             is_secured = bool(_store_access.tokens())
             raise OSError("the NameNode does not answer" + (f". {advice}" if is_secured else ""))
 
+    def remove_file(self, path: str) -> None:
+        with self._unless_absent(path):
+            super().remove_file(path)
+
+    def remove_directory(self, path: str) -> None:
+        with self._unless_absent(path):
+            super().remove_directory(path)
+
+    @contextmanager
+    def _unless_absent(self, path: str) -> Iterator[None]:
+        """libhdfs reports the removal of what is not there as a plain I/O error."""
+        try:
+            yield
+        except OSError:
+            if self.info(path).type != fs.FileType.NotFound:
+                raise
+
     def make_directory(self, path: str, private: bool) -> None:
         (self._private if private else self._arrow).create_dir(path)
 

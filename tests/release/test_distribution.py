@@ -13,7 +13,7 @@ from tests.support.snippets import snippet
 
 ROOT = Path(__file__).parents[2]
 UV = str(Path(sys.executable).with_name("uv"))
-pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
+pytestmark = pytest.mark.timeout(900)
 USE_THE_EXTRAS = """
 import pathlib, sparktf.cloud, sparktf.pack
 rows = assembler.transform(train)
@@ -82,6 +82,7 @@ def test_the_wheel_runs_the_main_job_and_names_missing_extras(repository, tmp_pa
         assert hint.endswith(f"Install sparktf with its `{extra}` extra."), hint
 
 
+@pytest.mark.full
 def test_a_git_url_with_the_extras_runs_the_main_job(repository, tmp_path):
     """Petastorm's extra needs older versions, which `make test-oldest` has."""
     requirement = f"sparktf[connect,gcp,plot,tensorboard,yarn] @ git+file://{repository}"

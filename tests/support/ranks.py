@@ -1,5 +1,6 @@
 """Real worker processes that fit one model after another, with no Spark and no JVM."""
 
+import gc
 import io
 import json
 import multiprocessing
@@ -74,7 +75,7 @@ class Ranks:
 
     def _train(self, job, workers, machines):
         while len(self._pools) < workers:
-            self._pools.append(ProcessPoolExecutor(1, self._context, _use_one_thread))
+            self._pools.append(ProcessPoolExecutor(1, self._context, _start_rank))
         pairs = zip(self._pools, meshes(workers), strict=False)
         futures = [pool.submit(_train_rank, job, mesh, machines) for pool, mesh in pairs]
         try:
@@ -122,8 +123,9 @@ def _planned(estimator, rows, stack, conf, run):
     return _pickling.dumps(job, "the job")
 
 
-def _use_one_thread():
+def _start_rank():
     os.environ.update(library_environment(os.environ, (), cpus=1))
+    gc.freeze()  # or every full collection would go through all of TensorFlow
 
 
 def _train_rank(job, mesh, machines):

@@ -69,6 +69,17 @@ def test_an_outage_is_not_taken_for_absence_on_libhdfs(tmp_path):
             call("/run")
 
 
+def test_removing_what_is_absent_is_no_failure_on_libhdfs(tmp_path):
+    """The real one gives "Input/output error" for that."""
+    files = object.__new__(hdfs._Libhdfs)
+    Files.__init__(files, fs.LocalFileSystem(), str(tmp_path))
+    (tmp_path / "directory").mkdir()
+    files.remove_file("/absent")
+    files.remove_directory("/absent")
+    with pytest.raises(OSError, match="directory"):
+        files.remove_file("/directory")
+
+
 def test_a_directory_without_a_lease_is_swept_by_its_age(tmp_path):
     old, recent = (tmp_path / f"sparktf-job-{digit * 32}" for digit in "01")
     for directory in (old, recent):
