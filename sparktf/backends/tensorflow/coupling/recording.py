@@ -266,7 +266,7 @@ class Recording:
 
     def _backward(self, results: Any, gradient: Callable[..., Any]) -> None:
         upstream = tf.nest.flatten(results)
-        named = {"variables": []} if has_parameter(gradient, "variables") else {}
+        named: dict[str, Any] = {"variables": []} if has_parameter(gradient, "variables") else {}
         self._note(Role.BACKWARD, upstream, gradient(*upstream, **named))
 
     def _apply(self, optimizer: Any, grads: Any, trainable_variables: Any = None) -> None:
