@@ -7,7 +7,7 @@ from tests.support.references import assert_trained_as
 
 pytestmark = pytest.mark.timeout(180)
 
-SEEDS = [pytest.param(seed, marks=pytest.mark.full if seed >= 6 else ()) for seed in range(300)]
+SEEDS = [pytest.param(seed, marks=pytest.mark.full if seed >= 2 else ()) for seed in range(300)]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

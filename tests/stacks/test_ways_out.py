@@ -34,7 +34,7 @@ def test_a_bidirectional_model_trains_scores_and_is_evaluated(spark):
 
 
 def test_a_scripts_fit_under_the_strategy_trains_as_on_one_machine(spark):
-    """Keras before 3.8 would sum the workers' gradients."""
+    """Keras before 3.8 would sum the workers' gradients, and 3.2 would not exchange them."""
 
     def train(x, y):
         import keras

@@ -29,6 +29,7 @@ def let_keras_use_several_workers() -> None:
     along an axis they do not have. Under every other strategy Keras's own code runs.
     """
     if not keras_versions.averages_over_replicas():
+        _sum_before_merging()
         _average_over_replicas()
     read_without_waiting()
     trainer: Any = sys.modules[keras.Model.train_step.__module__]
@@ -52,6 +53,21 @@ def let_keras_use_several_workers() -> None:
         keras.Model._maybe_symbolic_build = functools.wraps(build)(build_from_local_batch)
     if reduce and keras_versions.reduces_logs_apart():
         trainer.reduce_per_replica = functools.wraps(reduce)(reduce_whole_values)
+
+
+def _sum_before_merging() -> None:
+    """Keras 3.2 sums the gradients where no replica's context is left, and so not at all."""
+    kind = find("keras.src.backend.tensorflow.optimizer:TFOptimizer")
+    update, summed = kind._backend_update_step, kind._all_reduce_sum_gradients
+    if summed.__name__ in update.__code__.co_names:
+        return
+
+    def sum_and_update(optimizer: Any, grads: Any, variables: Any, learning_rate: Any) -> None:
+        pairs = summed(optimizer, list(zip(grads, variables, strict=True)))
+        update(optimizer, [gradient for gradient, _ in pairs], variables, learning_rate)
+
+    kind._backend_update_step = sum_and_update
+    kind._all_reduce_sum_gradients = lambda optimizer, pairs: pairs
 
 
 def _average_over_replicas() -> None:
