@@ -110,7 +110,7 @@ class WorstError(keras.metrics.Metric):
         self.worst.assign(tf.maximum(self.worst, tf.reduce_max(errors)))
 
     def result(self):
-        return self.worst
+        return tf.identity(self.worst)  # Keras would read the variable only after validation
 
 
 def compiled(kind, loss="mse"):
