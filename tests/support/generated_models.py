@@ -179,4 +179,7 @@ def _compiled(model, kind, seed):
     loss = _one(random, _BY_POSITION if kind == "tagging" else _LOSSES)()
     logged = [] if kind == "tagging" else _some(random, _METRICS, 3)
     model.compile(_one(random, _OPTIMIZERS)(), loss, metrics=logged)
+    if isinstance(model.optimizer, optimizers.ScheduleFreeAdamW):
+        # It starts from a copy of the weights. Built in Keras's first trace, it starts from zeros.
+        model.optimizer.build(model.trainable_weights)
     return model
