@@ -94,6 +94,20 @@ def test_tf_random_gives_one_model_on_any_workers_and_after_a_resume(
     assert ranks.fit(make(seed=2), table(50), 1).histories != alone.histories
 
 
+def test_an_elastic_transform_keeps_each_rows_own_image(ranks):
+    """No distortion changes an image of one colour, so the loss is zero unless it is another's."""
+    shades = np.linspace(0, 1, 8, dtype="float32")
+    rows = {"features": shades[:, None, None, None] * np.ones((4, 4, 1)), "label": shades}
+    stack = [layers.RandomElasticTransform(value_range=(0, 1)), layers.GlobalAveragePooling2D()]
+    model = keras.Sequential([keras.Input((4, 4, 1)), *stack, layers.Dense(1, None, False, "ones")])
+    model.compile(SGD(0.0), "mae")
+
+    outcome = ranks.fit(quiet(model), rows, 2)
+
+    assert not outcome.error, outcome.error
+    assert outcome.histories[0]["loss"] == pytest.approx([0], abs=1e-5)
+
+
 @pytest.mark.usefixtures("worker_here")
 def test_seed_alone_fixes_dropout_in_a_program_that_never_seeded_keras(spark, monkeypatch):
     monkeypatch.setattr(seeds, "is_program_seeded", lambda: False)

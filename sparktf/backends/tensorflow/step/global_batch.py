@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from sparktf.backends.tensorflow.collectives.tensors import TensorCollectives
 from sparktf.backends.tensorflow.patches import steps as patches
+from sparktf.backends.tensorflow.patches.elastic import distorting_each_row
 from sparktf.backends.tensorflow.patches.replacing import together
 from sparktf.backends.tensorflow.patches.scoring import Scoring, scoring
 from sparktf.backends.tensorflow.patches.tracing import with_new_traces
@@ -94,6 +95,7 @@ class GlobalBatch:
             scoring(self._metric_classes, score),
             self.counters.in_force(),
             with_new_traces(),
+            distorting_each_row(),
         ]
         divided = [
             patches.gradient(partial(self.gradients.take, needs.is_shared, exchange)),
@@ -116,7 +118,8 @@ class GlobalBatch:
     def while_preprocessing(self, needs: Needs) -> Iterator[WholeBatch]:
         whole_batch = WholeBatch(self.share, needs.keys, needs.gatherings)
         sliced = nullcontext() if self.share.is_whole else self.draws.in_force()
-        with self.counters.in_force(), sliced, with_new_traces(), whole_batch.in_force(self._model):
+        chosen = [self.counters.in_force(), sliced, with_new_traces(), distorting_each_row()]
+        with together(chosen), whole_batch.in_force(self._model):
             yield whole_batch
 
     def _gather_for_user(self, tensor: tf.Tensor) -> tf.Tensor:
