@@ -90,7 +90,7 @@ def test_flights(accuracy_of, own_mlflow):
 @pytest.mark.full
 def test_two_towers(accuracy_of, caplog):
     assert accuracy_of("two_towers.py") > 0.5
-    assert "depends on num_workers" not in caplog.text
+    assert "one worker trains it" not in caplog.text
 
 
 def test_mixed_table(accuracy_of, tmp_path):
