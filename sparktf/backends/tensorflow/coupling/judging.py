@@ -6,7 +6,7 @@ that, the part in which it went astray is given the whole batch, and the step is
 If that part cannot take the whole batch, or that is not enough, the part around it gets it.
 """
 
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -94,10 +94,8 @@ class _Walk:
         recording, twin = self._recording, self._twin = recordings
         self._coupled, self._replicated = coupled, replicated
         self._is_eager, self._exact = is_eager, exact
-        self._verdict, self._flow = (
-            Verdict(replicated=set(replicated)),
-            RowFlow((recording.rows, twin.rows)),
-        )
+        self._verdict = Verdict(replicated=set(replicated))
+        self._flow = RowFlow((recording.rows, twin.rows))
         self._handles = dict(recording.metric_handles)
         self._origins: dict[int, frozenset[_Origin]] = {}
         self._frame: _Frame | None = None
@@ -115,7 +113,7 @@ class _Walk:
             self._verdict.obstacle = "takes gradients of both sums and means, some in a loop"
         return self._verdict
 
-    def _follow(self, graph: Any, twin: Any, given: dict[int, Flow | None]) -> None:
+    def _follow(self, graph: Any, twin: Any, given: Mapping[int, Flow | None]) -> None:
         """`given` has the flows of the graph's inputs. None is for those of the batch."""
         flow, operations, twins = self._flow, graph.get_operations(), twin.get_operations()
         if [each.type for each in operations] != [each.type for each in twins]:
@@ -152,10 +150,8 @@ class _Walk:
     def _follow_bodies(self, operation: tf.Operation, bodies: list[Any], twins: list[Any]) -> None:
         """Follows a loop, a condition or a call."""
         inputs, flow = list(operation.inputs), self._flow
-        is_loop, is_choice = (
-            operation.type.endswith("While"),
-            operation.type.endswith(("If", "Case")),
-        )
+        is_loop = operation.type.endswith("While")
+        is_choice = operation.type.endswith(("If", "Case"))
         deciding = flow.of(inputs.pop(0)) if is_choice else FREE
         flows = list(map(flow.of, inputs))
 
@@ -164,7 +160,7 @@ class _Walk:
                 if id(outer) in self._handles:
                     self._handles[id(inner)] = self._handles[id(outer)]
             given = dict(zip(map(id, bodies[at].inputs), flows, strict=True))
-            self._follow(bodies[at], twins[at], {**given})
+            self._follow(bodies[at], twins[at], given)
             return list(map(flow.of, bodies[at].outputs))
 
         before = None
@@ -198,11 +194,8 @@ class _Walk:
         elif not (frame and frame.adds_sums):
             is_adding = operation.type.startswith("Assign") and self._flow.is_sum(values[0])
             if not is_adding:
-                self._blame([(frame, operation)] if self._is_in_metric else self._causes(values))
-
-    @property
-    def _is_in_metric(self) -> bool:
-        return bool(self._frame and self._frame.call.is_metric)
+                is_in_metric = frame and frame.call.is_metric
+                self._blame([(frame, operation)] if is_in_metric else self._causes(values))
 
     def _heed(self, note: Note, operation: tf.Operation) -> None:
         flow, role = self._flow, note.role
@@ -258,7 +251,7 @@ class _Walk:
         if role in (Role.DRAW, Role.FIXED_DRAW):
             return self._drawn(result, rows, is_fixed=role is Role.FIXED_DRAW)
         is_gathered = note.given[0].shape[:1] == [GATHERED_ROWS] if note.given else False
-        if rows and note.given and isinstance(flows[0], Rows):
+        if rows and isinstance(flows[0], Rows):
             return MEAN
         return MEAN if not rows and (is_gathered or role is Role.REDUCTION) else MIXED
 
@@ -412,8 +405,7 @@ class _Walk:
 
 
 class VariesWithRowsError(Exception):
-    def __str__(self) -> str:
-        return "its operations depend on the number of rows"
+    """The two traces have different operations."""
 
 
 def _formula(tensor: tf.Tensor) -> Hashable:

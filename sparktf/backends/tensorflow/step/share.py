@@ -80,7 +80,7 @@ class Share:
         """Pads tensors as one process would: to the longest row of the batch, not of the share."""
         flat = tf.nest.flatten(data)
         dense = [at for at, each in enumerate(flat) if isinstance(each, tf.Tensor)]
-        varying = [at for at in dense if varies_in_length(flat[at].shape)]
+        varying = [at for at in dense if _varies_in_length(flat[at].shape)]
         if self.is_whole or not varying:
             return data
         shapes = [tf.shape(flat[at], tf.int64)[1:] for at in varying]
@@ -138,7 +138,7 @@ class Share:
         return self.sum(place[:, None] * numbers)
 
 
-def varies_in_length(shape: tf.TensorShape) -> bool:
+def _varies_in_length(shape: tf.TensorShape) -> bool:
     """Whether its rows may have another shape on another worker."""
     return (shape.rank or 0) > 1 and (tf.executing_eagerly() or None in shape[1:])
 
