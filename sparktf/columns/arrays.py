@@ -52,6 +52,13 @@ def take(columns: Columns, rows: np.ndarray) -> Columns:
     return {name: array.take(rows) for name, array in columns.items()}
 
 
+def by_length(lists: pa.Array, rows: np.ndarray) -> np.ndarray:
+    """Sorts `rows` by their lengths in a column."""
+    if is_vector(lists):
+        return rows
+    return rows[np.argsort(unnest(lists)[1][0][rows], kind="stable")]
+
+
 def of_equal_lengths(lists: list[pa.Array], rows: np.ndarray) -> list[np.ndarray]:
     """Divides `rows` into groups within which each of the columns has one length."""
     if not lists:

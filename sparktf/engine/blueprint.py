@@ -3,7 +3,7 @@
 import gc
 import inspect
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,8 +21,9 @@ from sparktf.backends.tensorflow.fingerprint import fingerprint, fingerprint_bef
 from sparktf.backends.tensorflow.isolation import in_own_thread
 from sparktf.backends.tensorflow.proof.expectation import Expectation
 from sparktf.backends.tensorflow.saved.saved_preprocess import SavedPreprocess
-from sparktf.backends.tensorflow.signature import own_methods, planning
+from sparktf.backends.tensorflow.signature import own_methods, planning, preprocessor
 from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
+from sparktf.columns.arrays import ColumnType
 from sparktf.engine import callback_setup
 from sparktf.engine.request import FitRequest
 from sparktf.engine.runs import Run
@@ -50,7 +51,7 @@ class Blueprint:
         source, self.model = ModelSource.with_model(build, request.config)
         self._as_given = source
         _check_compiled(self.model)
-        own_methods.check_has_no_preprocessor(self.model)
+        preprocessor.check_can_be_applied(self.model)
         self.fingerprint = fingerprint(self.model, request.config)
         self._adaptable, self._is_adapted = adaptable.without_state(self.model), False
         self.source = with_stand_ins(source, self.model)
@@ -64,6 +65,14 @@ class Blueprint:
                 "yourself, or give them their vocabularies, before the fit."
             )
         self.packed_code = self._packed(given)
+
+    def without_needless_labels(
+        self, request: FitRequest, types: Mapping[str, ColumnType]
+    ) -> FitRequest:
+        """A preprocessor that makes the labels ignores the given ones, as in the model's `fit`."""
+        if planning.makes_own_labels(self.model, request.feature_cols, request.preprocess, types):
+            self._request = replace(request, label_cols=[])
+        return self._request
 
     def fingerprint_for(self, run: Run) -> str:
         if run.recorded().get("format_version", 3) >= 3:

@@ -71,6 +71,8 @@ def evaluate_source(
     `model` is the one that `source` has a snapshot of, or one that it has built.
     """
     spark = rows.spark
+    if signature.label_maker:
+        request = replace(request, label_cols=[])
     types = rows.types(request.selection)
     for feed in signature.features:
         feed.check_types(types)

@@ -40,11 +40,14 @@ class FitPlanner:
         refusals.check_combination(request)
         if request.reader == "petastorm":
             petastorm_tables.check_installed()
-        types = rows.types(request.selection)
+        # A model's preprocessor may make the labels, so their columns are looked at later.
+        feature_types = rows.types(replace(request, label_cols=[]).selection)
         gpus.hide_from_driver()
         check_keras_and_tensorflow()
         self._randomness = randomness.of(request)
         self.blueprint = Blueprint(request)
+        request = self.request = self.blueprint.without_needless_labels(request, feature_types)
+        types = rows.types(request.selection)
         refusals.check_feature_types(request, self.blueprint.model, types)
         refusals.check_validation_types(request, rows, types)
         callbacks = self.blueprint.callbacks

@@ -47,7 +47,7 @@ def screened(
         return data
     in_graph = tensors.in_graph(preprocess)
     function = SharedFunction.of(
-        spark, lambda x: tensors.model_input(x, in_graph), signature, request.resources.use_gpu
+        spark, lambda x: tensors.preprocessed(x, in_graph), signature, request.resources.use_gpu
     )
     training = _without_failures(spark, data.training, function, skips, "row")
     validation = data.validation and _without_failures(

@@ -73,7 +73,8 @@ class SharedFunction:
         return cls(uuid.uuid4().hex, fetch, signature, use_gpu, compat.is_local(spark))
 
     def __call__(self, columns: Columns) -> Any:
-        serve = cache.load(self.name, self.fetch, lambda plain: plain, self.use_gpu, self.is_local)
+        options = self.use_gpu, self.is_local, self.signature
+        serve = cache.load(self.name, self.fetch, lambda plain: plain, *options)
         from sparktf.backends.tensorflow.signature import tensors
 
         return serve(tensors.converted(self.signature, columns))

@@ -28,6 +28,7 @@ _PREFERRED_VALUES = 1 << 18
 _CALL_VALUES = 1 << 20
 _MOST_VALUES = 1 << 26
 _FEWEST_ROWS = 32
+_ROWS_TO_SORT = 2048  # in one call of a model that groups them by length
 _RESULT_VALUES = 1 << 21
 _TYPICAL_LENGTH = 128
 
@@ -56,7 +57,7 @@ class Predictor:
     def __call__(self, batches: Iterator[pa.StructArray]) -> Iterator[pa.StructArray]:
         """Spark bounds the bytes of what it sends, but not of what comes back."""
         load = functools.partial(cache.load, self.model_id, self.fetch, self._for_many_rows)
-        options = self.use_gpu, self.is_local, self.signature.entry, self.settings
+        options = self.use_gpu, self.is_local, self.signature, self.settings
         serve = functools.cache(lambda: load(*options))
         for batch in batches:
             columns = dict(zip(self.columns, batch.flatten(), strict=True))
@@ -128,7 +129,7 @@ class Predictor:
         from sparktf.backends.tensorflow.signature.tensors import serving_spec
 
         # TensorFlow 1's variables cannot enter a loop.
-        if self.signature.entry or not self._has_fixed_shapes:
+        if self.signature.entry or self.signature.trims_padding or not self._has_fixed_shapes:
             return serve
         return in_slices(serve, serving_spec(self.signature), self._slice_rows)
 
@@ -137,13 +138,16 @@ class Predictor:
         signature, most = self.signature, self._slice_rows
         if signature.entry:
             most = signature.entry.rows or most
+        elif signature.trims_padding:
+            most = _ROWS_TO_SORT
         elif self._has_fixed_shapes:
             most = max(most, _CALL_VALUES // self._widest_input)
-        alike = [rows]
+        ragged = [feed for feed in signature.features if feed.ragged]
+        # Rows of similar lengths need little padding.
+        alike = [arrays.by_length(columns[ragged[0].columns[0]], rows) if ragged else rows]
         # Where the output's length follows the input's, padding would show in it. Nor is it known
         # whether another's SavedModel masks.
         if signature.entry or any(None in output.shape for output in signature.outputs):
-            ragged = [feed for feed in signature.features if feed.ragged]
             if signature.input_form == "columns" or any(feed.ragged_rank > 1 for feed in ragged):
                 most = 1
             elif ragged:

@@ -236,10 +236,11 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
         if wrapping.needs_columns:
             if frame is None:
                 raise SparkTFError(
-                    "This model does not know yet which types `preprocess` gets. First call its "
+                    "This model does not know yet which types its columns have. First call its "
                     "transform on a DataFrame, which may be empty unless it has arrays."
                 )
-            wrapping = wrapping.for_columns(feeds_of(frame, values["feature_cols"]))
+            columns = values["feature_cols"]
+            wrapping = wrapping.for_columns(columns, feeds_of(frame, columns))
         self._take(wrapping.write(values["feature_cols"]))
         return self._network
 

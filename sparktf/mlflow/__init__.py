@@ -74,7 +74,10 @@ def log_model(model: KerasModel, name: str = "model", **options: Any) -> Any:
     # MLflow 3 has renamed it.
     has_name = "name" in inspect.signature(mlflow.pyfunc.log_model).parameters
     defaults = {"name" if has_name else "artifact_path": to.required("name", to.text, name)}
-    requirements = [*_requirements(), *options.pop("extra_pip_requirements", ())]
+    requirements = [
+        *_requirements(trained.signature.libraries),
+        *options.pop("extra_pip_requirements", ()),
+    ]
     with tempfile.TemporaryDirectory(prefix="sparktf-") as directory:
         data, loader = Path(directory, "network"), Path(directory, f"{_LOADER}.py")
         shutil.copytree(trained.directory / files.SAVED_MODEL, data / files.SAVED_MODEL)
@@ -88,9 +91,11 @@ def log_model(model: KerasModel, name: str = "model", **options: Any) -> Any:
         )
 
 
-def _requirements() -> list[str]:
-    tensorflow = metadata.packages_distributions()["tensorflow"][0]
-    return [f"{name}=={metadata.version(name)}" for name in (tensorflow, "numpy", "pandas")]
+def _requirements(modules: tuple[str, ...]) -> list[str]:
+    installed = metadata.packages_distributions()
+    packages = ["tensorflow", "numpy", "pandas", *(each.partition(".")[0] for each in modules)]
+    names = dict.fromkeys(installed[each][0] for each in packages if each in installed)
+    return [f"{name}=={metadata.version(name)}" for name in names]
 
 
 def _check_installed() -> None:

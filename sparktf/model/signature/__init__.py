@@ -49,6 +49,11 @@ class Signature:
     # For a model with its own `predict` or `predict_step`: the outputs of its `call`.
     as_called: "Signature | None" = None
     is_random: bool = False  # whether it draws random numbers when it predicts
+    # "preprocess" if that returns (x, y), or "preprocessor" if the model's own makes the labels.
+    label_maker: str | None = None
+    takes_any_labels: bool = False  # whether the user's code, and not Keras, reads the labels
+    libraries: tuple[str, ...] = ()  # the modules that load operations which it needs
+    trims_padding: bool = False  # whether its SavedModel groups the rows of a call by length
 
     @property
     def for_labels(self) -> "Signature":
@@ -73,7 +78,7 @@ class Signature:
         fields["outputs"] = tuple(Output(**_tupled(each)) for each in fields["outputs"])
         fields["entry"] = fields.get("entry") and Entry(**_tupled(fields["entry"]))
         fields["as_called"] = fields.get("as_called") and cls._from_fields(fields["as_called"])
-        return cls(**fields)
+        return cls(**_tupled(fields))
 
     def bound_to(self, feature_cols: ColumnSpec) -> "Signature":
         """The same model, fed from these columns."""

@@ -34,6 +34,7 @@ def plan_targets(
     weight_col: str | Mapping[str, str] | None,
     data: Prepared,
 ) -> Targets:
+    _check_nothing_is_ignored(signature, label_cols, weight_col)
     outputs, form = _outputs(signature, label_cols)
     pads = any(feed.ragged for feed in signature.features) or signature.input_form == "columns"
     labels = {
@@ -67,17 +68,45 @@ def label_columns(
     wanted = [output for output in outputs if output.loss != "none"]
     if not wanted or len(label_cols) == len(outputs):
         wanted = list(outputs)
+    if isinstance(label_cols, Mapping) and set(label_cols) < {each.name for each in outputs}:
+        wanted = [each for each in outputs if each.name in label_cols]
     groups = assign(label_cols, [each.name for each in wanted], form, "label_cols", "output")
     return list(zip(wanted, groups, strict=True))
 
 
 def _outputs(signature: Signature, label_cols: ColumnSpec) -> tuple[tuple[Output, ...], str]:
-    if signature.for_labels.outputs:
-        return signature.for_labels.outputs, signature.for_labels.output_form
-    # A custom train_step takes the labels as they are.
+    """What the labels are arranged as: the model's outputs, or else what `label_cols` names."""
+    outputs = signature.for_labels.outputs
+    if outputs and not (signature.takes_any_labels and _are_unrelated(outputs, label_cols)):
+        return outputs, signature.for_labels.output_form
+    # A custom train_step or compute_loss takes the labels as they are.
     form = "dict" if isinstance(label_cols, Mapping) else "single"
     names = list(label_cols) if form == "dict" else ["label"]
     return tuple(Output(name, (), "float32") for name in names), form
+
+
+def _are_unrelated(outputs: tuple[Output, ...], label_cols: ColumnSpec) -> bool:
+    """Whether the labels cannot be matched to the outputs, as those of a retrieval model."""
+    if isinstance(label_cols, Mapping):
+        return not set(label_cols) <= {each.name for each in outputs}
+    with_loss = sum(each.loss != "none" for each in outputs)
+    return len(outputs) > 1 and len(label_cols) not in (len(outputs), with_loss) and with_loss != 1
+
+
+def _check_nothing_is_ignored(
+    signature: Signature, label_cols: ColumnSpec, weight_col: str | Mapping[str, str] | None
+) -> None:
+    if signature.label_maker == "preprocess" and label_cols:
+        raise SparkTFError(
+            "`preprocess` returns the labels too, so set label_cols=[]. If it is meant to return "
+            "only the model's input, then the model cannot be called on that."
+        )
+    if signature.label_maker and weight_col:
+        raise SparkTFError(
+            f"The model's {signature.label_maker} makes the labels, so weight_col would be "
+            "ignored. Return (x, y, sample_weight) from `preprocess`, which may call the "
+            "preprocessor of a model whose own is None."
+        )
 
 
 def _weight_feed(column: str, data: Prepared) -> Feed:

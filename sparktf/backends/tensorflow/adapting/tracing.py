@@ -12,7 +12,7 @@ import tensorflow as tf
 from sparktf.backends.tensorflow import gpus
 from sparktf.backends.tensorflow.adapting import inputs
 from sparktf.backends.tensorflow.patches.replacing import replacing
-from sparktf.backends.tensorflow.signature import graphs, tensors
+from sparktf.backends.tensorflow.signature import graphs, preprocessor, tensors
 from sparktf.model.keras_internals import all_layers
 from sparktf.model.signature import Signature
 
@@ -41,6 +41,7 @@ class Trace:
     ) -> None:
         """`layers` are the ones to watch, besides the embeddings. `model` is a built copy."""
         self._model, self._preprocess = model, preprocess and tensors.in_graph(preprocess)
+        self._signature = signature
         self.calls: list[Call] = []
         embeddings = [x for x in all_layers(model) if isinstance(x, keras.layers.Embedding)]
         with _watching([*layers, *embeddings], self.calls.append):
@@ -93,7 +94,8 @@ class Trace:
 
     def _call(self, columns: Any) -> None:
         with gpus.without_cudnn(self._model):
-            self._model(tensors.model_input(columns, self._preprocess), training=False)
+            given = tensors.model_input(self._signature, columns, self._preprocess)
+            self._model(preprocessor.inputs_for(self._model, given), training=False)
 
 
 @contextmanager

@@ -37,6 +37,9 @@ from sparktf.training.replica import metric_state_of, metrics_of
 _UNROLLING = "AugMix", "Equalization", "RandAugment", "RandomElasticTransform"
 _MAKING_LOGS = "train_step", "test_step", "compute_metrics", "get_metrics_result"
 
+# A function that runs before the step: its name, itself, and the spec of its argument.
+Preparation = tuple[str, Callable[[Any], Any], Any]
+
 
 class Trust(Enum):
     NONE = auto()  # what is not shown to keep rows apart mixes them
@@ -96,16 +99,14 @@ class Recording:
         self._model, self._keys, self._length = model, keys, length
         self._lengths_vary = self._is_in_preprocess = False
 
-    def trace(
-        self, training: bool, spec: Any, preprocess: Callable[[Any], Any] | None, columns: Any
-    ) -> None:
-        """`spec` is that of the step's argument, and `columns` that of the one of `preprocess`."""
+    def trace(self, training: bool, spec: Any, preprocessing: list[Preparation]) -> None:
+        """`spec` is that of the step's argument."""
 
         def run() -> None:
             self.graph = tf.compat.v1.get_default_graph()
             with self._patches():
-                if preprocess:
-                    self._trace_preprocess(preprocess, columns)
+                for each in preprocessing:
+                    self._trace_preprocess(*each)
                 data = tf.nest.map_structure(self._placeholder, spec)
                 logs = patches.step_of(self._model, training)(data)
             if any(overrides(self._model, name) for name in _MAKING_LOGS):
@@ -127,10 +128,10 @@ class Recording:
             with suppress(Exception):  # one that is unused, or only holds others, has no result
                 self.metric_results += _tensors(metric.result())
 
-    def _trace_preprocess(self, preprocess: Callable[[Any], Any], spec: Any) -> None:
+    def _trace_preprocess(self, name: str, preprocess: Callable[[Any], Any], spec: Any) -> None:
         self._is_in_preprocess = True
         columns = tf.nest.map_structure(self._placeholder, spec)
-        self._call(PartCall(None, parts.PREPROCESS, ((columns,), {}), preprocess))
+        self._call(PartCall(None, name, ((columns,), {}), preprocess))
         self._is_in_preprocess = False
 
     def _placeholder(self, like: Any) -> Any:

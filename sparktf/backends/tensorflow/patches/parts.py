@@ -23,7 +23,7 @@ from sparktf.model.private_names import find
 from sparktf.model.reachable import reachable
 from sparktf.model.users_code import is_users
 
-COMPUTE_LOSS, PREPROCESS = "compute_loss", "preprocess"
+COMPUTE_LOSS, PREPROCESS, PREPROCESSOR = "compute_loss", "preprocess", "preprocessor"
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class PartCall:
     """A call that has yet to be made."""
 
     part: Any
-    method: Hashable  # the class that defines it, or one of the two names above
+    method: Hashable  # the class that defines it, or one of the names above
     given: tuple[tuple[Any, ...], dict[str, Any]]
     _function: Replacement
 

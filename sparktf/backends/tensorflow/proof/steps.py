@@ -23,7 +23,7 @@ from sparktf.backends.tensorflow.proof import attributes
 from sparktf.backends.tensorflow.proof.description import ATTRIBUTES, Description, Fact, summary_of
 from sparktf.backends.tensorflow.proof.operations import Operations
 from sparktf.backends.tensorflow.settings import Settings
-from sparktf.backends.tensorflow.signature import graphs, own_methods, tensors
+from sparktf.backends.tensorflow.signature import graphs, own_methods, preprocessor, tensors
 from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
 from sparktf.backends.tensorflow.signature.tensors import Preprocess
 from sparktf.model import state_access
@@ -51,10 +51,11 @@ def are_shown_alike(model: keras.Model, copy: keras.Model, batches: BatchSpecs) 
 
 
 def _functions(model: keras.Model, preprocess: Preprocess | None) -> dict[str, _Function]:
+    predict = own_methods.predictor_of(model)
     functions: dict[str, _Function] = {
         "train_step": step_of(model, training=True),
         "test_step": step_of(model, training=False),
-        "predict": own_methods.predictor_of(model),
+        "predict": lambda x: predict(preprocessor.inputs_for(model, x)),
     }
     if preprocess is not None:
         functions["preprocess"] = tensors.in_graph(preprocess)

@@ -7,6 +7,7 @@ import json
 import os
 import sys
 import traceback
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,8 @@ class Served:
     def __init__(self, directory: Path) -> None:
         self._about = json.loads((directory / "columns.json").read_text())
         entry = self._about["entry"]
+        for name in self._about["libraries"]:  # they load operations that the model needs
+            import_module(name)
         self._model = tf.saved_model.load(str(directory / "saved_model"), entry and entry["tags"])
         self._function = entry and self._model.signatures[entry["signature"]]
 

@@ -21,7 +21,7 @@ from sparktf.backends.tensorflow.proof.expectation import Expectation
 from sparktf.backends.tensorflow.saved import keras_parts, writing
 from sparktf.backends.tensorflow.saved.saved_preprocess import SavedPreprocess
 from sparktf.backends.tensorflow.saved.trained_model import TrainedModel
-from sparktf.backends.tensorflow.signature import own_methods, planning, tensors
+from sparktf.backends.tensorflow.signature import planning, preprocessor, tensors
 from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
 from sparktf.columns.feeds import Feed
 from sparktf.errors import SparkTFError
@@ -51,9 +51,10 @@ class _Original:
 class Wrapping:
     source: ModelSource
     preprocess: Any = None
-    columns: Signature | None = None  # what `preprocess` takes, once that is known
+    columns: Signature | None = None  # what `preprocess` or the preprocessor takes, once known
     classes: tuple[tuple[str, ...], ...] = ()  # of each output
     original: _Original | None = None
+    has_preprocessor: bool = False
     lost: str | None = None  # what the archive of a saved one lacks
     whole: tuple[str, bytes] | None = None  # then its snapshot, with the versions that open that
 
@@ -66,7 +67,7 @@ class Wrapping:
         columns = None
         classes: tuple[tuple[str, ...], ...] = ()
         if isinstance(model, TrainedModel):
-            if preprocess is None and model.has_preprocess:
+            if preprocess is None:
                 preprocess, columns = model.preprocess, model.signature
             classes = () if output else tuple(each.classes for each in model.signature.outputs)
             model = model.load_keras_model(optimizer_state=False)
@@ -77,8 +78,9 @@ class Wrapping:
                 "`model` must be a Keras model, a KerasModel, or the path of a SavedModel or of a "
                 f".keras or .h5 file, not {type(model).__name__}."
             )
-        own_methods.check_has_no_preprocessor(model)
+        preprocessor.check_can_be_applied(model)
         if output is not None:
+            _check_has_parts(model)
             part = Part.up_to(model, output)
             model = part.model
             if preprocess is None:
@@ -86,15 +88,26 @@ class Wrapping:
             else:
                 preprocess = partial(_selected, replace(part, model=None).select_inputs, preprocess)
         adaptable.report_missing_state(adaptable.without_state(model), model, is_trained=True)
-        source = ModelSource.of(model)
-        return cls(source, preprocess, columns, classes, _Original(model)), feature_cols
+        is_raw = preprocessor.is_applied(model)
+        columns = columns.bound_to(feature_cols) if columns and is_raw else columns
+        columns = columns if preprocess or is_raw else None
+        source, original = ModelSource.of(model), _Original(model)
+        return cls(source, preprocess, columns, classes, original, is_raw), feature_cols
 
     @property
     def needs_columns(self) -> bool:
-        return self.preprocess is not None and self.columns is None
+        return (self.preprocess is not None or self.has_preprocessor) and self.columns is None
 
-    def for_columns(self, feeds: list[Feed]) -> "Wrapping":
-        return replace(self, columns=Signature(tuple(feeds), "columns"))
+    def for_columns(self, feature_cols: ColumnSpec, feeds: list[Feed]) -> "Wrapping":
+        """`feeds` has one for each column."""
+        if self.preprocess:
+            return replace(self, columns=Signature(tuple(feeds), "columns"))
+        by_column = {feed.name: feed for feed in feeds}
+
+        def feed_for(name: str, columns: tuple[str, ...]) -> Feed:
+            return replace(by_column[columns[0]], name=name, columns=columns)
+
+        return replace(self, columns=preprocessor.raw_signature(feature_cols, feed_for))
 
     def to_save(self) -> "Wrapping":
         """As a .keras file, which other versions of Keras can open, and whole where it must be."""
@@ -134,6 +147,15 @@ class Wrapping:
             self.original.check(source.load(), batches)
         writing.write_model(copy, signature, preprocess, batches, trained.directory)
         return trained
+
+
+def _check_has_parts(model: keras.Model) -> None:
+    if preprocessor.is_applied(model):
+        raise SparkTFError(
+            "`output` would leave out this model's preprocessor. Wrap the part itself, and call "
+            "the preprocessor in `preprocess`, as in KerasModel(model=task.backbone, "
+            'preprocess=lambda columns: task.preprocessor(columns["text"])).'
+        )
 
 
 def _selected(select: Callable[[Any], Any], preprocess: Any, columns: dict[str, Any]) -> Any:

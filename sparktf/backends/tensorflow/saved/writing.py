@@ -1,6 +1,7 @@
 """Writes a trained model as the files that `TrainedModel` reads."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,8 @@ from sparktf.backends.tensorflow.isolation import lock
 from sparktf.backends.tensorflow.patches.tracing import fresh_draws
 from sparktf.backends.tensorflow.proof.attributes import lost_attribute
 from sparktf.backends.tensorflow.saved import graph_files, keras_parts
-from sparktf.backends.tensorflow.signature import fixed_batch, own_methods, tensors
+from sparktf.backends.tensorflow.saved.trimming import Trimming
+from sparktf.backends.tensorflow.signature import fixed_batch, own_methods, preprocessor, tensors
 from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
 from sparktf.backends.tensorflow.signature.tensors import Preprocess
 from sparktf.errors import SparkTFError
@@ -61,15 +63,18 @@ def write_graphs(
 ) -> None:
     """All that scoring needs."""
     directory.mkdir(exist_ok=True)
-    (directory / files.SIGNATURE).write_text(signature.to_json())
+    trimming = None
     spec = tensors.serving_spec(signature)
     in_graph = tensors.in_graph(preprocess) if preprocess else None
 
     def prepare(inputs: Any) -> Any:
-        return tensors.model_input(inputs, in_graph)
+        return tensors.model_input(signature, inputs, in_graph)
 
     def serve(inputs: Any) -> Any:
-        return fixed_batch.predict(model, prepare(inputs), own_methods.predictor_of(model))
+        prepared = preprocessor.inputs_for(model, prepare(inputs))
+        if trimming:
+            return trimming.predict(prepared)
+        return fixed_batch.predict_prepared(model, prepared, own_methods.predictor_of(model))
 
     def with_labels(inputs: Any) -> dict[str, tf.Tensor]:
         return _named_with_labels(signature, serve(inputs))
@@ -79,13 +84,16 @@ def write_graphs(
         if any(output.classes for output in signature.outputs):
             functions["serving_default"] = with_labels
         with lock, gpus.without_cudnn(model), fresh_draws():
+            trimming = Trimming.of(model, signature, prepare)
             graph_files.write(functions, spec, directory / files.SAVED_MODEL)
+    signature = replace(signature, trims_padding=trimming is not None)
+    (directory / files.SIGNATURE).write_text(signature.to_json())
     if preprocess:
-        functions = {"serve": prepare}
+        functions = {"serve": lambda inputs: tensors.preprocessed(inputs, in_graph)}
         if tensors.takes_training(preprocess):
             augment = tensors.in_graph(preprocess, training=True)
-            functions["augment"] = lambda inputs: tensors.model_input(inputs, augment)
-        graph_files.write(functions, spec, directory / files.PREPROCESS)
+            functions["augment"] = lambda inputs: tensors.preprocessed(inputs, augment)
+        graph_files.write(functions, spec, directory / files.PREPROCESS, with_signatures=False)
 
 
 def _named_with_labels(signature: Signature, result: Any) -> dict[str, tf.Tensor]:

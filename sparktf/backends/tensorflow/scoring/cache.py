@@ -27,7 +27,7 @@ from sparktf.cluster.environment import (
 from sparktf.cluster.process import is_chatter
 from sparktf.errors import SparkTFError
 from sparktf.model.saved import files
-from sparktf.model.signature import Entry
+from sparktf.model.signature import Signature
 
 Serve = Callable[[Any], Any]
 
@@ -51,7 +51,7 @@ def load(
     adapt: Callable[[Serve], Serve],
     use_gpu: bool,
     is_local: bool,
-    entry: Entry | None = None,
+    signature: Signature,
     settings: Mapping[str, Any] | None = None,
 ) -> Serve:
     """The model's `serve` function after `adapt`. `fetch` gives the packed SavedModel.
@@ -61,16 +61,17 @@ def load(
     key = model_id, use_gpu
     tf = _import_tensorflow(use_gpu, is_local)
     device = "/GPU:0" if use_gpu else "/CPU:0"
-    from sparktf.backends.tensorflow import runtime_settings
+    from sparktf.backends.tensorflow import operation_libraries, runtime_settings
     from sparktf.backends.tensorflow.saved import loading
 
     if key not in _loaded:
+        operation_libraries.load(signature.libraries)
         packed = fetch()
         _make_room(len(packed))
         directory = scratch_directory()
         files.unpack(io.BytesIO(packed), Path(directory.name))
         with tf.device(device):
-            model, plain = loading.load_serving(Path(directory.name), entry)
+            model, plain = loading.load_serving(Path(directory.name), signature.entry)
             _loaded[key] = _Loaded(adapt(plain), model, len(packed))
         # Its assets stay while it does, which for a task that uses it is beyond its time here.
         weakref.finalize(model, directory.cleanup)

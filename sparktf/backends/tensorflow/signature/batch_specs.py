@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from sparktf.backends.tensorflow.signature import fixed_batch, tensors
+from sparktf.backends.tensorflow.signature import fixed_batch, preprocessor, tensors
 from sparktf.backends.tensorflow.signature.tensors import Preprocess
 from sparktf.model.signature import Signature
 from sparktf.model.signature.targets import Targets
@@ -18,6 +18,7 @@ _STEPS = ("train_step", "test_step", "predict")
 @dataclass(frozen=True)
 class BatchSpecs:
     # Nested TensorSpecs for each of `_STEPS`, "preprocess" and "augmentation" that is to be traced.
+    # "raw train_step" and "raw test_step" are for a model's preprocessor, which "predict" includes.
     specs: Mapping[str, Any]
 
     @classmethod
@@ -42,13 +43,16 @@ class BatchSpecs:
         def arrange(parts: Any) -> None:
             given = [tensors.from_parts(*each) for each in zip(feeds, parts, strict=True)]
             features = tensors.serving_input(signature, given[: len(signature.features)])
-            batches = (
-                {} if signature.unservable else {"predict": tensors.model_input(features, in_graph)}
-            )
+            batches = {}
+            if not signature.unservable:
+                batches["predict"] = tensors.model_input(signature, features, in_graph)
             if targets:
                 unweighted = replace(targets, class_weight=None)
                 for name, own in (("train_step", targets), ("test_step", unweighted)):
-                    batches[name] = tensors.training_batch(signature, own, in_graph, given)
+                    raw = tensors.training_batch(signature, own, in_graph, given)
+                    batches[name] = preprocessor.batch_for(model, raw)
+                    if preprocessor.is_applied(model):
+                        batches[f"raw {name}"] = raw
             specs.update(tf.nest.map_structure(spec_of, batches))
 
         parts = [tensors.part_specs(feed) for feed in feeds]

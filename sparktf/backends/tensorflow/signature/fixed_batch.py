@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from sparktf._arithmetic import ceil_div
 from sparktf.backends.tensorflow.patches.replacing import as_in_fit
+from sparktf.backends.tensorflow.signature import preprocessor
 from sparktf.errors import SparkTFError
 from sparktf.model.keras_internals import all_layers
 from sparktf.model.keras_versions import declared_input, stated_inputs
@@ -35,6 +36,11 @@ def predict(model: keras.Model, inputs: Any, call: Callable[[Any], Any] | None =
 
     `call` gives the result for one batch. By default that is the model's own `call`.
     """
+    return predict_prepared(model, preprocessor.inputs_for(model, inputs), call)
+
+
+def predict_prepared(model: keras.Model, inputs: Any, call: Callable[[Any], Any] | None) -> Any:
+    """As `predict`, for inputs that have been through the model's preprocessor."""
     size = required_rows(model)
     call = call or partial(as_in_fit(model, model.__call__), training=False)
     if size is None:

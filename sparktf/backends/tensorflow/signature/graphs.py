@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
+from sparktf.backends.tensorflow import operation_libraries
+
 Traced: TypeAlias = tf.types.experimental.ConcreteFunction
 
 _KEEP_VALUES = {"Identity", "Cast", "Reshape", "Squeeze", "ExpandDims"}
@@ -25,6 +27,11 @@ def draws_randomly(traced: Traced) -> bool:
     draws = {each for each in kinds if re.search("Random|Multinomial|TruncatedNormal", each)}
     has_moving_seed = bool(kinds & {"AssignVariableOp", "AssignAddVariableOp", "RngReadAndSkip"})
     return any(has_moving_seed or not each.startswith("Stateless") for each in draws)
+
+
+def libraries(traced: Traced) -> tuple[str, ...]:
+    """The modules that must be imported before a SavedModel of it can be loaded."""
+    return operation_libraries.providing({node.op for node in _nodes(traced)})
 
 
 def parses(traced: Traced) -> bool:

@@ -1,5 +1,6 @@
 """Finds out whether zero padding leaves a model's results as they are."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -9,7 +10,7 @@ import tensorflow as tf
 
 from sparktf.backends.tensorflow.signature.fixed_batch import predict
 from sparktf.model.keras_internals import all_layers, drops_mask, is_keras_own
-from sparktf.model.keras_versions import has_16_bits
+from sparktf.model.keras_versions import has_16_bits, stated_inputs
 from sparktf.model.libraries import is_a
 
 _TRIED_LENGTHS = [(8, 13), (3, 5), (1, 2)]  # without padding and with it
@@ -20,9 +21,22 @@ def may_mask(model: keras.Model) -> bool:
     return any(map(_may_make_mask, all_layers(model)))
 
 
+def mask_position(model: keras.Model, inputs: Any) -> int | None:
+    """The place in `tf.nest.flatten(inputs)` of the only input that is named as a padding mask."""
+    flat = tf.nest.flatten(inputs)
+    if isinstance(inputs, Mapping):
+        names = sorted(inputs)
+    else:
+        names = [each.name for each in stated_inputs(model)]
+    if len(names) != len(flat):
+        return None
+    found = [at for at, name in enumerate(names) if name.endswith("mask")]
+    return found[0] if len(found) == 1 and flat[found[0]].shape.rank == 2 else None
+
+
 def ignores_padding(model: keras.Model, specs: Any, call: Any = None) -> bool:
     """Making a mask is not enough, since a convolution drops it. So the model is also tried."""
-    if not may_mask(model):
+    if not may_mask(model) and mask_position(model, specs) is None:
         return False
     for length, padded_length in _TRIED_LENGTHS:
         with suppress(ValueError, tf.errors.OpError):  # it may have too few positions for these
@@ -30,7 +44,7 @@ def ignores_padding(model: keras.Model, specs: Any, call: Any = None) -> bool:
                 tf.nest.flatten(predict(model, _example(specs, length, total), call))
                 for total in (length, padded_length)
             )
-            return _agree(model, plain, padded)
+            return agree(model, plain, padded)
     return False
 
 
@@ -58,12 +72,13 @@ def feels_longer_texts(model: keras.Model, specs: Any) -> bool:
         return [each[:1] for each in tf.nest.flatten(predict(model, rows))]
 
     try:
-        return not _agree(model, beside(_TEXT), beside(f"{_TEXT} {_TEXT}"))
+        return not agree(model, beside(_TEXT), beside(f"{_TEXT} {_TEXT}"))
     except (ValueError, tf.errors.OpError):  # it needs strings of another kind
         return False
 
 
-def _agree(model: keras.Model, plain: list[Any], padded: list[Any]) -> bool:
+def agree(model: keras.Model, plain: list[Any], padded: list[Any]) -> bool:
+    """Whether the outputs for rows without padding are, up to rounding, the start of the others."""
     tolerance = 1e-2 if any(map(has_16_bits, all_layers(model))) else 1e-5
     for alone, longer in zip(plain, padded, strict=True):
         alone = np.asarray(alone, np.float64)

@@ -20,6 +20,7 @@ from sparktf.backends.tensorflow.copying.memento import Memento
 from sparktf.backends.tensorflow.isolation import lock
 from sparktf.backends.tensorflow.patches.replacing import as_in_fit
 from sparktf.backends.tensorflow.patches.tracing import in_this_thread
+from sparktf.backends.tensorflow.signature import preprocessor
 from sparktf.errors import SparkTFError
 from sparktf.model.libraries import library_of, overrides
 
@@ -36,19 +37,27 @@ class _Reached(BaseException):
 
 
 def has_own_prediction(model: keras.Model) -> bool:
-    return any(
-        overrides(model, name) for name in ("predict", "predict_step", "make_predict_function")
-    )
+    """Whether its `predict` may give something else than a call does."""
+    if overrides(model, "predict_step") or overrides(model, "make_predict_function"):
+        return True
+    some_rows = (tf.TensorSpec([None, 1]),)
+    only_preprocesses = preprocessor.has_method(model) and _hands_on(model, "predict", some_rows)
+    return overrides(model, "predict") and not only_preprocesses
 
 
 def predictor_of(model: keras.Model) -> Callable[[Any], Any]:
-    """A function that gives for one batch, within a graph, what the model's `predict` gives."""
+    """A function that gives for one batch, within a graph, what the model's `predict` gives.
+
+    The batch has been through the model's preprocessor.
+    """
 
     def predict(x: Any) -> Any:
         _check_function_maker(model, "predict")
         spec = tf.nest.map_structure(tf.TensorSpec.from_tensor, x)
         if not overrides(model, "predict") or _hands_on(model, "predict", (spec,)):
             return _step_of(model, x)
+        if preprocessor.has_method(model):
+            raise _cannot_follow(model, "predict")
         try:
             with lock, in_this_thread(library_of(model).Model, "predict", _step_of):
                 return model.predict(x)
@@ -60,16 +69,6 @@ def predictor_of(model: keras.Model) -> Callable[[Any], Any]:
 
 def _step_of(model: keras.Model, x: Any, *_: Any, **__: Any) -> Any:
     return as_in_fit(model, model.predict_step)((x,) if isinstance(x, list | tuple) else x)
-
-
-def check_has_no_preprocessor(model: keras.Model) -> None:
-    """Its columns would not fit the model's inputs, so this is told before they are compared."""
-    if overrides(model, "predict") and callable(getattr(model, "preprocessor", None)):
-        raise SparkTFError(
-            f"{type(model).__name__} applies its `preprocessor` in its own fit() and predict(), "
-            "which sparktf does not call. Call the preprocessor in `preprocess` instead, and set "
-            "model.preprocessor = None."
-        )
 
 
 def check_override(model: keras.Model, method: str, batch: Any) -> None:
@@ -123,11 +122,7 @@ def _hands_on(model: keras.Model, method: str, specs: tuple[Any, ...]) -> bool:
         memento, expected = Memento(model), repr(result)
         try:
             with in_this_thread(stock, method, stock_method):
-                x, *labels = list(rows.values())[:2]
-                weights = {"sample_weight": rows["sample_weight"]} if len(rows) > 2 else {}
-                is_returned = (
-                    repr(getattr(model, method)(x, *labels, **weights, **options)) == expected
-                )
+                is_returned = repr(_called(model, method, rows, options)) == expected
         except _Reached:
             is_returned = True
         except Exception:
@@ -135,6 +130,32 @@ def _hands_on(model: keras.Model, method: str, specs: tuple[Any, ...]) -> bool:
         is_unchanged = memento.is_current()
         memento.restore()
     return verdicts == [True] and is_returned and is_unchanged
+
+
+def _called(model: keras.Model, method: str, rows: dict[str, Any], options: dict[str, Any]) -> Any:
+    """A model's preprocessor must be applied once, and is replaced by one that changes nothing."""
+    if not preprocessor.has_method(model):
+        x, *labels = list(rows.values())[:2]
+        weights = {"sample_weight": rows["sample_weight"]} if len(rows) > 2 else {}
+        return getattr(model, method)(x, *labels, **weights, **options)
+    calls = []
+
+    def unchanged(_: keras.Model, x: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        calls.append(x)
+        return keras.utils.pack_x_y_sample_weight(x, y, sample_weight)
+
+    dataset = tf.data.Dataset.from_tensors(keras.utils.pack_x_y_sample_weight(**_as_tuples(rows)))
+    try:
+        with in_this_thread(type(model), preprocessor.METHOD, unchanged):
+            return getattr(model, method)(dataset, **options)
+    finally:
+        if len(calls) != 1:
+            raise _cannot_follow(model, method)
+
+
+def _as_tuples(rows: dict[str, Any]) -> dict[str, Any]:
+    """A dataset would stack the tensors of a list."""
+    return {name: tuple(each) if isinstance(each, list) else each for name, each in rows.items()}
 
 
 def _is_same_option(given: Any, expected: Any) -> bool:

@@ -1,14 +1,19 @@
 """Works out a model's signature on the driver, by matching columns to inputs and tracing it."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import keras
+import tensorflow as tf
 
 from sparktf.backends.tensorflow import gpus
 from sparktf.backends.tensorflow.copying.source import ModelSource
-from sparktf.backends.tensorflow.signature import graphs, masking, tensors, tracing
+from sparktf.backends.tensorflow.signature import graphs, masking, preprocessor, tensors, tracing
 from sparktf.backends.tensorflow.signature.tensors import Preprocess
+from sparktf.columns.arrays import ColumnType
 from sparktf.columns.feeds import LARGEST_EXACT_FLOAT32, Feed, joined_shape
 from sparktf.errors import SparkTFError
 from sparktf.model.keras_internals import all_layers
@@ -22,9 +27,9 @@ _LOOKUPS = ("layers.IntegerLookup", "layers.Hashing", "layers.Embedding")
 
 
 def declared_signature(model: keras.Model, feature_cols: ColumnSpec) -> Signature | None:
-    """The inputs of a model that states them. A subclassed or unbuilt one does not."""
+    """The inputs of a model that states them, unlike a subclassed one or its preprocessor."""
     declared = declared_input(model)
-    if declared is None:
+    if declared is None or preprocessor.is_applied(model):
         return None
     if isinstance(declared, Mapping):
         form, inputs = "dict", dict(declared)
@@ -58,7 +63,10 @@ def plan_training(
         feeds = [
             own_feed(name, (name,), data, own_type=True) for name in flat_columns(feature_cols)
         ]
-        candidates = [Signature(tuple(feeds), "columns")]
+        candidates = list(_with_or_without_labels(Signature(tuple(feeds), "columns"), preprocess))
+    elif preprocessor.is_applied(model):
+        feed_for = partial(own_feed, data=data, own_type=True)
+        candidates = [preprocessor.raw_signature(feature_cols, feed_for)]
     else:
         candidates = [declared] if declared else list(_guesses(model, feature_cols, data))
     failures = []
@@ -89,15 +97,56 @@ def plan_trained(
     preprocess: Preprocess | None = None,
     columns: Signature | None = None,
 ) -> Signature:
-    """For a model that was trained elsewhere. `columns` has what `preprocess` takes."""
+    """For a model that was trained elsewhere.
+
+    `columns` has what `preprocess` takes, or else the model's preprocessor.
+    """
     candidate = columns or declared_signature(model, feature_cols) or _as_built(model, feature_cols)
     if candidate is None:
         raise SparkTFError(
             "This model does not state its inputs. Wrap it as keras.Model(inputs, model(inputs)), "
             "where `inputs` are keras.Input objects."
         )
-    with gpus.without_cudnn(model):
-        return tracing.completed(model, candidate, preprocess)
+    failures = []
+    for each in _with_or_without_labels(candidate, preprocess) if preprocess else [candidate]:
+        try:
+            with gpus.without_cudnn(model):
+                return tracing.completed(model, each, preprocess)
+        except tracing.CallError as error:
+            failures.append(error)
+    raise failures[0]
+
+
+def makes_own_labels(
+    model: keras.Model,
+    feature_cols: ColumnSpec,
+    preprocess: Preprocess | None,
+    types: Mapping[str, ColumnType],
+) -> bool:
+    """Whether the model's preprocessor makes the labels, as far as the columns' types tell."""
+
+    def feed_for(name: str, columns: tuple[str, ...]) -> Feed:
+        return Feed(name, columns, types[columns[0]].dtype, (None,) * types[columns[0]].depth)
+
+    def labels(argument: Any) -> Any:
+        return preprocessor.inputs_and_labels(model, tensors.preprocessed(argument, in_graph))[1]
+
+    if not preprocessor.is_applied(model):
+        return False
+    signature = preprocessor.raw_signature(feature_cols, feed_for)
+    if in_graph := preprocess and tensors.in_graph(preprocess):
+        feeds = [feed_for(name, (name,)) for name in flat_columns(feature_cols)]
+        signature = Signature(tuple(feeds), "columns")
+    with suppress(Exception):  # a later trace knows the shapes, and says what is wrong
+        traced = tf.function(labels).get_concrete_function(tensors.serving_spec(signature))
+        return traced.structured_outputs is not None
+    return False
+
+
+def _with_or_without_labels(columns: Signature, preprocess: Preprocess) -> Iterator[Signature]:
+    yield columns
+    if tracing.may_return_labels(columns, preprocess):
+        yield replace(columns, label_maker="preprocess")
 
 
 def check_scoring_is_not_random(preprocess: Preprocess, signature: Signature) -> None:

@@ -58,7 +58,14 @@ def serving_spec(signature: Signature) -> Any:
     return arrange(signature.input_form, names, specs)
 
 
-def model_input(argument: Any, preprocess: Preprocess | None) -> Any:
+def model_input(signature: Signature, argument: Any, preprocess: Preprocess | None) -> Any:
+    """What the model's `predict` would be given for a `serving_input`."""
+    result = preprocessed(argument, preprocess)
+    return result[0] if signature.label_maker == "preprocess" else result
+
+
+def preprocessed(argument: Any, preprocess: Preprocess | None) -> Any:
+    """All that `preprocess` returns, with ragged tensors padded."""
     if preprocess is None:
         return argument
     result = preprocess(dict(argument))
@@ -83,9 +90,12 @@ def traced(preprocess: Preprocess, spec: Any, training: bool = False) -> Any:
 def training_batch(
     signature: Signature, targets: Targets, preprocess: Preprocess | None, tensors: Sequence[Any]
 ) -> Any:
-    """What `train_step` gets. `tensors` are the features' and then those of `targets.feeds`."""
+    """A batch as the model's `fit` would be given it.
+
+    `tensors` are the features' and then those of `targets.feeds`.
+    """
     count = len(signature.features)
-    x = model_input(serving_input(signature, tensors[:count]), preprocess)
+    x = preprocessed(serving_input(signature, tensors[:count]), preprocess)
     rest = (_pad(feed, tensor) for feed, tensor in zip(targets.feeds, tensors[count:], strict=True))
     labels = [None if feed is None else next(rest) for feed in targets.labels]
     y = arrange(targets.form, targets.names, labels) if labels else None
@@ -94,6 +104,9 @@ def training_batch(
         if targets.class_weight
         else _row_weights(targets, list(rest))
     )
+    if signature.label_maker == "preprocess":
+        x, y, *made_weight = x
+        weight = made_weight[0] if made_weight else weight
     if weight is not None:
         return x, y, weight
     if y is not None:

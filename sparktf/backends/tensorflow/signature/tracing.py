@@ -3,17 +3,26 @@
 import logging
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from sparktf.backends.tensorflow.signature import fixed_batch, graphs, masking, own_methods, tensors
+from sparktf.backends.tensorflow.signature import (
+    fixed_batch,
+    graphs,
+    masking,
+    own_methods,
+    preprocessor,
+    tensors,
+)
 from sparktf.backends.tensorflow.signature.outputs import describe_outputs
 from sparktf.backends.tensorflow.signature.tensors import Preprocess
 from sparktf.errors import SparkTFError
 from sparktf.model.keras_versions import stated_inputs
+from sparktf.model.libraries import overrides
 from sparktf.model.signature import Signature
 
 _LOG = logging.getLogger("sparktf")
@@ -26,7 +35,8 @@ class CallError(SparkTFError):
 
 def completed(model: keras.Model, candidate: Signature, preprocess: Preprocess | None) -> Signature:
     """Adds the outputs, and marks the feeds that may be padded or that hold ids."""
-    candidate = replace(candidate, as_called=None)
+    reads_labels = overrides(model, "compute_loss") or overrides(model, "train_step")
+    candidate = replace(candidate, as_called=None, takes_any_labels=reads_labels)
     called = _completed(model, candidate, preprocess, predict=None)
     return as_predicted(model, called, preprocess)
 
@@ -59,13 +69,17 @@ def _completed(
     preprocess: Preprocess | None,
     predict: Callable[[Any], Any] | None,
 ) -> Signature:
-    spec = tensors.serving_spec(candidate)
+    spec, libraries = tensors.serving_spec(candidate), tuple[str, ...]()
+    made_labels: list[bool] = []
     if preprocess:
-        spec, pads = _preprocessed_spec(model, preprocess, spec)
-    described, inputs = [], []
+        spec, pads, libraries = _preprocessed_spec(model, candidate, preprocess)
+    described, inputs, lengths_vary = [], [], []
 
     def call(x: Any) -> None:
-        result = fixed_batch.predict(model, x, predict)
+        prepared, labels = preprocessor.inputs_and_labels(model, x)
+        lengths_vary.append(not preprocessor.is_applied(model) or _may_vary(prepared))
+        made_labels.append(labels is not None)
+        result = fixed_batch.predict_prepared(model, prepared, predict)
         if any(each.shape.rank and each.shape[0] for each in tf.nest.flatten(result)):
             raise ValueError(f"it does not give a result for each row: {result}")
         described.append(describe_outputs(model, result))
@@ -81,10 +95,15 @@ def _completed(
         raise CallError(
             f"{part} cannot be called on {given}, {spec}. {type(error).__name__}: {error}"
         ) from error
-    _check_servable(model, traced, spec)
+    _check_servable(model, traced, spec, lengths_vary[-1])
     outputs, form = described[-1]
     signature = replace(candidate, outputs=outputs, output_form=form, widest=_widest(traced.graph))
-    signature = replace(signature, is_random=graphs.draws_randomly(traced))
+    signature = replace(
+        signature,
+        is_random=graphs.draws_randomly(traced),
+        label_maker=candidate.label_maker or ("preprocessor" if made_labels[-1] else None),
+        libraries=tuple(sorted({*libraries, *graphs.libraries(traced)})),
+    )
     if preprocess:
         if pads and not masking.ignores_padding(model, spec, predict):
             raise SparkTFError(
@@ -104,13 +123,13 @@ def _completed(
     return replace(signature, features=tuple(feeds))
 
 
-def _check_servable(model: keras.Model, traced: graphs.Traced, spec: Any) -> None:
+def _check_servable(model: keras.Model, traced: graphs.Traced, spec: Any, may_pad: bool) -> None:
     if graphs.calls_python(traced):
         _LOG.warning(
             "The model calls Python through tf.py_function or tf.numpy_function. It trains, but "
             "transform will not work with it, nor will a SavedModel. Use TensorFlow operations."
         )
-    if graphs.pads_rows(traced) and masking.feels_longer_texts(model, spec):
+    if may_pad and graphs.pads_rows(traced) and masking.feels_longer_texts(model, spec):
         raise SparkTFError(
             "The model pads each text to the longest of its batch and does not mask the padding, "
             "so a row's result would depend on its neighbours. Give TextVectorization an "
@@ -124,11 +143,23 @@ def _widest(graph: tf.Graph) -> int:
     return max((math.prod(n or _TYPICAL_LENGTH for n in shape) for shape in by_row), default=1)
 
 
-def _preprocessed_spec(model: keras.Model, preprocess: Preprocess, spec: Any) -> tuple[Any, bool]:
-    """What the model gets from `preprocess`, and whether that had to be padded."""
+def may_return_labels(signature: Signature, preprocess: Preprocess) -> bool:
+    """Whether it returns a tuple, which may be (x, y) or the model's several inputs."""
+    with suppress(Exception):  # `completed` says why
+        result = tensors.traced(preprocess, tensors.serving_spec(signature)).structured_outputs
+        return isinstance(result, tuple) and len(result) in (2, 3)
+    return False
+
+
+def _preprocessed_spec(
+    model: keras.Model, signature: Signature, preprocess: Preprocess
+) -> tuple[Any, bool, tuple[str, ...]]:
+    """What the model gets from `preprocess`, whether that had to be padded, and its libraries."""
+    spec = tensors.serving_spec(signature)
     try:
         traced = tensors.traced(preprocess, spec)
         result = traced.structured_outputs
+        result = result[0] if signature.label_maker == "preprocess" else result
         padded = tf.nest.map_structure(lambda each: tf.TensorSpec(each.shape, each.dtype), result)
     except Exception as error:
         raise SparkTFError(
@@ -143,7 +174,7 @@ def _preprocessed_spec(model: keras.Model, preprocess: Preprocess, spec: Any) ->
     # A model that takes one length fails on any other, so nothing is padded unseen.
     varies = _may_vary(padded) and _may_vary(stated_inputs(model) or padded)
     is_ragged = any(map(tensors.is_ragged, tf.nest.flatten(result)))
-    return padded, is_ragged or (varies and graphs.pads_rows(traced))
+    return padded, is_ragged or (varies and graphs.pads_rows(traced)), graphs.libraries(traced)
 
 
 def _may_vary(specs: Any) -> bool:

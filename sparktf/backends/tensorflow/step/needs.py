@@ -8,12 +8,13 @@ from typing import Any
 import keras
 
 from sparktf.backends.tensorflow.coupling.judging import VariesWithRowsError, Verdict, judge
-from sparktf.backends.tensorflow.coupling.recording import Recording
+from sparktf.backends.tensorflow.coupling.recording import Preparation, Recording
 from sparktf.backends.tensorflow.coupling.row_flow import PRIMES
 from sparktf.backends.tensorflow.isolation import in_own_thread
+from sparktf.backends.tensorflow.patches.parts import PREPROCESS, PREPROCESSOR
 from sparktf.backends.tensorflow.patches.replacing import with_autograph
 from sparktf.backends.tensorflow.proof import steps
-from sparktf.backends.tensorflow.signature import tensors
+from sparktf.backends.tensorflow.signature import preprocessor, tensors
 from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
 from sparktf.backends.tensorflow.step import padding, padding_trials
 from sparktf.backends.tensorflow.step.global_batch import Needs
@@ -90,16 +91,18 @@ class Examination:
 
     def _record(self, keys: PartKeys, rows: int, length: int) -> Recording:
         recording, specs = Recording(self.model, keys, rows, length), self.batches.specs
-        preprocess = None
+        preprocessing: list[Preparation] = []
         if self.preprocess:
             mode = {"training": self.training} if tensors.takes_training(self.preprocess) else {}
-            preprocess = with_autograph(partial(self.preprocess, **mode))
+            function = with_autograph(partial(self.preprocess, **mode))
+            preprocessing.append((PREPROCESS, function, specs["preprocess"]))
+        if preprocessor.is_applied(self.model):
+            function = with_autograph(preprocessor.function_of(self.model))
+            preprocessing.append((PREPROCESSOR, function, specs[f"raw {self._step}"]))
 
         def trace() -> None:
             with steps.leaving_no_trace(self.model, self.preprocess):
-                recording.trace(
-                    self.training, specs[self._step], preprocess, specs.get("preprocess")
-                )
+                recording.trace(self.training, specs[self._step], preprocessing)
 
         in_own_thread(trace, is_legacy(self.model))
         return recording

@@ -1,21 +1,21 @@
-"""`preprocess` within a step, giving a worker's rows what one process would."""
+"""Runs `preprocess` or a model's preprocessor within a step, as one process would run it."""
 
 from collections.abc import Callable
 from typing import Any
 
 import keras
 
-from sparktf.backends.tensorflow.patches.parts import PREPROCESS, PartCall
+from sparktf.backends.tensorflow.patches.parts import PartCall
 from sparktf.backends.tensorflow.patches.replacing import replacing
-from sparktf.backends.tensorflow.signature import tensors
 from sparktf.backends.tensorflow.step.global_batch import GlobalBatch, Needs
 
 
 class Preprocessing:
     def __init__(
-        self, preprocess: tensors.Preprocess, training: bool, batch: GlobalBatch, needs: Needs
+        self, name: str, in_graph: Callable[[Any], Any], batch: GlobalBatch, needs: Needs
     ) -> None:
-        self._in_graph = tensors.in_graph(preprocess, training)
+        """`name` is the one that the function had when the step was examined."""
+        self._name, self._in_graph = name, in_graph
         self._batch, self._needs = batch, needs
         self._seeds: dict[int, keras.Variable] = {}
 
@@ -24,14 +24,14 @@ class Preprocessing:
         """The states of the random layers that it has called."""
         return list(self._seeds.values())
 
-    def __call__(self, columns: dict[str, Any]) -> Any:
+    def __call__(self, given: Any) -> Any:
         plain: Callable[..., Any] = keras.random.SeedGenerator.next
 
         def next_seed(generator: Any, *arguments: Any, **named: Any) -> Any:
             self._seeds[id(generator.state)] = generator.state
             return plain(generator, *arguments, **named)
 
-        call = PartCall(None, PREPROCESS, ((columns,), {}), self._in_graph)
+        call = PartCall(None, self._name, ((given,), {}), self._in_graph)
         with (
             replacing(keras.random.SeedGenerator, "next", next_seed),
             self._batch.while_preprocessing(self._needs) as whole_batch,

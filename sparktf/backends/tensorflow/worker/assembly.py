@@ -12,7 +12,14 @@ from sparktf.backends.tensorflow import gpus
 from sparktf.backends.tensorflow.collectives.tensors import TensorCollectives
 from sparktf.backends.tensorflow.object_internals import key_of
 from sparktf.backends.tensorflow.patches import steps as patches
-from sparktf.backends.tensorflow.signature import fixed_batch, masking, planning, tensors
+from sparktf.backends.tensorflow.patches.parts import PREPROCESS, PREPROCESSOR
+from sparktf.backends.tensorflow.signature import (
+    fixed_batch,
+    masking,
+    planning,
+    preprocessor,
+    tensors,
+)
 from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
 from sparktf.backends.tensorflow.step import compilation, embeddings, padding
 from sparktf.backends.tensorflow.step.dry_run import dry_run
@@ -110,8 +117,13 @@ class Assembly:
         if xla and not model.run_eagerly:
             step = compilation.compiled_step(model, training, batch, needs, pads_labels)
         step = embeddings.touching_only_used_rows(step, model)
-        preprocess = self.preprocess and Preprocessing(self.preprocess, training, batch, needs)
-        pads = preprocess is not None or any(feed.ragged for feed in self._feeds)
+        preprocess = own = None
+        if self.preprocess:
+            in_graph = tensors.in_graph(self.preprocess, training)
+            preprocess = Preprocessing(PREPROCESS, in_graph, batch, needs)
+        if preprocessor.is_applied(model):
+            own = Preprocessing(PREPROCESSOR, partial(preprocessor.batch_for, model), batch, needs)
+        pads = bool(preprocess or own) or any(feed.ragged for feed in self._feeds)
 
         def adjust(data: Any) -> Any:
             data = batch.share.pad_alike(data) if pads else data
@@ -122,9 +134,12 @@ class Assembly:
                 run.step(sample(lambda data: data))
             if preprocess:
                 tensors.traced(preprocess, tensors.serving_spec(self.signature))
-        arrange = partial(self._arranged, preprocess, training, adjust)
+            if own:
+                raw = self.batches.specs["raw train_step" if training else "raw test_step"]
+                tf.function(own, autograph=False).get_concrete_function(raw)
+        arrange = partial(self._arranged, preprocess, own, training, adjust)
         steps = StepGraph(step, batch.share, self._feeds, arrange, model.run_eagerly)
-        steps.seeds = preprocess.seeds if preprocess else []
+        steps.seeds = [seed for each in (preprocess, own) if each for seed in each.seeds]
         state = metric_state_of(model)
         steps.replicated_state = [state[at] for at in needs.replicated if not batch.share.is_whole]
         return steps
@@ -142,7 +157,8 @@ class Assembly:
     ) -> Any:
         pairs = zip(self._feeds, reader.sample(range(rows)), strict=True)
         found = [tensors.from_parts(feed, parts) for feed, parts in pairs]
-        return self._arranged(self._plain_preprocess, training, adjust, found)
+        own = partial(preprocessor.batch_for, self.model)
+        return self._arranged(self._plain_preprocess, own, training, adjust, found)
 
     def _ending_in_padding(self, data_and_masks: Any) -> Any:
         """The sample's rows may all have one length, so their last position is made padding."""
@@ -159,6 +175,7 @@ class Assembly:
     def _arranged(
         self,
         preprocess: tensors.Preprocess | None,
+        own_preprocessor: Callable[[Any], Any] | None,
         training: bool,
         adjust: Callable[[Any], Any],
         given: list[Any],
@@ -166,6 +183,7 @@ class Assembly:
         """What a step gets for one tensor of each feed."""
         targets = self.targets if training else replace(self.targets, class_weight=None)
         data = tensors.training_batch(self.signature, targets, preprocess, given)
+        data = own_preprocessor(data) if own_preprocessor else data
         if not targets.padded:
             return adjust(data)
         data, masks = adjust((data, tensors.label_masks(self.signature, targets, given)))

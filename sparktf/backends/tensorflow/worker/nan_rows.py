@@ -25,7 +25,8 @@ def first_nan_row(
 
     @tf.function(reduce_retracing=True, autograph=False)
     def are_finite(features: list[Any]) -> tf.Tensor:
-        inputs = tensors.model_input(tensors.serving_input(signature, features), preprocess)
+        given = tensors.serving_input(signature, features)
+        inputs = tensors.model_input(signature, given, preprocess)
         outputs = tf.nest.flatten(fixed_batch.predict(untrained, inputs))
         by_row = [tf.reshape(x, [tf.shape(x)[0], -1]) for x in outputs if x.dtype.is_floating]
         return tf.reduce_all([tf.reduce_all(tf.math.is_finite(x), 1) for x in by_row], 0)
