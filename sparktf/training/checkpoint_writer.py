@@ -9,6 +9,7 @@ from sparktf.store.failures import StoreError
 from sparktf.store.location import Location
 from sparktf.training import checkpoints
 from sparktf.training.checkpoints import Checkpoint
+from sparktf.training.frozen import FrozenWeights
 from sparktf.training.plans import CheckpointPlan
 
 _LOG = logging.getLogger("sparktf")
@@ -22,10 +23,12 @@ _GUESSED_BYTES_PER_SECOND = 500e6
 class CheckpointWriter:
     """On rank 0. The cost is the time that steps wait, and the processor time of the upload."""
 
-    def __init__(self, plan: CheckpointPlan, size: int, on_first: Callable[[], None]) -> None:
+    def __init__(
+        self, plan: CheckpointPlan, size: int, frozen: FrozenWeights, on_first: Callable[[], None]
+    ) -> None:
         """`size` is about that of a checkpoint, in bytes."""
         self.is_failing = False
-        self._plan, self._on_first = plan, on_first
+        self._plan, self._frozen, self._on_first = plan, frozen, on_first
         self._cost, self._spent = size / _GUESSED_BYTES_PER_SECOND, 0.0
         self._taken = time.monotonic()
         self._upload: threading.Thread | None = None
@@ -62,6 +65,8 @@ class CheckpointWriter:
 
     def _write(self, directory: Location, checkpoint: Checkpoint, waited: float) -> None:
         try:
+            if not self._frozen.store(directory, checkpoint.state.get("frozen", {})):
+                return  # the next checkpoint holds the weight that has changed
             checkpoints.write(directory, checkpoint)
         except StoreError as error:
             if not self.is_failing:

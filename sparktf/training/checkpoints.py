@@ -1,7 +1,8 @@
 """The checkpoint format: one zip file for each, which appears only when it is whole.
 
 state.json         the format version, how far training has come, the history, and as "values"
-                   the callbacks' attributes and Python's random state: see plain_data.py
+                   the callbacks' attributes and Python's random state: see plain_data.py;
+                   as "frozen" the checksums of the weights that are left out: see frozen.py
 <group>/<i>.npy    "weights" and "optimizers"; "rank-<r>/<kind>" for each worker's own variables;
                    "rank-0/seeds" for the state of random layers, which all workers share;
                    "values" for the arrays among those
@@ -25,7 +26,8 @@ from sparktf.store.failures import FullError, StoreError
 from sparktf.store.location import Location
 from sparktf.training import plain_data
 
-FORMAT_VERSION = 2  # 1 has another order of streamed rows, and random seeds that differ by worker
+# 1 has another order of streamed rows, and random seeds that differ by worker. 2 has no "frozen".
+FORMAT_VERSION = 3
 _NAME = re.compile(r"checkpoint-(\d{9})\.zip")
 _LOG = logging.getLogger("sparktf")
 
@@ -55,6 +57,14 @@ def write(directory: Location, checkpoint: Checkpoint) -> None:
         _remove(earlier[:-1])
         file.write_with(fill)
     _remove(earlier[:-1])
+
+
+def keep_only_latest(directory: Location) -> None:
+    """For a run that has ended."""
+    with suppress(StoreError):
+        found = files_in(directory)
+        if len(found) > 1 and _is_whole(found[-1]):
+            _remove(found[:-1])
 
 
 def _pack(checkpoint: Checkpoint, sink: IO[bytes]) -> None:

@@ -21,6 +21,7 @@ from sparktf.training import checkpoint_trust, checkpoints
 from sparktf.training.callbacks import Callbacks
 from sparktf.training.checkpoint_writer import CheckpointWriter
 from sparktf.training.checkpoints import Checkpoint
+from sparktf.training.frozen import FrozenWeights
 from sparktf.training.plans import CheckpointPlan
 from sparktf.training.replica import Replica, assign, values_of
 
@@ -47,7 +48,8 @@ class Recovery:
         self._plan, self._replica, self._reader = plan, replica, reader
         self._callbacks, self._collectives, self._worker = callbacks, collectives, worker
         size = sum(math.prod(each.shape) for each in replica.variables) * _BYTES_PER_VALUE
-        self._writer = CheckpointWriter(plan, size, worker.announce_advance)
+        self._frozen = FrozenWeights(weights_of(replica.model))
+        self._writer = CheckpointWriter(plan, size, self._frozen, worker.announce_advance)
 
     def is_due(self) -> bool:
         """Only rank 0 knows. A store that fails is not tried more often for a pause."""
@@ -74,6 +76,8 @@ class Recovery:
             writer.start(checkpoint, began, patient=last)
         if last or is_asked or self._plan.every_epoch:  # BackupAndRestore promises each of its own
             writer.wait()
+        if last and is_first:
+            checkpoints.keep_only_latest(self._plan.directory)
         return self._collectives.any(is_asked and not writer.is_failing)
 
     def finish(self) -> None:
@@ -86,14 +90,16 @@ class Recovery:
         ranks = self._collectives.gather_objects((own, replica.rows_seen))
         if self._collectives.rank != 0:
             return None
+        frozen = self._frozen.unchanged()
         state = asdict(cursor) | {
+            "frozen": frozen,
             "schedule": asdict(self._reader.schedule),
             "position": asdict(self._reader.position),
             "rows_seen": [rows for _, rows in ranks],
             "history": self._callbacks.history,
         }
         arrays = {
-            "weights": values_of(weights_of(replica.model)),
+            "weights": values_of(self._frozen.besides(frozen)),
             "optimizers": values_of(replica.optimizer_state),
             "rank-0/seeds": values_of(replica.seeds),
             "others": values_of(replica.others),
@@ -124,7 +130,9 @@ class Recovery:
 
     def restore(self, checkpoint: Checkpoint) -> None:
         state, replica = checkpoint.state, self._replica
-        _assign(weights_of(replica.model), checkpoint.arrays["weights"])
+        frozen = state.get("frozen", {})
+        _assign(self._frozen.besides(frozen), checkpoint.arrays["weights"])
+        self._frozen.restore(self._plan.directory, frozen)
         _assign(replica.optimizer_state, checkpoint.arrays["optimizers"])
         if "others" in checkpoint.arrays:  # formats 1 and 2 lack them
             _assign(replica.others, checkpoint.arrays["others"])

@@ -1,6 +1,5 @@
 """One worker's copy of the model: which variables must equal the others', and which are its own."""
 
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -20,6 +19,7 @@ from sparktf.model.state_access import (
     path_of,
     weights_of,
 )
+from sparktf.training.frozen import checksum
 
 # Different processors round differently. Anything beyond this is a fault.
 _ROUNDING = 1e-3
@@ -164,7 +164,7 @@ class Replica:
 
     def _differing(self, variables: list[keras.Variable]) -> list[keras.Variable]:
         numeric = [each for each in variables if each.dtype != "string"]
-        own = [zlib.crc32(np.ravel(each.numpy()).view(np.uint8).data) for each in numeric]
+        own = [checksum(each.numpy()) for each in numeric]
         by_variable = zip(*self._collectives.gather_objects(own), strict=True)
         return [each for each, sums in zip(numeric, by_variable, strict=True) if len(set(sums)) > 1]
 

@@ -123,11 +123,12 @@ def test_many_classes_come_back_in_small_batches_and_only_if_wanted(spark, monke
 
 
 def test_the_model_cache_is_bounded_by_bytes(monkeypatch):
-    packed = times(1)._network.packed(files.SAVED_MODEL)
+    trained = times(1)._network
+    packed = trained.packed(files.SAVED_MODEL)
     monkeypatch.setattr(cache, "_loaded", OrderedDict())
     monkeypatch.setattr(cache, "_MOST_BYTES", 2.5 * len(packed))
     for name in "abac":
-        cache.load(name, lambda: packed, lambda serve: serve, use_gpu=False, is_local=True)
+        cache.load(name, lambda: packed, lambda serve: serve, False, True, trained.signature)
     assert [name for name, _ in cache._loaded] == ["a", "c"]
 
 

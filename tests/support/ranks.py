@@ -119,7 +119,8 @@ def _planned(estimator, rows, stack, conf, run):
     request = estimator.copy().setParams(max_retries=1 if run else 0)._as(FitRequest)
     planner, workspace = FitPlanner(source, request), source.workspace(store)
     directory = Location.parse(str(run)) if run else workspace.directory
-    job = planner.plan(source.prepare(request.selection, store), workspace, Run(directory, None))
+    data = source.prepare(planner.request.selection, store)
+    job = planner.plan(data, workspace, Run(directory, None))
     return _pickling.dumps(job, "the job")
 
 

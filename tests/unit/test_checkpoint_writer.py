@@ -8,6 +8,7 @@ from sparktf.store.location import Location
 from sparktf.training import checkpoint_writer
 from sparktf.training.checkpoint_writer import CheckpointWriter
 from sparktf.training.checkpoints import Checkpoint
+from sparktf.training.frozen import FrozenWeights
 from sparktf.training.plans import CheckpointPlan
 
 
@@ -19,7 +20,8 @@ def clock(monkeypatch):
 
 
 def writer_in(folder, size=0, on_first=lambda: None):
-    return CheckpointWriter(CheckpointPlan(Location.parse(str(folder)), 300), size, on_first)
+    plan = CheckpointPlan(Location.parse(str(folder)), 300)
+    return CheckpointWriter(plan, size, FrozenWeights([]), on_first)
 
 
 @pytest.mark.parametrize(("cost", "seconds"), [(0.001, 2), (0.5, 25), (60, 300)])

@@ -12,7 +12,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from sparktf.model.keras_internals import is_keras_own
 from sparktf.model.libraries import is_a, is_legacy, legacy_if_loaded
+from sparktf.model.private_names import find
 
 TF_FUNCTION: Any = type(tf.function(lambda: None))
 
@@ -90,6 +92,19 @@ def empty_object(kind: Any) -> Any:
     if legacy and issubclass(kind, legacy.metrics.Metric):
         return legacy.metrics.Metric.__new__(kind)
     return object.__new__(kind)
+
+
+def is_functional(kind: type) -> bool:
+    return any(each.__name__ == "Functional" and is_keras_own(each) for each in kind.__mro__)
+
+
+def make_functional(kind: type) -> None:
+    """Keras changes the bases of a subclass of Model when one is first given inputs and outputs."""
+    if not is_functional(kind):
+        model = next(
+            each for each in kind.__mro__ if each.__name__ == "Model" and is_keras_own(each)
+        )
+        find(f"{model.__module__}:inject_functional_model_class")(kind)
 
 
 def renumber(copy: object, addresses: Mapping[int, int], keys: Mapping[str, str]) -> None:

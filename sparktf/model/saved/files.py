@@ -14,6 +14,10 @@ KERAS_FILE = "model.keras"
 OF_ORCA = ("sparktf.json", KERAS_FILE, "state.npz")  # what its SavedModel has in EXTRA
 WEIGHTS = "weights.npz"  # for a model that only its build function is sure to restore
 OPTIMIZERS = "optimizers.npz"  # beside WEIGHTS
+BASE_FILE = "base.keras"  # in place of KERAS_FILE, without what LoRA has learnt
+STATE = "state.npz"  # LoRA's factors, and the optimizer of a model that is partly frozen
+ARCHIVES = (KERAS_FILE, BASE_FILE, STATE, OBJECTS, WEIGHTS, OPTIMIZERS)
+PIECES, PIECE_LIST = "pieces.bin", "pieces.json"  # in place of large ARCHIVES: see pieces.py
 BUILT = "built.json"  # the input shapes of the layers, for a model that cannot be called
 EXTRA = "assets.extra"  # where a SavedModel has room for other tools' files
 

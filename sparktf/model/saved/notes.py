@@ -18,7 +18,8 @@ class Notes:
     layer_seeds: list[list[int]] = field(default_factory=list)
     preprocess_seeds: list[list[int]] = field(default_factory=list)
     default_seed: list[int] | None = None
-    # These three are known once its .keras file has been written.
+    # These are known once its .keras file has been written.
+    trainability: dict[str, Any] | None = None  # a Trainability, if that file would lose it
     versions: str | None = None  # of Python, Keras and TensorFlow
     lost: str | None = None  # what a copy from that file lacks
     steps: str | None = None  # a Description, against which the classes of a later load are tried

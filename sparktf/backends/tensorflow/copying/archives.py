@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 
-from sparktf.backends.tensorflow.copying import custom_objects, keras_files, seeds
+from sparktf.backends.tensorflow.copying import adapters, custom_objects, keras_files, seeds
 from sparktf.backends.tensorflow.copying.state import ModelState
 from sparktf.backends.tensorflow.copying.trainability import Trainability
 from sparktf.backends.tensorflow.isolation import lock
@@ -29,26 +29,37 @@ class Archive:
     def of(cls, model: keras.Model) -> "Archive":
         with tempfile.TemporaryDirectory(prefix="sparktf-") as directory:
             path = Path(directory, "model.keras")
-            objects = keras_files.save(model, path)
+            with adapters.switched_off(model):
+                objects = keras_files.save(model, path)
             content = path.read_bytes()
         trainability = Trainability.of(model)
-        state = ModelState.of(model).packed if _loses_state(model, trainability) else None
+        state = ModelState.beyond_file(model).packed if _loses_state(model, trainability) else None
         return cls(content, objects, vars(trainability), state, seeds.states_within(model))
 
     def load(self) -> keras.Model:
         with tempfile.TemporaryDirectory(prefix="sparktf-") as directory:
             path = Path(directory, "model.keras")
             path.write_bytes(self.archive)
-            model = keras_files.load_for_user(path, self.objects)
-        with lock:
-            if self.state is not None:
-                _renew_optimizers(model)
-            if self.trainability is not None:
-                Trainability(**self.trainability).apply(model)
-        if self.state is not None:
-            ModelState(self.state).restore(model)
+            model = keras_files.load_for_user(path, self.objects, self.state is None)
+        complete(model, self.trainability, self.state)
         seeds.restore_within(model, self.seeds or ())
         return model
+
+
+def complete(
+    copy: keras.Model,
+    trainability: Mapping[str, Any] | None,
+    state: bytes | None,
+    optimizer_state: bool = True,
+) -> None:
+    """Gives a model that comes from a .keras file what the file has lost."""
+    with lock:
+        if state is not None:
+            _renew_optimizers(copy)
+        if trainability is not None:
+            Trainability(**trainability).apply(copy)
+    if state is not None:
+        ModelState(state).restore(copy, optimizer_state)
 
 
 def _renew_optimizers(model: keras.Model) -> None:
@@ -62,7 +73,7 @@ def _loses_state(model: keras.Model, trainability: Trainability) -> bool:
     """Keras zeroes LoRA's factors, and restores an optimizer only for the weights it expects."""
     optimizer = getattr(model, "optimizer", None)
     layers = all_layers(model)
-    if any(getattr(layer, "lora_enabled", False) for layer in layers):
+    if trainability.lora:
         return True
     if optimizer is None or not state_access.is_built(optimizer):
         return False

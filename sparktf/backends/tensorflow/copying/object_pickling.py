@@ -96,7 +96,8 @@ class ObjectPickler(CodePickler):
             contents = list(base.items(value) if issubclass(base, dict) else value)
         attributes, donor = internals.attributes_of(value), self._donors.get(id(value))
         state = donor.replaced_in(attributes) if donor else attributes, contents
-        return _make_object, (kind, id(value)), state, None, None, _fill_object
+        arguments = kind, id(value), internals.is_functional(kind)
+        return _make_object, arguments, state, None, None, _fill_object
 
     def _variable(self, variable: tf.Variable) -> Reduced:
         if (inner := internals.cast_variable(variable)) is not None:
@@ -148,7 +149,9 @@ class _Copies:
             internals.renumber(self.new.pop(), self.addresses, self.keys)
 
 
-def _make_object(copies: _Copies, kind: type, address: int) -> Any:
+def _make_object(copies: _Copies, kind: type, address: int, is_functional: bool = False) -> Any:
+    if is_functional:
+        internals.make_functional(kind)
     base = _collection_type(kind)
     made = base.__new__(kind) if base else internals.empty_object(kind)
     copies.new.append(made)

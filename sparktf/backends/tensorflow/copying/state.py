@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import keras
 import numpy as np
 
+from sparktf.backends.tensorflow.copying import adapters
 from sparktf.errors import SparkTFError
 from sparktf.model import array_groups, state_access
 from sparktf.model.libraries import is_a
@@ -22,6 +23,12 @@ class ModelState:
     @classmethod
     def of(cls, model: keras.Model) -> "ModelState":
         return cls._of_groups({"weights": _values(model), **_optimizer_groups(model)})
+
+    @classmethod
+    def beyond_file(cls, model: keras.Model) -> "ModelState":
+        """What a .keras file of a partly frozen model loses."""
+        factors = [each.numpy() for each in adapters.factors_of(model)]
+        return cls._of_groups({"lora": factors, **_optimizer_groups(model)})
 
     @classmethod
     def of_optimizers(cls, model: keras.Model) -> "ModelState":
@@ -47,6 +54,9 @@ class ModelState:
             if weights := groups.get("weights") or groups.get(array_groups.UNNAMED):
                 for variable, value in zip(state_access.weights_of(model), weights, strict=True):
                     variable.assign(np.asarray(value, state_access.numpy_type(variable)))
+            if factors := groups.get("lora"):
+                for variable, value in zip(adapters.factors_of(model), factors, strict=True):
+                    variable.assign(value)
             if optimizers:
                 _restore_optimizers(model, groups)
         except ValueError as error:

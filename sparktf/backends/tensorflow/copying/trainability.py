@@ -4,10 +4,11 @@ A .keras file has the arguments that made each part, and so loses most of this.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import keras
 
+from sparktf.backends.tensorflow.copying import adapters
 from sparktf.backends.tensorflow.copying.custom_objects import compile_again
 from sparktf.errors import SparkTFError
 from sparktf.model.keras_internals import all_layers, decay_exclusions
@@ -20,20 +21,29 @@ class Trainability:
     weights: Sequence[bool]
     undecayed: Sequence[int]  # positions among the weights
     undecayed_names: Sequence[str]
+    lora: adapters.Settings = field(default_factory=dict)
 
     @classmethod
     def of(cls, model: keras.Model) -> "Trainability":
         layers = [layer.trainable for layer in all_layers(model)]
         weights = weights_of(model)
         excluded, names = decay_exclusions(_updating(model), weights)
-        return cls(layers, [weight.trainable for weight in weights], excluded, names)
+        flags = [weight.trainable for weight in weights]
+        return cls(layers, flags, excluded, names, adapters.settings_of(model))
 
     @property
     def is_plain(self) -> bool:
-        return all([*self.layers, *self.weights]) and not (self.undecayed or self.undecayed_names)
+        return all(self.weights) and not self.was_set
+
+    @property
+    def was_set(self) -> bool:
+        """Whether it is more than layers' own weights that never train, as moving averages."""
+        return bool(self.lora or self.undecayed or self.undecayed_names) or not all(self.layers)
 
     def apply(self, copy: keras.Model) -> None:
         """If anything changes, `copy` gets an optimizer without state, to be built for that."""
+        if len(all_layers(copy)) == len(self.layers):
+            adapters.enable(copy, self.lora)
         own = Trainability.of(copy)
         if own == self or (own.is_plain and self.is_plain):
             return

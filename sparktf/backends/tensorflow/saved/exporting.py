@@ -43,7 +43,7 @@ def _write(trained: TrainedModel, path: Path) -> None:
             "without that ending, or save the network alone with keras_model.save()."
         )
     elif path.suffix == ".keras" and _has_plain_keras_file(trained):
-        shutil.copyfile(trained.directory / files.KERAS_FILE, path)
+        shutil.copyfile(trained.archives / files.KERAS_FILE, path)
     else:
         from sparktf.backends.tensorflow.saved import keras_exports
         from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
@@ -56,5 +56,5 @@ def _has_plain_keras_file(trained: TrainedModel) -> bool:
     """A loaded model's file can be handed on without the user's classes, which it may lack."""
     from sparktf.backends.tensorflow.saved import keras_exports
 
-    file = trained.directory / files.KERAS_FILE
+    file = trained.archives / files.KERAS_FILE
     return file.exists() and not trained.notes.lost and keras_exports.opens_as_it_is(file)

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,15 @@ def write(
     default = traced.get("serving_default", traced["serve"])
     signatures = {"serve": traced["serve"], "serving_default": default}
     tf.saved_model.save(served, str(path), signatures if with_signatures else {})
+
+
+def variables(path: Path) -> dict[str, Callable[[], Any]]:
+    """For each numeric variable of a SavedModel, if there is one, a function that reads it."""
+    if not path.exists():
+        return {}
+    reader = tf.train.load_checkpoint(str(path / "variables" / "variables"))
+    types = reader.get_variable_to_dtype_map()
+    return {name: partial(reader.get_tensor, name) for name in types if types[name].is_numeric}
 
 
 def packed(serve: Function, spec: Any) -> bytes:

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,12 +11,20 @@ from typing import Any
 
 import keras
 
-from sparktf.backends.tensorflow.copying import custom_objects, keras_files, late_layers, seeds
+from sparktf.backends.tensorflow.copying import (
+    adapters,
+    archives,
+    custom_objects,
+    keras_files,
+    late_layers,
+    seeds,
+)
 from sparktf.backends.tensorflow.copying.archives import Archive
 from sparktf.backends.tensorflow.copying.memento import variables_within
 from sparktf.backends.tensorflow.copying.snapshot import VERSIONS
 from sparktf.backends.tensorflow.copying.source import ModelSource
 from sparktf.backends.tensorflow.copying.state import ModelState
+from sparktf.backends.tensorflow.copying.trainability import Trainability
 from sparktf.backends.tensorflow.proof import steps
 from sparktf.backends.tensorflow.proof.attributes import lost_attribute
 from sparktf.backends.tensorflow.proof.description import Description
@@ -33,7 +42,11 @@ _NO_CONFIG = "a class that has no get_config()"
 def write(model: keras.Model, signature: Signature, notes: Notes, directory: Path) -> Notes:
     """Writes the notes too, with what it has found out."""
     batches = BatchSpecs.from_plain(notes.batches)
-    objects, lost = save_and_compare(model, directory / files.KERAS_FILE, batches)
+    objects = _save_partly_frozen(model, directory, batches)
+    if objects is None:
+        objects, lost = save_and_compare(model, directory / files.KERAS_FILE, batches)
+    else:
+        notes, lost = replace(notes, trainability=vars(Trainability.of(model))), None
     lost = lost or _named_variable(objects)
     if lost:
         (directory / files.WEIGHTS).write_bytes(ModelState.of_weights(model).packed)
@@ -44,6 +57,42 @@ def write(model: keras.Model, signature: Signature, notes: Notes, directory: Pat
     notes = replace(notes, versions=VERSIONS, lost=lost, steps=described)
     notes.write(directory)
     return notes
+
+
+def _save_partly_frozen(
+    model: keras.Model, directory: Path, batches: BatchSpecs
+) -> dict[str, Any] | None:
+    """Writes a .keras file with what it loses of such a model, and returns the custom objects.
+
+    None, with nothing written, for any other model and for one that even these would not give back.
+    """
+    trainability = Trainability.of(model)
+    if not trainability.was_set:
+        return None
+    file = directory / (files.BASE_FILE if trainability.lora else files.KERAS_FILE)
+    with suppress(Exception):  # `save_and_compare` says why
+        with adapters.switched_off(model):
+            objects = keras_files.save(model, file)
+        (directory / files.STATE).write_bytes(ModelState.beyond_file(model).packed)
+        make_copy = partial(_load_partly_frozen, file, objects, vars(trainability))
+        if not (_named_variable(objects) or lost_in_copy(model, make_copy, batches)):
+            return objects
+    file.unlink(missing_ok=True)
+    (directory / files.STATE).unlink(missing_ok=True)
+    return None
+
+
+def _load_partly_frozen(
+    file: Path,
+    objects: Mapping[str, Any],
+    trainability: Mapping[str, Any],
+    optimizer_state: bool = True,
+) -> keras.Model:
+    model = keras_files.load_for_user(file, objects, optimizer_state=False)
+    archives.complete(
+        model, trainability, file.with_name(files.STATE).read_bytes(), optimizer_state
+    )
+    return model
 
 
 def save_and_compare(
@@ -94,33 +143,40 @@ def load(
     directory: Path, notes: Notes, objects: Mapping[str, Any], optimizer_state: bool
 ) -> keras.Model:
     """Raises unless the file and the classes at hand give the model that was saved."""
-    file = directory / files.KERAS_FILE
+    file = directory / files.BASE_FILE
+    file = file if file.exists() else directory / files.KERAS_FILE
     if not file.exists():
         raise SparkTFError(
             "Keras could not save this model, because a class in it has no get_config(). Build "
-            f"it and call set_weights() with the arrays in the saved {files.WEIGHTS}."
+            f"it and call set_weights() with the arrays in {directory / files.WEIGHTS}."
         )
     if notes.lost:
         is_pickled = (directory / files.OBJECTS).exists()
         whole = f" Only {notes.versions} can open all of it." if is_pickled else ""
         raise SparkTFError(
             f"This model's .keras file lacks {notes.lost}.{whole} It can still transform. "
-            f"To do without that, open its {files.KERAS_FILE} with KerasModel(model=path)."
+            f"To do without that, open {file} with KerasModel(model=path)."
         )
-    model = keras_files.load_for_user(file, objects, optimizer_state)
+    if notes.trainability:
+        model = _load_partly_frozen(file, objects, notes.trainability, optimizer_state)
+    else:
+        model = keras_files.load_for_user(file, objects, optimizer_state)
     seeds.restore_within(model, notes.layer_seeds)
     if notes.steps and notes.versions == VERSIONS:
-        _check_code(model, Description.from_json(notes.steps), notes)
+        _check_code(model, notes, directory / files.KERAS_FILE)
     return model
 
 
-def _check_code(model: keras.Model, saved: Description, notes: Notes) -> None:
-    if difference := saved.difference(_scoring_steps(model, notes)):
+def _check_code(model: keras.Model, notes: Notes, file: Path) -> None:
+    assert notes.steps
+    if difference := Description.from_json(notes.steps).difference(_scoring_steps(model, notes)):
+        if not file.exists():  # one with LoRA merged in
+            keras_files.save(model, file)
         raise SparkTFError(
             f"With the present code of {', '.join(custom_objects.find(model))}, this is not the "
             f"model that was saved: it differs in {difference}. Give the old code in a "
-            "keras.saving.custom_object_scope. To use the new code, open the saved "
-            f"{files.KERAS_FILE} with KerasModel(model=path)."
+            f"keras.saving.custom_object_scope. To use the new code, open {file} with "
+            "KerasModel(model=path)."
         )
 
 

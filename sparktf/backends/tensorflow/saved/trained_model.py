@@ -6,13 +6,14 @@ import shutil
 import tempfile
 import uuid
 import weakref
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sparktf.errors import SparkTFError
-from sparktf.model.saved import files
+from sparktf.model.saved import files, pieces
 from sparktf.model.saved.notes import Notes
 from sparktf.model.signature import Signature
 
@@ -101,23 +102,48 @@ class TrainedModel:
 
     def to_save(self) -> Path:
         """A directory with a .keras file, and with pickles only if that is not the whole model."""
-        is_complete = self.notes.versions or not (self.directory / files.OBJECTS).exists()
-        if is_complete:
+        if self._lacks_keras_file or pieces.is_worth_cutting(self.directory):
+            return self._derived("saved", self._finish_for_saving)
+        return self.directory
+
+    @property
+    def archives(self) -> Path:
+        """A directory in which the .keras file and the like are whole."""
+        if not pieces.is_cut(self.directory):
             return self.directory
+        return self._derived("joined", lambda copy: pieces.join(copy, self._variables()))
+
+    @property
+    def _lacks_keras_file(self) -> bool:
+        return not self.notes.versions and (self.directory / files.OBJECTS).exists()
+
+    def _finish_for_saving(self, copy: Path) -> None:
         from sparktf.backends.tensorflow.saved import keras_parts
 
-        saved = self.directory.with_name("saved")
-        if not saved.exists():
-            begun = Path(tempfile.mkdtemp(dir=self.directory.parent), "saved")
-            left_out = shutil.ignore_patterns(files.NOTES)
-            shutil.copytree(self.directory, begun, ignore=left_out, copy_function=os.link)
+        if self._lacks_keras_file:
+            (copy / files.NOTES).unlink()
             if not keras_parts.write(
-                self.load_keras_model(), self.signature, self.notes, begun
+                self.load_keras_model(), self.signature, self.notes, copy
             ).lost:
-                (begun / files.OBJECTS).unlink()
-            if not saved.exists():  # another thread may have been quicker
-                begun.rename(saved)
-        return saved
+                (copy / files.OBJECTS).unlink()
+        if pieces.is_worth_cutting(copy):
+            pieces.cut(copy, self._variables())
+
+    def _variables(self) -> pieces.Variables:
+        from sparktf.backends.tensorflow.saved import graph_files
+
+        return graph_files.variables(self.directory / files.SAVED_MODEL)
+
+    def _derived(self, name: str, change: Callable[[Path], None]) -> Path:
+        """A changed copy of the directory, which is made once. It begins as hard links."""
+        derived = self.directory.with_name(name)
+        if not derived.exists():
+            begun = Path(tempfile.mkdtemp(dir=self.directory.parent), name)
+            shutil.copytree(self.directory, begun, copy_function=os.link)
+            change(begun)
+            if not derived.exists():  # another thread may have been quicker
+                begun.rename(derived)
+        return derived
 
     def to_train_on(self, optimizer_state: bool = True) -> Any:
         """The Keras model with its optimizer's state, or a function that makes it."""
@@ -133,17 +159,17 @@ class TrainedModel:
             raise self.no_keras_model()
         if self._has_usable_objects:
             own = self._own_classes.unchanged() if self._own_classes else {}
-            return Snapshot.in_file(self.directory / files.OBJECTS).load_first(own)
+            return Snapshot.in_file(self.archives / files.OBJECTS).load_first(own)
         if rebuilt := self._rebuilt_source():
             return rebuilt.load()
         objects = self._origin.objects if self._origin else {}
-        return keras_parts.load(self.directory, self.notes, objects, optimizer_state)
+        return keras_parts.load(self.archives, self.notes, objects, optimizer_state)
 
     @property
     def _has_usable_objects(self) -> bool:
         from sparktf.backends.tensorflow.copying.snapshot import VERSIONS
 
-        return (self.directory / files.OBJECTS).exists() and self.notes.versions in (None, VERSIONS)
+        return (self.archives / files.OBJECTS).exists() and self.notes.versions in (None, VERSIONS)
 
     def _rebuilt_source(self) -> "ModelSource | None":
         """For a model that only its build function is sure to restore."""
@@ -151,10 +177,10 @@ class TrainedModel:
         from sparktf.backends.tensorflow.saved.rebuilding import Rebuild
 
         origin = self._origin
-        weights, record = self.directory / files.WEIGHTS, self.directory / files.BUILT
+        weights, record = self.archives / files.WEIGHTS, self.directory / files.BUILT
         if self._has_usable_objects or not (origin and origin.build and weights.exists()):
             return None
-        optimizers = self.directory / files.OPTIMIZERS
+        optimizers = self.archives / files.OPTIMIZERS
         rebuild = Rebuild(
             create=origin.load,
             state=ModelState(weights.read_bytes()),

@@ -92,6 +92,8 @@ class Wrapping:
         columns = columns.bound_to(feature_cols) if columns and is_raw else columns
         columns = columns if preprocess or is_raw else None
         source, original = ModelSource.of(model), _Original(model)
+        if is_raw and not (preprocess or columns):
+            columns = preprocessor.text_signature(source.load(), feature_cols)
         return cls(source, preprocess, columns, classes, original, is_raw), feature_cols
 
     @property

@@ -150,7 +150,7 @@ def _called(model: keras.Model, method: str, rows: dict[str, Any], options: dict
             return getattr(model, method)(dataset, **options)
     finally:
         if len(calls) != 1:
-            raise _cannot_follow(model, method)
+            raise ValueError(f"{method}() applies the preprocessor {len(calls)} times")
 
 
 def _as_tuples(rows: dict[str, Any]) -> dict[str, Any]:

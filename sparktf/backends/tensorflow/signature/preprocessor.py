@@ -5,11 +5,13 @@ over the batches. Calling the model does not. `own_methods.py` checks that this 
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from sparktf.backends.tensorflow.signature import tensors
 from sparktf.columns.feeds import Feed
 from sparktf.errors import SparkTFError
 from sparktf.model.libraries import overrides
@@ -66,6 +68,16 @@ def inputs_and_labels(model: keras.Model, x: Any) -> tuple[Any, Any]:
 def inputs_for(model: keras.Model, x: Any) -> Any:
     """What the model is called on when it predicts."""
     return inputs_and_labels(model, x)[0]
+
+
+def text_signature(model: keras.Model, feature_cols: ColumnSpec) -> Signature | None:
+    """For a preprocessor that takes a text in each column. Only rows tell what others take."""
+    signature = raw_signature(feature_cols, lambda name, columns: Feed(name, columns, "string", ()))
+    with suppress(Exception):
+        prepare = tf.function(lambda x: inputs_for(model, x), autograph=False)
+        prepare.get_concrete_function(tensors.serving_spec(signature))
+        return signature
+    return None
 
 
 def raw_signature(
