@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,12 @@ from sparktf.staging.tables import Prepared, Table
 Tensors = list[list[np.ndarray]]  # what `Feed.convert` gives, for each feed
 
 _SHUFFLING_BYTES = 24  # each row costs a few row numbers while it is shuffled
+
+
+class Loaded(Protocol):
+    """Rows in memory."""
+
+    def take(self, positions: np.ndarray) -> Tensors: ...
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,10 @@ class Layout:
         held += _SHUFFLING_BYTES
         return cls(tuple(feeds), tuple(finished), held, max(converted, 1), densifies)
 
+    def load(self, table: Table, rows: np.ndarray) -> Loaded:
+        """Reads these rows into memory. They are ascending numbers."""
+        return LoadedRows(table, self, rows)
+
 
 class LoadedRows:
     def __init__(self, table: Table, layout: Layout, rows: np.ndarray) -> None:
@@ -54,7 +65,7 @@ class LoadedRows:
             name: [] for feed, finished in pairs if not finished for name in feed.columns
         }
         filled = 0
-        for count, columns in _read_rows(table, rows):
+        for count, columns in read_rows(table, rows):
             for index, (feed, finished) in enumerate(pairs):
                 if finished:
                     (tensor,) = feed.convert(columns)
@@ -102,7 +113,7 @@ class _Chunks:
         return pa.concat_arrays(pieces).take(np.argsort(order))
 
 
-def _read_rows(table: Table, rows: np.ndarray) -> Iterator[tuple[int, Columns]]:
+def read_rows(table: Table, rows: np.ndarray) -> Iterator[tuple[int, Columns]]:
     """Reads only the row groups that hold some of `rows`, and keeps only those rows."""
     first_row = 0
     for number, part in enumerate(table.parts):

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from sparktf._arithmetic import ceil_div
-from sparktf.batches.loading import Layout, LoadedRows, Tensors
+from sparktf.batches.loading import Layout, Loaded, Tensors
 from sparktf.batches.order import Position, Schedule, Window
 from sparktf.batches.split import Split
 from sparktf.errors import SparkTFError
@@ -107,21 +107,21 @@ class BatchGroup:
 class _Source:
     def __init__(self, table: Table, layout: Layout, cached: bool) -> None:
         self.table, self.layout, self._cached = table, layout, cached
-        self._everything: LoadedRows | None = None
+        self._everything: Loaded | None = None
 
-    def load(self, rows: np.ndarray) -> tuple[LoadedRows | None, np.ndarray]:
+    def load(self, rows: np.ndarray) -> tuple[Loaded | None, np.ndarray]:
         """The rows in memory, and the position of each there."""
         if self._cached:
             if self._everything is None:
-                self._everything = LoadedRows(self.table, self.layout, np.arange(self.table.rows))
+                self._everything = self.layout.load(self.table, np.arange(self.table.rows))
             return self._everything, rows
         order = np.argsort(rows)
         positions = np.empty_like(order)
         positions[order] = np.arange(len(rows))
-        return LoadedRows(self.table, self.layout, rows[order]) if len(rows) else None, positions
+        return self.layout.load(self.table, rows[order]) if len(rows) else None, positions
 
 
-_Loaded = tuple[Window, LoadedRows | None, np.ndarray]
+_Loaded = tuple[Window, Loaded | None, np.ndarray]
 
 
 class Reader:
@@ -148,10 +148,10 @@ class Reader:
         return loaded.take(np.fromiter(numbers, np.int64) % count)
 
     @cached_property
-    def _first_rows(self) -> tuple[LoadedRows, int]:
+    def _first_rows(self) -> tuple[Loaded, int]:
         table = self._source.table
         count = min(table.rows, _SAMPLE_ROWS, 2 * self.share_rows)
-        return LoadedRows(table, self._source.layout, np.arange(count)), count
+        return self._source.layout.load(table, np.arange(count)), count
 
     @property
     def share_rows(self) -> int:

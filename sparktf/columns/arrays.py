@@ -1,6 +1,6 @@
 """Takes Arrow columns apart: scalars, nested lists and Spark's Vectors."""
 
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -57,6 +57,13 @@ def by_length(lists: pa.Array, rows: np.ndarray) -> np.ndarray:
     if is_vector(lists):
         return rows
     return rows[np.argsort(unnest(lists)[1][0][rows], kind="stable")]
+
+
+def joined(batches: Sequence[Columns]) -> Columns:
+    """Puts the rows of several batches one after another."""
+    if len(batches) == 1:
+        return batches[0]
+    return {name: pa.concat_arrays([each[name] for each in batches]) for name in batches[0]}
 
 
 def of_equal_lengths(lists: list[pa.Array], rows: np.ndarray) -> list[np.ndarray]:

@@ -58,6 +58,10 @@ def spark_type(dtype: str) -> T.DataType:
     return next(kind() for kind, name in _DTYPES.items() if name == dtype)
 
 
+def struct_of(kinds: list[T.DataType]) -> T.StructType:
+    return T.StructType([T.StructField(f"c{index}", kind) for index, kind in enumerate(kinds)])
+
+
 def quoted(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
@@ -66,7 +70,7 @@ class FrameColumns:
     """Asks Spark once, since each question is a round trip and a frame may have thousands."""
 
     def __init__(self, frame: DataFrame) -> None:
-        self._frame = frame
+        self.frame = frame
         self._case_matters = _case_matters(frame.sparkSession)
         self._fields: defaultdict[str, list[T.StructField]] = defaultdict(list)
         for field in frame.schema:
@@ -85,18 +89,28 @@ class FrameColumns:
         literal = self._fields.get(self.key(name), [])
         if len(literal) > 1:
             raise SparkTFError(f"Several columns are called {name!r}. Rename or drop all but one.")
-        kind = _type_of(self._frame, name) if is_nested or (not literal and "`" in name) else None
+        kind = _type_of(self.frame, name) if is_nested or (not literal and "`" in name) else None
         if kind is not None:
             reference, field = name, None
         elif literal:
             field, kind = literal[0].name, literal[0].dataType
             reference = quoted(field)
         else:
-            raise _no_such_column(name, self._frame.columns)
+            raise _no_such_column(name, self.frame.columns)
         if isinstance(kind, VectorUDT):
             return Resolved(reference, kind.sqlType(), ColumnType("float64", 1), field, True)
         found, (sent, conversion) = column_type(name, kind), _with_times_as_longs(kind)
         return Resolved(reference, sent, found, field, conversion=conversion)
+
+    def check_uncollated(self, names: Iterable[str]) -> None:
+        """Refuses keys that Spark may take for equal though their bytes differ."""
+        for name in names:
+            collation = getattr(self.resolve(name).spark_type, "collation", "UTF8_BINARY")
+            if collation != "UTF8_BINARY":
+                raise SparkTFError(
+                    f"Column {name!r} has the collation {collation}, and series are told apart "
+                    'by their exact text. Convert it, as in collate(lower(column), "UTF8_BINARY").'
+                )
 
 
 def _no_such_column(name: str, known: list[str]) -> SparkTFError:

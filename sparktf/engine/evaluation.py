@@ -18,13 +18,13 @@ from sparktf.backends.tensorflow.signature import own_methods
 from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
 from sparktf.backends.tensorflow.worker.jobs import EvaluateJob
 from sparktf.backends.tensorflow.worker.startup import PRELOAD, QuickStart
-from sparktf.batches.loading import Layout
 from sparktf.batches.reader import ReadingPlan
 from sparktf.cluster import preflight, security
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.output import show_output
 from sparktf.cluster.protocol import Resources
 from sparktf.cluster.warm.plan import WarmPlan
+from sparktf.engine import windowing
 from sparktf.engine.one_worker import on_one_worker_if_needed
 from sparktf.engine.request import Request
 from sparktf.engine.rows import Rows
@@ -34,7 +34,7 @@ from sparktf.model.keras_versions import is_compiled
 from sparktf.model.libraries import switches
 from sparktf.model.saved import files
 from sparktf.model.signature import Signature
-from sparktf.model.signature.targets import check_feed, plan_targets
+from sparktf.model.signature.targets import check_feed
 from sparktf.store.locating import resolve_store
 
 
@@ -74,6 +74,8 @@ def evaluate_source(
     if signature.label_maker:
         request = replace(request, label_cols=[])
     types = rows.types(request.selection)
+    windowing.check(request, types)
+    windowing.check_inputs(signature, request)
     for feed in signature.features:
         feed.check_types(types)
     check_keras_and_tensorflow()
@@ -83,14 +85,16 @@ def evaluate_source(
     store = resolve_store(spark, request.store, resources.timeout)
     warm = WarmPlan.of(spark, resources, PRELOAD)
     data = rows.prepare(request.selection, store, warm)
+    data = windowing.examples(data, request, has_preprocess=preprocess is not None)
     for feed in signature.features:
         check_feed(feed, data)
-    targets = plan_targets(signature, request.label_cols, request.weight_col, data)
+    targets = windowing.targets(signature, request, data)
     data = screened(spark, data, signature, preprocess, request)
+    cache_bytes = settings.cache_bytes(spark)
     reading = ReadingPlan.of(
         data,
-        Layout.of([*signature.features, *targets.feeds], data),
-        settings.cache_bytes(spark),
+        windowing.layout(signature, targets, data, request, cache_bytes),
+        cache_bytes,
         batch_size=request.batch_size,
         workers=resources.least_workers,
         shuffle=False,

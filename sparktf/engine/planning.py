@@ -12,9 +12,8 @@ from sparktf.backends.tensorflow.signature import fixed_batch
 from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
 from sparktf.backends.tensorflow.step.gradient_buffers import takes_several_buffers
 from sparktf.backends.tensorflow.worker.jobs import FitJob
-from sparktf.batches.loading import Layout
 from sparktf.batches.reader import ReadingPlan
-from sparktf.engine import callback_setup, class_weights, randomness, refusals
+from sparktf.engine import callback_setup, class_weights, randomness, refusals, windowing
 from sparktf.engine.blueprint import Blueprint
 from sparktf.engine.request import FitRequest
 from sparktf.engine.rows import Rows
@@ -22,7 +21,6 @@ from sparktf.engine.runs import Run
 from sparktf.engine.screening import screened
 from sparktf.inference.passes import TablePass
 from sparktf.model.signature import Signature
-from sparktf.model.signature.targets import plan_targets
 from sparktf.staging import petastorm_tables
 from sparktf.staging.tables import Prepared
 from sparktf.store.workspace import Workspace
@@ -48,6 +46,7 @@ class FitPlanner:
         self.blueprint = Blueprint(request)
         request = self.request = self.blueprint.without_needless_labels(request, feature_types)
         types = rows.types(request.selection)
+        windowing.check(request, types)
         refusals.check_feature_types(request, self.blueprint.model, types)
         refusals.check_validation_types(request, rows, types)
         callbacks = self.blueprint.callbacks
@@ -59,33 +58,36 @@ class FitPlanner:
 
     def plan(self, data: Prepared, workspace: Workspace, run: Run) -> FitJob:
         request, blueprint = self.request, self.blueprint
+        data = windowing.examples(data, request, has_preprocess=bool(request.preprocess))
         signature = blueprint.signature(data)
+        windowing.check_inputs(signature, request)
         blueprint.check_state(signature)
-        targets = plan_targets(signature, request.label_cols, request.weight_col, data)
+        targets = windowing.targets(signature, request, data)
         data = screened(self._spark, data, signature, request.preprocess, request)
         identity = {"model": blueprint.fingerprint_for(run), **self._identity(data, signature)}
         seed = run.settle(identity, request.seed)
         reading = ReadingPlan.of(
             data,
-            Layout.of([*signature.features, *targets.feeds], data),
+            windowing.layout(signature, targets, data, request, self._cache_bytes),
             self._cache_bytes,
             batch_size=request.batch_size,
             workers=request.resources.least_workers,
             shuffle=request.shuffle,
             seed=seed,
-            validation_split=request.validation_split,
+            validation_split=None if request.window else request.validation_split,
         )
         counts = [each.rows for each in (reading.training, reading.validation) if each]
         fixed_batch.check(
             blueprint.model, request.batch_size, request.resources.num_workers, counts
         )
-        training = TablePass(data.training, reading.split)
         if request.class_weight:
-            weights = class_weights.by_index(self._spark, request.class_weight, targets, training)
+            labels = TablePass(data.for_targets.training, reading.split)
+            weights = class_weights.by_index(self._spark, request.class_weight, targets, labels)
             targets = replace(targets, class_weight=weights)
         blueprint.set_total_steps(
             request.epochs * (request.steps_per_epoch or reading.training.steps)
         )
+        training = TablePass(windowing.to_adapt_on(data, request), reading.split)
         if blueprint.adapt(self._spark, signature, training, run):
             signature = blueprint.signature(data)
         batches = BatchSpecs.of(blueprint.model, signature, request.preprocess, targets)
@@ -127,6 +129,7 @@ class FitPlanner:
         counts = {"rows": data.rows, "training_rows": data.training.rows}
         counts |= {"values": data.fingerprint, "order": data.order}
         given = {name: getattr(self.request, name) for name in names}
+        given["window"] = self.request.window_spec and str(self.request.window_spec)
         given["KerasModel"] = self.request.earlier_digest
         preprocess = preprocess_fingerprint(self.request.preprocess, signature)
         return {**preprocess, **counts, **given}

@@ -8,6 +8,7 @@ import keras
 from sparktf.backends.tensorflow import settings
 from sparktf.backends.tensorflow.signature import planning
 from sparktf.columns.arrays import ColumnType
+from sparktf.engine import windowing
 from sparktf.engine.request import FitRequest
 from sparktf.engine.rows import Rows
 from sparktf.errors import SparkTFError
@@ -55,6 +56,7 @@ def check_feature_types(request: FitRequest, model: keras.Model, types: Types) -
         return
     declared = planning.declared_signature(model, request.feature_cols)
     if declared:
+        windowing.check_inputs(declared, request)
         for feed in declared.features:
             feed.check_types(types)
 

@@ -8,6 +8,7 @@ from sparktf.cluster.protocol import Event, Resources
 from sparktf.model.saved.notes import Notes
 from sparktf.model.signature import ColumnSpec, Signature, flat_columns
 from sparktf.staging.selection import Selection
+from sparktf.windows.spec import WindowSpec
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,17 +21,27 @@ class Request:
     resources: Resources
     weight_col: str | Mapping[str, str] | None = None
     validation_col: str | None = None
+    window: Mapping[str, Any] | None = None
     missing: str = "error"
     reader: str = "arrow"
     store: str | None = None
     verbose: int = 1
 
     @property
-    def selection(self) -> Selection:
+    def window_spec(self) -> WindowSpec | None:
+        return WindowSpec.of(self.window) if self.window else None
+
+    @property
+    def weight_cols(self) -> list[str]:
         weights = [self.weight_col] if isinstance(self.weight_col, str) else self.weight_col or []
-        targets = [*flat_columns(self.label_cols), *filter(None, flat_columns(weights))]
+        return list(filter(None, flat_columns(weights)))
+
+    @property
+    def selection(self) -> Selection:
         features = tuple(flat_columns(self.feature_cols))
-        return Selection(features, tuple(targets), self.validation_col, self.missing, self.reader)
+        targets = (*flat_columns(self.label_cols), *self.weight_cols)
+        series = self.window_spec.series if self.window_spec else None
+        return Selection(features, targets, self.validation_col, self.missing, self.reader, series)
 
 
 @dataclass(frozen=True, kw_only=True)

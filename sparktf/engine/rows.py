@@ -19,6 +19,7 @@ from sparktf.staging.stager import Stager, column_types
 from sparktf.staging.tables import Prepared
 from sparktf.store.location import Location
 from sparktf.store.workspace import Workspace, open_workspace
+from sparktf.windows.staging import SeriesStager
 
 if TYPE_CHECKING:
     from sparktf.backends.tensorflow.worker.streams import Reading
@@ -73,7 +74,8 @@ class Rows:
         """The executors that stage the rows start their warm processes meanwhile."""
         with self._lock:
             if (store, selection) not in self._prepared:
-                stager = Stager(self.workspace(store), warm.start if warm else None)
+                kind = SeriesStager if selection.series else Stager
+                stager = kind(self.workspace(store), warm.start if warm else None)
                 self._prepared[store, selection] = self._stage(selection, stager)
             return self._prepared[store, selection]
 

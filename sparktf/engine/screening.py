@@ -21,6 +21,7 @@ from sparktf.inference.passes import SharedFunction, TablePass
 from sparktf.model.signature import Signature
 from sparktf.staging.leaving_out import ThinnedTable
 from sparktf.staging.tables import Prepared, Table
+from sparktf.windows.tables import WindowTable
 
 _LOG = logging.getLogger("sparktf")
 # So many failures before a task's first success are the function's fault, and not the rows'.
@@ -49,9 +50,10 @@ def screened(
     function = SharedFunction.of(
         spark, lambda x: tensors.preprocessed(x, in_graph), signature, request.resources.use_gpu
     )
-    training = _without_failures(spark, data.training, function, skips, "row")
+    noun = "window" if request.window else "row"
+    training = _without_failures(spark, data.training, function, skips, noun)
     validation = data.validation and _without_failures(
-        spark, data.validation, function, skips, "validation row"
+        spark, data.validation, function, skips, f"validation {noun}"
     )
     return replace(data, training=training, validation=validation)
 
@@ -74,6 +76,8 @@ def _without_failures(
         raise _all_fail(first)
     count = counted(len(failed), noun)
     _LOG.warning("Left out %s on which `preprocess` fails. The first is %s.", count, first)
+    if isinstance(table, WindowTable):
+        return table.without(np.array(failed))
     return ThinnedTable.of(table, np.array(failed))
 
 

@@ -1,6 +1,7 @@
 """What a `preprocess` that has never been trained with gets, told from a DataFrame."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -14,11 +15,14 @@ from sparktf.model.signature import ColumnSpec, flat_columns
 _SAMPLE_ROWS = 200
 
 
-def feeds_of(frame: DataFrame, feature_cols: ColumnSpec) -> list[Feed]:
+def feeds_of(
+    frame: DataFrame, feature_cols: ColumnSpec, window: Mapping[str, Any] | None = None
+) -> list[Feed]:
     columns, feeds = FrameColumns(frame), []
+    steps = (window["length"],) if window else ()
     for name in flat_columns(feature_cols):
         column = columns.resolve(name)
-        shape = _shape(frame, column)
+        shape = steps + _shape(frame, column)
         feeds.append(
             Feed(name, (name,), column.type.dtype, shape, None in shape, types=(column.type,))
         )

@@ -24,6 +24,11 @@ from sparktf.staging import stored_types
 
 
 def register(spark: SparkSession, name: str, transform: Transform, trained: TrainedModel) -> None:
+    if transform.window:
+        raise SparkTFError(
+            "A SQL function sees one row at a time, and a model with `window` needs each row's "
+            'history. Query model.transform(frame).createOrReplaceTempView("name") instead.'
+        )
     predictor, result = transform.predictor(spark, trained)
     outputs, kinds = predictor.signature.outputs, [field.dataType for field in result]
     if predictor.task == "raw":

@@ -1,8 +1,9 @@
 """Appends a model's predictions to a DataFrame. This part runs at the driver."""
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import pyarrow as pa
@@ -18,12 +19,14 @@ from sparktf.backends.tensorflow.saved.trained_model import TrainedModel
 from sparktf.cluster import preflight
 from sparktf.cluster.protocol import Resources
 from sparktf.columns.missing import MissingRule
-from sparktf.columns.spark_columns import FrameColumns, InSql, spark_type
+from sparktf.columns.spark_columns import FrameColumns, InSql, spark_type, struct_of
 from sparktf.errors import SparkTFError
+from sparktf.inference import forecasts
 from sparktf.inference.predictions import has_two_classes, spark_dtype
 from sparktf.inference.predictor import Predictor
 from sparktf.model.saved import files
 from sparktf.model.signature import ColumnSpec, Output, flat_columns
+from sparktf.windows.spec import WindowSpec
 
 _DOUBLES = T.ArrayType(T.DoubleType())
 # Each model is sent to a cluster once.
@@ -35,6 +38,7 @@ class Transform:
     """The fields mean what the Params of the same names do."""
 
     feature_cols: ColumnSpec
+    window: Mapping[str, Any] | None = None
     task: str = "auto"
     missing: str = "error"
     use_gpu: bool = False
@@ -48,21 +52,11 @@ class Transform:
         signature, task = predictor.signature, predictor.task
         columns, added = FrameColumns(frame), self.added_names(task, signature.outputs)
         _check_names_are_free(columns, list(filter(None, added)))
-        resolved = [columns.resolve(name) for name in predictor.columns]
-        predictor = predictor.for_types([each.type for each in resolved])
-        sql = InSql.of(frame, resolved)
-        predicted = udfs.apply_arrow_function(
-            frame.sparkSession,
-            checked(predictor, libraries=False),
-            sql.names,
-            _struct([each.spark_type for each in resolved]),
-            result,
-            signature.is_random,
-        )
-        scored, helpers = sql.frame, list(sql.helpers)
-        if signature.is_random:  # or Spark would draw anew for each output column
-            helpers.append(f"sparktf_{uuid.uuid4().hex}")
-            scored, predicted = scored.select("*", predicted.alias(helpers[-1])), F.col(helpers[-1])
+        if self.window:
+            spec = WindowSpec.of(self.window)
+            scored, predicted, helpers = forecasts.scored(columns, predictor, result, spec)
+        else:
+            scored, predicted, helpers = _scored(columns, predictor, result)
         values = _output_columns(
             task, signature.outputs, [predicted[name] for name in result.names]
         )
@@ -78,7 +72,7 @@ class Transform:
         preflight.check_cluster(spark, Resources(use_gpu=self.use_gpu))
         signature = trained.signature.bound_to(self.feature_cols)
         task = signature.resolve_task(self.task)
-        result = _struct(self._result_fields(task, signature.outputs))
+        result = struct_of(self._result_fields(task, signature.outputs))
         predictor = Predictor(
             trained.id,
             _fetcher(spark, trained),
@@ -122,6 +116,28 @@ class Transform:
         return fields
 
 
+def _scored(
+    columns: FrameColumns, predictor: Predictor, result: T.StructType
+) -> tuple[DataFrame, Column, list[str]]:
+    """Gives a frame, its column of predictions, and the names of the helper columns in it."""
+    frame, is_random = columns.frame, predictor.signature.is_random
+    resolved = [columns.resolve(name) for name in predictor.columns]
+    predictor = predictor.for_types([each.type for each in resolved])
+    sql = InSql.of(frame, resolved)
+    predicted = udfs.apply_arrow_function(
+        frame.sparkSession,
+        checked(predictor, libraries=False),
+        sql.names,
+        struct_of([each.spark_type for each in resolved]),
+        result,
+        is_random,
+    )
+    if not is_random:
+        return sql.frame, predicted, sql.helpers
+    name = f"sparktf_{uuid.uuid4().hex}"  # or Spark would draw anew for each output column
+    return sql.frame.select("*", predicted.alias(name)), F.col(name), [*sql.helpers, name]
+
+
 def _output_columns(task: str, outputs: tuple[Output, ...], fields: list[Column]) -> list[Column]:
     if task == "raw":  # a string in Spark keeps any bytes
         return [
@@ -140,10 +156,6 @@ def _output_columns(task: str, outputs: tuple[Output, ...], fields: list[Column]
 
 def _has_text(outputs: tuple[Output, ...]) -> bool:
     return bool(outputs[0].classes)
-
-
-def _struct(kinds: list[T.DataType]) -> T.StructType:
-    return T.StructType([T.StructField(f"c{index}", kind) for index, kind in enumerate(kinds)])
 
 
 def type_of(output: Output, text: T.DataType) -> T.DataType:

@@ -69,6 +69,7 @@ class KerasEstimator(Estimator[KerasModel], TrainingParams, MLReadable[Any], MLW
         adapt: bool = DEFAULTS["adapt"],
         missing: Literal["error", "skip", "keep"] = DEFAULTS["missing"],
         weight_col: str | Mapping[str, str] | None = DEFAULTS["weight_col"],
+        window: Mapping[str, Any] | None = DEFAULTS["window"],
         class_weight: Mapping[Any, float] | Literal["balanced"] | None = DEFAULTS["class_weight"],
         validation_split: float | None = DEFAULTS["validation_split"],
         validation_col: str | None = DEFAULTS["validation_col"],
@@ -173,6 +174,12 @@ class KerasEstimator(Estimator[KerasModel], TrainingParams, MLReadable[Any], MLW
             raise SparkTFError(
                 "run_id and BackupAndRestore cannot be used in a tuner: its fits would resume each "
                 "other. max_retries still covers lost workers."
+            )
+        if request.window and tuning.inside_tuner():
+            raise SparkTFError(
+                "Spark's tuners cannot be used with `window`: their folds tear series apart, and "
+                "their evaluators would compare a forecast with the row that it starts from. Set "
+                "validation_split, call fitMultiple, and compare each model's history['val_loss']."
             )
         if tuned:
             grid_point = {name: self.getOrDefault(name) for name in self._grid_params}

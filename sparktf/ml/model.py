@@ -42,7 +42,7 @@ _HISTORY = "history.json"
 _WAITING = "code.pkl"
 # What a model passes on to one that is made from it.
 COLUMN_PARAMS = ["feature_cols", "label_cols", "weight_col", "missing", "task", "prediction_col"]
-COLUMN_PARAMS += ["probability_col", "raw_prediction_col", "predicted_label_col"]
+COLUMN_PARAMS += ["probability_col", "raw_prediction_col", "predicted_label_col", "window"]
 
 
 @documenting_params
@@ -88,7 +88,7 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
         given: Any = model
         if isinstance(model, KerasModel):
             given = model._trained()
-            kept = ["feature_cols", "missing"] if output else COLUMN_PARAMS
+            kept = ["feature_cols", "missing", "window"] if output else COLUMN_PARAMS
             params = model._given(kept) | params
         columns = self.setParams(**params)._values()["feature_cols"]
         self._history = {}
@@ -126,6 +126,7 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
         use_gpu: bool = DEFAULTS["use_gpu"],
         missing: Literal["error", "skip", "keep"] = DEFAULTS["missing"],
         weight_col: str | Mapping[str, str] | None = DEFAULTS["weight_col"],
+        window: Mapping[str, Any] | None = DEFAULTS["window"],
         config: Mapping[str, Any] = DEFAULTS["config"],
         verbose: int = DEFAULTS["verbose"],
         task: Literal["auto", "classification", "regression", "raw"] = DEFAULTS["task"],
@@ -240,7 +241,7 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
                     "transform on a DataFrame, which may be empty unless it has arrays."
                 )
             columns = values["feature_cols"]
-            wrapping = wrapping.for_columns(columns, feeds_of(frame, columns))
+            wrapping = wrapping.for_columns(columns, feeds_of(frame, columns, values["window"]))
         self._take(wrapping.write(values["feature_cols"]))
         return self._network
 

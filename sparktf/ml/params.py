@@ -13,6 +13,7 @@ from pyspark.ml.param import Param, Params
 from sparktf import _options as to
 from sparktf.cluster.protocol import Resources
 from sparktf.errors import SparkTFError
+from sparktf.windows import spec as window_spec
 
 _Self = TypeVar("_Self", bound="SharedParams")
 _Record = TypeVar("_Record")
@@ -74,6 +75,14 @@ class SharedParams(Params):
         None,
         to.weight_columns,
         "A column of weights: Keras's sample_weight. Or a dict from output name to column.",
+    )
+    window = _param(
+        "window",
+        None,
+        window_spec.checked,
+        'Makes examples of the rows of time series, as in {"by": ["store"], "order": "day", '
+        '"length": 28, "horizon": 7}. The features are length rows of a series, and the labels the '
+        'horizon rows after them. Optional keys are "stride", and "every" for the rows\' spacing.',
     )
     batch_size = _param(
         "batch_size",
@@ -213,7 +222,10 @@ class TrainingParams(SharedParams):
         'A dict from class index or text label to weight, as in Keras. Or "balanced".',
     )
     validation_split = _param(
-        "validation_split", None, to.fraction, "A seeded random fraction of rows to validate on."
+        "validation_split",
+        None,
+        to.fraction,
+        "A seeded random fraction of rows to validate on. With window, the end of each series.",
     )
     validation_col = _param(
         "validation_col", None, to.text, "A boolean column that marks the rows to validate on."

@@ -1,6 +1,6 @@
 """What the backend's `served.py` and MLflow have to know of a model's columns."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from mlflow.models import ModelSignature
@@ -21,12 +21,14 @@ def of(trained: Signature, transform: Transform) -> tuple[dict[str, Any], ModelS
     if task == "classification":  # with an empty name for a Vector that is left out
         vectors = [transform.raw_prediction_col, transform.probability_col]
         names = vectors + names[len(list(filter(None, vectors))) :]
+    length = transform.window["length"] if transform.window else None
     types = {
         name: kind
         for feed in signature.features
-        for name, kind in zip(feed.columns, feed.types or _guessed_types(feed), strict=True)
+        for name, kind in zip(feed.columns, _cell_types(feed, length), strict=True)
     }
     described = asdict(signature) | {"task": task, "names": names, "missing": transform.missing}
+    described["window_length"] = length
     described["types"] = {name: asdict(kind) for name, kind in types.items()}
     described["features"] = [
         asdict(feed) | {"ragged_rank": feed.ragged_rank} for feed in signature.features
@@ -39,6 +41,14 @@ def of(trained: Signature, transform: Transform) -> tuple[dict[str, Any], ModelS
     results = zip(names, _output_types(task, signature.outputs, names), strict=True)
     outputs = [ColSpec(kind, name) for name, kind in results if name]
     return described, ModelSignature(Schema([*inputs]), Schema([*outputs]))
+
+
+def _cell_types(feed: Feed, window_length: int | None) -> list[ColumnType]:
+    """Gives the type of each column. With `window`, a cell has the values of all its rows."""
+    if window_length is None:
+        return list(feed.types or _guessed_types(feed))
+    of_rows = feed.types or _guessed_types(replace(feed, shape=feed.shape[1:]))
+    return [replace(kind, depth=kind.depth + 1) for kind in of_rows]
 
 
 def _guessed_types(feed: Feed) -> list[ColumnType]:

@@ -138,7 +138,9 @@ class ParquetSource:
         types = {name: each.type for name, each in resolved.items()}
         schemas = {id(footer.schema): footer.schema for footer in self._footers}.values()
         everywhere = set.intersection(*(set(schema.names) for schema in schemas))
-        if self._selection.reader == "petastorm":
+        if self._selection.series:
+            self._why_spark_reads = "`window` needs its rows sorted"
+        elif self._selection.reader == "petastorm":
             self._why_spark_reads = "it has no Unischema"
         elif not all(name in self._stored and resolved[name].field in everywhere for name in used):
             self._why_spark_reads = (

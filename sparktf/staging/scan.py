@@ -64,6 +64,7 @@ class Scan:
     destination: Location | None = None
     encode: Callable[[pa.Array], pa.Array] | None = None
     targets: tuple[str, ...] = ()
+    compresses: bool = False
 
     def run(self, batches: Iterable[Columns]) -> Findings:
         found, keys = Findings(), list[np.ndarray]()
@@ -145,7 +146,7 @@ class _Writer:
         groups = list(_row_groups(self._pending))
         # A name of its own for each try of a task: only the one that Spark accepts is read.
         file = self._scan.destination / f"{uuid.uuid4().hex}.parquet"
-        file.write_with(partial(_write_parquet, groups))
+        file.write_with(partial(_write_parquet, groups, self._scan.compresses))
         self._parts.append(Part(file, tuple(group.num_rows for group in groups)))
         self._pending, self._pending_bytes = [], 0
 
@@ -163,9 +164,9 @@ def _row_groups(batches: list[pa.RecordBatch]) -> Iterator[pa.Table]:
             joined, size = [], 0
 
 
-def _write_parquet(groups: list[pa.Table], sink: IO[bytes]) -> None:
-    # These files live for one fit, and compressing them costs more than it saves.
-    options = {"compression": "none", "use_dictionary": False, "write_statistics": False}
-    with pq.ParquetWriter(sink, groups[0].schema, **options) as writer:
+def _write_parquet(groups: list[pa.Table], compresses: bool, sink: IO[bytes]) -> None:
+    # These files live for one fit, and compressing them usually costs more than it saves.
+    options = {"compression": "zstd" if compresses else "none", "use_dictionary": compresses}
+    with pq.ParquetWriter(sink, groups[0].schema, write_statistics=False, **options) as writer:
         for group in groups:
             writer.write_table(group, row_group_size=group.num_rows)

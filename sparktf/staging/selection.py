@@ -8,6 +8,19 @@ from sparktf.columns.missing import MissingRule
 
 
 @dataclass(frozen=True)
+class Series:
+    """How the rows of a long table form time series. The fields are keys of the Param `window`."""
+
+    by: tuple[str, ...]
+    order: str
+    every: float | str | None = None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return *self.by, self.order
+
+
+@dataclass(frozen=True)
 class Selection:
     """Everything that decides what is staged. Fits with equal selections can share the result."""
 
@@ -16,6 +29,7 @@ class Selection:
     validation_col: str | None = None
     missing: str = "error"
     reader: str = "arrow"
+    series: Series | None = None
 
     @property
     def stored(self) -> list[str]:
@@ -27,7 +41,8 @@ class Selection:
 
     @property
     def used(self) -> list[str]:
-        return list(dict.fromkeys(filter(None, [*self.stored, self.validation_col])))
+        keys = self.series.columns if self.series else ()
+        return list(dict.fromkeys(filter(None, [*self.stored, self.validation_col, *keys])))
 
     def rule(self, types: Mapping[str, ColumnType]) -> MissingRule:
         only_features = {name: types[name] for name in self.features if name not in self.targets}

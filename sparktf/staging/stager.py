@@ -83,10 +83,13 @@ class Stager:
     def _scan_partition(
         self, decode: Decoder, scan: Scan, batches: Iterator[pa.RecordBatch]
     ) -> Findings:
+        self._begin_task()
+        return scan.run(decode(batches))
+
+    def _begin_task(self) -> None:
         if self.on_executor:
             self.on_executor()
         self.workspace.check_visible()
-        return scan.run(decode(batches))
 
     def _writing(self, selection: Selection, types: Types) -> Scan:
         flag = selection.validation_col

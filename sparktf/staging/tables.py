@@ -92,6 +92,11 @@ class Prepared:
     def rows(self) -> int:
         return self.training.rows + (self.validation.rows if self.validation else 0)
 
+    @property
+    def for_targets(self) -> "Prepared":
+        """The rows as labels and weights see them. That differs only for windows."""
+        return self
+
     def open_shape(self, columns: Sequence[str], seen: Shape) -> Shape:
         """`seen`, with None for a length that later batches may change."""
         return self.batch_shapes.get(columns[0], seen) if len(columns) == 1 else seen

@@ -11,7 +11,7 @@ import pytest
 PACKAGE = Path(__file__).parents[2] / "sparktf"
 # A package may import those before it, and the modules at the top of sparktf.
 ORDER = ["_spark", "store", "columns", "staging", "batches"]
-ORDER += ["model", "cluster", "exchange", "backends", "training", "backends.tensorflow"]
+ORDER += ["model", "windows", "cluster", "exchange", "backends", "training", "backends.tensorflow"]
 ORDER += ["inference", "adapting", "engine", "ml", "mlflow", "scripts", "orca", "cloud", "check"]
 # The backend, and the interfaces that are TensorFlow's by nature.
 OF_TENSORFLOW = tuple(f"sparktf.{x}." for x in ("backends.tensorflow", "scripts", "orca", "cloud"))

@@ -68,8 +68,8 @@ def test_each_pass_reads_every_row_once(file_rows, cache_bytes, workers, batch_s
 
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_no_more_than_a_part_of_the_budget_is_loaded_at_once(tmp_path, monkeypatch, shuffle):
-    data, loads, load = staged(tmp_path, [5000, 5000]), [], reader_module.LoadedRows
-    monkeypatch.setattr(reader_module, "LoadedRows", lambda *a: loads.append(len(a[2])) or load(*a))
+    data, loads, load = staged(tmp_path, [5000, 5000]), [], Layout.load
+    monkeypatch.setattr(Layout, "load", lambda *a: loads.append(len(a[2])) or load(*a))
     layout = Layout.of(FEEDS, data)
     budget = int(1000 * layout.held_row_bytes)
     plan = ReadingPlan.of(data, layout, budget, batch_size=50, workers=2, shuffle=shuffle, seed=0)

@@ -95,6 +95,12 @@ class Served:
             ragged = ragged.with_flat_values(tf.reshape(ragged.flat_values, (-1, *inner)))
             return ragged if self._about["input_form"] == "columns" else ragged.to_tensor()
         parts = [np.array(each, object if dtype == "string" else dtype) for each in cells]
+        if length := self._about["window_length"]:
+            for name, part in zip(feed["columns"], parts, strict=True):
+                if part.shape[1:2] != (length,):
+                    raise ValueError(f"Each cell of {name!r} must be a window of {length} values.")
+            if len(parts) > 1:  # side by side at each step
+                parts = [each[..., None] if each.ndim == 2 else each for each in parts]
         if len({each.shape[:-1] for each in parts}) > 1 or parts[0].ndim < 3:
             parts = [each.reshape(len(rows), -1) for each in parts] if len(parts) > 1 else parts
         joined = np.concatenate(parts, axis=-1)

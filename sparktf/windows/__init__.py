@@ -1,0 +1,1 @@
+"""Private: windows that are cut from the rows of time series, with NumPy and Arrow alone."""
