@@ -1,6 +1,7 @@
 """What the training loop asks of a backend."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,9 +11,31 @@ from sparktf.batches.loading import Tensors
 Logs = dict[str, np.ndarray]
 
 
+class Tables(Protocol):
+    """The tables whose unused rows fall behind in training. Only the step may see them so."""
+
+    steps_behind: int  # since all rows were last up to date
+
+    def admit(self, steps: int) -> int:
+        """Returns how many of these steps to take now, at least one, and counts them."""
+
+    def catch_up(self) -> None:
+        """Brings the weights and the optimizer's state up to date."""
+
+    def catching_up_on_use(self) -> AbstractContextManager[None]:
+        """Is for the user's code between steps: the first use of a table has all catch up."""
+
+    def backlog(self) -> list[np.ndarray]:
+        """Returns the steps that the rows have missed, for a checkpoint of them as they are."""
+
+    def take_backlog(self, arrays: list[np.ndarray]) -> None:
+        """Takes up a `backlog`, once the variables have the values that belong to it."""
+
+
 class Steps(Protocol):
     """A model's training or test step, on one worker's share of each batch."""
 
+    tables: Tables | None  # None if no row ever falls behind
     # The metrics' variables that every worker updates from the whole batch. For the others, the
     # state of all rows is the sum of the workers' states.
     replicated_state: Sequence[Any]

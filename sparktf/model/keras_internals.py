@@ -94,6 +94,22 @@ def decay_exclusions(
     return positions, [pattern.pattern] if pattern else list(names)
 
 
+def built_for(optimizer: keras.Optimizer) -> list[keras.Variable]:
+    """The variables that `apply` updates if it is given none."""
+    return list(optimizer._trainable_variables)
+
+
+def slot_index(optimizer: keras.Optimizer, variable: Any) -> int:
+    """Where the optimizer's lists of state have that of a variable."""
+    if is_legacy(optimizer):
+        return int(optimizer._index_dict[optimizer._var_key(variable)])
+    return int(optimizer._get_variable_index(variable))
+
+
+def decays_weight(optimizer: keras.Optimizer, variable: Any) -> bool:
+    return optimizer.weight_decay is not None and bool(optimizer._use_weight_decay(variable))
+
+
 def last_compilation(model: keras.Model) -> object:
     """An object that each call of `compile` replaces."""
     return getattr(model, "_compile_config", None)

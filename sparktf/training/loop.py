@@ -1,7 +1,9 @@
 """Keras's `fit` loop, for workers in step: epochs, validation, callbacks and checkpoints."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import keras
@@ -40,6 +42,7 @@ class Loop:
         self._worker, self._plan, self._collectives = worker, plan, collectives
         self._replica, self._model = replica, replica.model
         self._training, self._validation = training, validation
+        self._tables = training.steps.tables
         self._steps = plan.steps_per_epoch or training.reader.schedule.steps
         self._outbox = Outbox(plan.outbox, worker.scratch / "outbox", worker.key)
         params = {"epochs": plan.epochs, "steps": self._steps}
@@ -111,6 +114,8 @@ class Loop:
             self._model.reset_metrics()
             callbacks.list.on_epoch_begin(cursor.epoch)
         self._train()
+        if self._tables:
+            self._tables.catch_up()
         self._replica.merge_statistics()
         self._replica.check_agreement()
         logs = self._training.logs()
@@ -139,7 +144,7 @@ class Loop:
         every, before = every_steps, lambda step: None
         if callbacks.each_train_batch:
             every = keras_versions.steps_per_execution(self._model)
-            before = callbacks.list.on_train_batch_begin
+            before = partial(self._between_steps, callbacks.list.on_train_batch_begin)
         saved = cursor.step
         self._guard.check(is_first=not (cursor.epoch or cursor.step))
         for pause in self._training.run(
@@ -148,11 +153,11 @@ class Loop:
             self._stalls.note_step()
             cursor.step = pause.step
             self._rows += pause.rows
-            callbacks.after_train_steps(pause.step - 1, dict(pause.logs))
+            self._between_steps(callbacks.after_train_steps, pause.step - 1, dict(pause.logs))
             if callbacks.each_train_batch:
                 self._guard.check(is_first=False)
                 self._send_files()
-            if self._collectives.any(self._model.stop_training):
+            if self._agree_to_stop():
                 self._model.stop_training = True
                 return
             self._check_loss(pause)
@@ -162,6 +167,21 @@ class Loop:
             if due and pause.step < self._steps:
                 self._save()
                 saved = pause.step
+
+    def _between_steps(self, hook: Callable[..., None], *arguments: Any) -> None:
+        """Most batch hooks leave the tables alone, and then no row has to catch up for them."""
+        tables = self._tables if self._callbacks.each_train_batch else None
+        with tables.catching_up_on_use() if tables else nullcontext():
+            hook(*arguments)
+
+    def _agree_to_stop(self) -> bool:
+        """If a hook had one worker's tables catch up, the others' do too, to keep the same bits."""
+        tables = self._tables
+        own = [bool(self._model.stop_training), bool(tables and not tables.steps_behind)]
+        stops, have_caught_up = self._collectives.sum_arrays(own)
+        if tables and have_caught_up:
+            tables.catch_up()
+        return bool(stops)
 
     def _save(self, last: bool = False) -> None:
         if self._recovery.save(self._cursor, last):

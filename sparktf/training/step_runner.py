@@ -76,7 +76,7 @@ class StepRunner:
     def _advance(self, count: int) -> tuple[int, float]:
         """The rows of all workers in these steps, and this worker's fraction of the last."""
         rows, replica = 0, self._replica
-        for group in self.reader.read(count):
+        for group in self._groups(count):
             if group.tensors is None:
                 # Its peers wait for it in every collective, so it steps on a row that has no say.
                 with restoring(replica.own_state):
@@ -87,3 +87,10 @@ class StepRunner:
             replica.rows_seen += int(group.sizes.sum())
             rows += int(group.totals.sum())
         return rows, group.sizes[-1] / group.totals[-1]
+
+    def _groups(self, count: int) -> Iterator[BatchGroup]:
+        tables = self.steps.tables
+        while count:
+            admitted = tables.admit(count) if tables else count
+            yield from self.reader.read(admitted)
+            count -= admitted

@@ -9,6 +9,8 @@ import tensorflow as tf
 from sparktf.exchange.collectives import Collectives
 from sparktf.exchange.transport import Transport
 
+EXCHANGE = "sparktf_exchange"  # tells these calls of Python from the user's, in a graph
+
 
 class TensorTransport(Protocol):
     name: str
@@ -45,7 +47,7 @@ class AsArrays:
         if tf.executing_eagerly():
             return tf.constant(call(tensor))
         # A graph runs its stateful operations in program order, which is the same on all workers.
-        result = tf.numpy_function(call, [tensor], tensor.dtype, stateful=True)
+        result = tf.numpy_function(call, [tensor], tensor.dtype, stateful=True, name=EXCHANGE)
         result.set_shape(shape)
         return result
 

@@ -3,6 +3,7 @@
 steps.py       while a training step is traced or tried, and undone afterwards
 legacy.py      the same for tf_keras, and what it needs for as long as a worker lives
 adagrad.py     the same, for sparse gradients
+tables.py      the same, for tables whose unused rows are updated later
 draws.py       the same, for random numbers
 elastic.py     the same, for one of Keras's augmentation layers
 parts.py, scoring.py  the same, to intercept the calls of layers, losses and metrics

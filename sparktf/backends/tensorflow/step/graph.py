@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from sparktf.backends.base import Logs
+from sparktf.backends.base import Logs, Tables
 from sparktf.backends.tensorflow.signature.tensors import from_parts, part_specs
 from sparktf.backends.tensorflow.step.compilation import Step
 from sparktf.backends.tensorflow.step.share import Share
@@ -33,12 +33,14 @@ class StepGraph:
         self.variables: Sequence[tf.Variable] = ()  # all that the graph uses
         self.seeds: Sequence[Any] = ()  # of the random layers in `preprocess`
         self.replicated_state: Sequence[Any] = ()
+        self.tables: Tables | None = None
+        self.graph: Any = None  # of one step
         if not eager:
             parts = [part_specs(feed) for feed in feeds]
             number, numbers = tf.TensorSpec([], tf.int64), tf.TensorSpec([None], tf.int64)
             self._traced = _trace(self._one, parts, number, number, number)
             self._run = _trace(self._in_graph, parts, numbers, numbers)
-            self.variables = self._traced.variables
+            self.variables, self.graph = self._traced.variables, self._traced.graph
 
     def run(self, tensors: Tensors, sizes: np.ndarray, totals: np.ndarray) -> Logs:
         """See `backends.base.Steps`."""
