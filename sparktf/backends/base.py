@@ -35,7 +35,7 @@ class Tables(Protocol):
 class Steps(Protocol):
     """A model's training or test step, on one worker's share of each batch."""
 
-    tables: Tables | None  # None if no row ever falls behind
+    tables: Tables  # a test step has none
     # The metrics' variables that every worker updates from the whole batch. For the others, the
     # state of all rows is the sum of the workers' states.
     replicated_state: Sequence[Any]

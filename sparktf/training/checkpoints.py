@@ -5,7 +5,8 @@ state.json         the format version, how far training has come, the history, a
                    as "frozen" the checksums of the weights that are left out: see frozen.py
 <group>/<i>.npy    "weights" and "optimizers"; "rank-<r>/<kind>" for each worker's own variables;
                    "rank-0/seeds" for the state of random layers, which all workers share;
-                   "values" for the arrays among those
+                   "values" for the arrays among those; "backlog" for the steps that the unused
+                   rows of large tables are still to take: see backends/base.py
 extras/<name>.csv  what a CSVLogger has written
 extras/<name>      pickled: a callback's attributes that are not plain data. Format 1 has no
                    "values", and pickles all attributes, and the random state as "random".

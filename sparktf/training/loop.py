@@ -50,7 +50,13 @@ class Loop:
             callbacks, self._model, worker.rank, self._outbox, plan.files, **params
         )
         self._recovery = Recovery(
-            plan.checkpoints, replica, training.reader, self._callbacks, collectives, worker
+            plan.checkpoints,
+            replica,
+            training.reader,
+            self._callbacks,
+            collectives,
+            worker,
+            self._tables,
         )
         self._stalls = StallWatch(worker, plan.timeout)
         self._cursor = Cursor()
@@ -114,8 +120,7 @@ class Loop:
             self._model.reset_metrics()
             callbacks.list.on_epoch_begin(cursor.epoch)
         self._train()
-        if self._tables:
-            self._tables.catch_up()
+        self._tables.catch_up()
         self._replica.merge_statistics()
         self._replica.check_agreement()
         logs = self._training.logs()
@@ -170,17 +175,16 @@ class Loop:
 
     def _between_steps(self, hook: Callable[..., None], *arguments: Any) -> None:
         """Most batch hooks leave the tables alone, and then no row has to catch up for them."""
-        tables = self._tables if self._callbacks.each_train_batch else None
-        with tables.catching_up_on_use() if tables else nullcontext():
+        may_use = self._callbacks.each_train_batch
+        with self._tables.catching_up_on_use() if may_use else nullcontext():
             hook(*arguments)
 
     def _agree_to_stop(self) -> bool:
         """If a hook had one worker's tables catch up, the others' do too, to keep the same bits."""
-        tables = self._tables
-        own = [bool(self._model.stop_training), bool(tables and not tables.steps_behind)]
+        own = [bool(self._model.stop_training), not self._tables.steps_behind]
         stops, have_caught_up = self._collectives.sum_arrays(own)
-        if tables and have_caught_up:
-            tables.catch_up()
+        if have_caught_up:
+            self._tables.catch_up()
         return bool(stops)
 
     def _save(self, last: bool = False) -> None:

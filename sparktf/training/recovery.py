@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from sparktf.backends.base import Tables
 from sparktf.batches.dealt_order import DealtSchedule
 from sparktf.batches.order import Position, Schedule
 from sparktf.batches.reader import Reader
@@ -44,7 +45,9 @@ class Recovery:
         callbacks: Callbacks,
         collectives: Collectives,
         worker: Worker,
+        tables: Tables,
     ) -> None:
+        self._tables = tables
         self._plan, self._replica, self._reader = plan, replica, reader
         self._callbacks, self._collectives, self._worker = callbacks, collectives, worker
         size = sum(math.prod(each.shape) for each in replica.variables) * _BYTES_PER_VALUE
@@ -103,6 +106,8 @@ class Recovery:
             "optimizers": values_of(replica.optimizer_state),
             "rank-0/seeds": values_of(replica.seeds),
             "others": values_of(replica.others),
+            # Were the rows to catch up now, their last bits would depend on when checkpoints fall.
+            "backlog": self._tables.backlog(),
         }
         for rank, (variables, _) in enumerate(ranks):
             arrays |= {f"rank-{rank}/{kind}": values for kind, values in variables.items()}
@@ -136,6 +141,8 @@ class Recovery:
         _assign(replica.optimizer_state, checkpoint.arrays["optimizers"])
         if "others" in checkpoint.arrays:  # formats 1 and 2 lack them
             _assign(replica.others, checkpoint.arrays["others"])
+        if backlog := checkpoint.arrays.get("backlog"):
+            self._tables.take_backlog(backlog)
         rows_seen, own_rank = state["rows_seen"], self._collectives.rank
         ranks = range(len(rows_seen))
         metrics = [checkpoint.arrays[f"rank-{rank}/metrics"] for rank in ranks]

@@ -89,8 +89,7 @@ class StepRunner:
         return rows, group.sizes[-1] / group.totals[-1]
 
     def _groups(self, count: int) -> Iterator[BatchGroup]:
-        tables = self.steps.tables
         while count:
-            admitted = tables.admit(count) if tables else count
+            admitted = self.steps.tables.admit(count)
             yield from self.reader.read(admitted)
             count -= admitted

@@ -102,8 +102,8 @@ def test_a_lazy_table_ends_as_in_keras(ranks, name):
     outcome = case.on(ranks, 2)
 
     assert_trained_as(outcome, *case.in_keras(), case.tolerance)
-    assert [line for line in outcome.printed if "only the used rows" in line]
     assert not notes_of(outcome) and not outcome.undivided
+    assert [line for line in outcome.printed if "only the used rows" in line]
 
 
 @pytest.mark.parametrize("name", names(DENSE))

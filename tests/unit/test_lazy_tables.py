@@ -113,7 +113,8 @@ def compare(kind, options, rate, steps, seed, dtype="float32", tolerance=2e-5):
         optimizer = make(start, **given_options | options[0] | options[1])
         trainer = Trainer(optimizer, is_lazy, dtype)
         cuts = np.sort(np.random.default_rng(seed).integers(0, steps, 6))
-        for at, part in enumerate(zip(*(np.split(x, cuts) for x in batches(steps, seed)))):
+        parts = (np.split(each, cuts) for each in batches(steps, seed))
+        for at, part in enumerate(zip(*parts, strict=True)):
             if rate == "callback":
                 optimizer.learning_rate = [0.003, 0.0, 0.0001][at % 3]
             trainer.train(*part)

@@ -60,7 +60,6 @@ class LazyTables:
                 continue
             self._rule_out(steps.graph)
             if not self._choose():
-                steps.tables = self if self._lazy else None
                 return steps
 
     @property
@@ -115,8 +114,6 @@ class LazyTables:
         return [head, *(each for _, table in self._lazy.values() for each in table.backlog())]
 
     def take_backlog(self, arrays: list[np.ndarray]) -> None:
-        if not arrays:
-            return
         steps, *places = arrays[0].tolist()
         self.steps_behind = steps if self._lazy else 0
         for place, last, lines in zip(places, arrays[1::2], arrays[2::2], strict=True):
@@ -209,15 +206,15 @@ class LazyTables:
         with self._applying.in_force(), patches.lookups(self._look_up):
             return step(data)
 
-    def _look_up(self, source: tf.Tensor, ids: tf.Tensor, gather: Callable[[], Any]) -> Any:
+    def _look_up(self, source: tf.Tensor, ids: tf.Tensor, gather: Any, name: Any) -> Any:
         key = self._by_handle.get(id(readers.handle_behind(source)))
         if key is not None:
             self._looked_up.add(key)
         if key not in self._lazy:
-            return gather()
+            return gather(name=name)
         if key in self._applying.updated:  # `source` may have been read before the update
             self._dense[key] = "the step looks rows up after it has updated them"
-        with tf.name_scope(SCOPE):
+        with tf.name_scope(SCOPE):  # which a `name` may override
             return self._lazy[key][1].corrected(gather(), ids)
 
 

@@ -29,12 +29,12 @@ _runtime = find("tensorflow.python:pywrap_tfe")
 # Every eager operation, and every call of a traced function, goes through one of these.
 _EXECUTORS = ("TFE_Py_FastPathExecute", "TFE_Py_Execute", "TFE_Py_ExecuteCancelable")
 
-LookUp = Callable[[tf.Tensor, tf.Tensor, Callable[[], Any]], Any]
+LookUp = Callable[[tf.Tensor, tf.Tensor, Replacement, Any], Any]
 Applying = Callable[[Any, Any, Any], AbstractContextManager[list[Any]]]
 
 
 def lookups(look_up: LookUp) -> Patch:
-    """For each gather of rows, `look_up` gets the source, the ids, and a function that gathers."""
+    """`look_up` gets the source, the ids, a function that gathers them, and its `name`."""
     of_tensor, of_variable = _arrays.gather_v2, _resources.resource_gather
 
     def from_tensor(
@@ -43,13 +43,16 @@ def lookups(look_up: LookUp) -> Patch:
         if tf.executing_eagerly() or batch_dims or tf.get_static_value(axis) != 0:
             return of_tensor(params, indices, axis, batch_dims, name)
         params, indices = tf.convert_to_tensor(params), tf.convert_to_tensor(indices)
-        return look_up(params, indices, lambda: of_tensor(params, indices, axis, name=name))
+        return look_up(params, indices, functools.partial(of_tensor, params, indices, axis), name)
 
-    def from_variable(resource: Any, indices: Any, *more: Any, **named: Any) -> Any:
-        if tf.executing_eagerly() or len(more) > 1 or named.get("batch_dims"):
-            return of_variable(resource, indices, *more, **named)
+    def from_variable(
+        resource: Any, indices: Any, dtype: Any, *more: Any, name: Any = None, **named: Any
+    ) -> Any:
+        if tf.executing_eagerly() or more or named.get("batch_dims"):
+            return of_variable(resource, indices, dtype, *more, name=name, **named)
         indices = tf.convert_to_tensor(indices)
-        return look_up(resource, indices, lambda: of_variable(resource, indices, *more, **named))
+        gather = functools.partial(of_variable, resource, indices, dtype, **named)
+        return look_up(resource, indices, gather, name)
 
     return together(
         [

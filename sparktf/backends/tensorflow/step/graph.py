@@ -23,17 +23,17 @@ class StepGraph:
         feeds: Sequence[Feed],
         arrange: Callable[[list[Any]], Any],
         eager: bool,
+        tables: Tables,
     ) -> None:
         """Traces at once, so all variables exist afterwards unless `eager` is set.
 
         `arrange` turns one tensor for each feed into what `step` takes.
         """
         self._step, self._share, self._feeds, self._arrange = step, share, feeds, arrange
-        self._run = self._eagerly
+        self._run, self.tables = self._eagerly, tables
         self.variables: Sequence[tf.Variable] = ()  # all that the graph uses
         self.seeds: Sequence[Any] = ()  # of the random layers in `preprocess`
         self.replicated_state: Sequence[Any] = ()
-        self.tables: Tables | None = None
         self.graph: Any = None  # of one step
         if not eager:
             parts = [part_specs(feed) for feed in feeds]

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from sparktf.backends.tensorflow import gpus
 from sparktf.backends.tensorflow.collectives.tensors import TensorCollectives
+from sparktf.backends.tensorflow.lazy.tables import LazyTables
 from sparktf.backends.tensorflow.object_internals import key_of
 from sparktf.backends.tensorflow.patches import steps as patches
 from sparktf.backends.tensorflow.patches.parts import PREPROCESS, PREPROCESSOR
@@ -116,7 +117,6 @@ class Assembly:
         step = compilation.plain_step(patches.step_of(model, training), batch, needs)
         if xla and not model.run_eagerly:
             step = compilation.compiled_step(model, training, batch, needs, pads_labels)
-        step = embeddings.touching_only_used_rows(step, model)
         preprocess = own = None
         if self.preprocess:
             in_graph = tensors.in_graph(self.preprocess, training)
@@ -138,7 +138,15 @@ class Assembly:
                 raw = self.batches.specs["raw train_step" if training else "raw test_step"]
                 tf.function(own, autograph=False).get_concrete_function(raw)
         arrange = partial(self._arranged, preprocess, own, training, adjust)
-        steps = StepGraph(step, batch.share, self._feeds, arrange, model.run_eagerly)
+        tables = LazyTables(model)
+
+        def trace(step: compilation.Step) -> StepGraph:
+            step = embeddings.touching_only_used_rows(step, model)
+            return StepGraph(step, batch.share, self._feeds, arrange, model.run_eagerly, tables)
+
+        steps = tables.traced(trace, step) if training else trace(step)
+        for note in tables.notes if self.collectives.rank == 0 else ():
+            print(note)
         steps.seeds = [seed for each in (preprocess, own) if each for seed in each.seeds]
         state = metric_state_of(model)
         steps.replicated_state = [state[at] for at in needs.replicated if not batch.share.is_whole]
