@@ -73,7 +73,7 @@ def _loses_state(model: keras.Model, trainability: Trainability) -> bool:
     """Keras zeroes LoRA's factors, and restores an optimizer only for the weights it expects."""
     optimizer = getattr(model, "optimizer", None)
     layers = all_layers(model)
-    if trainability.lora:
+    if trainability.lora or custom_objects.has_own_defaults(model):
         return True
     if optimizer is None or not state_access.is_built(optimizer):
         return False

@@ -8,6 +8,7 @@ from typing import Any
 
 import keras
 
+from sparktf._options import has_parameter
 from sparktf.backends.tensorflow.patches.saving import all_arguments_in_loss_configs
 from sparktf.model.keras_internals import all_layers, is_keras_own
 from sparktf.model.libraries import is_a, is_legacy, library_of, overrides
@@ -74,9 +75,16 @@ def compile_config(model: keras.Model) -> dict[str, Any]:
         return model.get_compile_config()
 
 
+def has_own_defaults(model: keras.Model) -> bool:
+    """Whether its own `compile` takes Keras's arguments, as a task's. Keras does not load those."""
+    if not overrides(model, "compile") or overrides(model, "compile_from_config"):
+        return False
+    return has_parameter(model.compile, "optimizer") and has_parameter(model.compile, "loss")
+
+
 def compile_unbuilt(model: keras.Model, config: Mapping[str, Any]) -> None:
     """Keras's own `compile_from_config` also makes the optimizer's variables."""
-    if not overrides(model, "compile"):
+    if not overrides(model, "compile") or has_own_defaults(model):
         model.compile(**library_of(model).saving.deserialize_keras_object(config))
     else:
         model.compile_from_config(config)

@@ -34,7 +34,7 @@ patches.allow_pickling_layers()
 # Keras writes these short names into an .h5 file, and then does not know them.
 _SHORT_NAMES = ("mse", "mae", "mape", "msle", "kld", "MSE", "MAE", "MAPE", "MSLE", "KLD")
 
-_STATES = "adapted.json"  # an entry that Keras ignores
+_STATES, _BUILT = "adapted.json", "built.json"  # entries that Keras ignores
 
 
 def save(model: keras.Model, path: Path) -> dict[str, Any]:
@@ -56,6 +56,8 @@ def save(model: keras.Model, path: Path) -> dict[str, Any]:
         config = archive.read("config.json").decode()
         if states := adaptable.fragile_states(model):
             archive.writestr(_STATES, json.dumps(states))
+        if not libraries.is_legacy(model) and (built := late_layers.built_without_a_shape(model)):
+            archive.writestr(_BUILT, json.dumps(built))
     # A function that a layer makes for itself is not needed, and would drag that layer along.
     return {
         name: value
@@ -91,6 +93,8 @@ def load(path: Path, objects: Mapping[str, Any], optimizer_state: bool = True) -
         with zipfile.ZipFile(path) as archive:
             if _STATES in archive.namelist():
                 adaptable.restore_fragile(model, json.loads(archive.read(_STATES)))
+            if _BUILT in archive.namelist():
+                late_layers.build_without_a_shape(model, json.loads(archive.read(_BUILT)))
         late_layers.restore(model, path)
     return model
 

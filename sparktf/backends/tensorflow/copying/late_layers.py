@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from sparktf.backends.tensorflow.copying.custom_objects import compile_again
 from sparktf.errors import SparkTFError
-from sparktf.model.keras_internals import all_layers, own_layers
+from sparktf.model.keras_internals import all_layers, is_keras_own, own_layers
 from sparktf.model.keras_versions import declared_input
 from sparktf.model.libraries import is_a, is_legacy
 
@@ -37,6 +37,19 @@ def restore(model: keras.Model, keras_file: Path) -> None:
         if model.optimizer is not None and not model.optimizer.built:
             model.optimizer.build(model.trainable_weights)
     model.load_weights(keras_file)
+
+
+def built_without_a_shape(model: keras.Model) -> list[str]:
+    """The names of the layers that Keras would load unbuilt, such as a task's preprocessor."""
+    own = [each for each in all_layers(model) if each.built and not is_keras_own(type(each))]
+    return [each.name for each in own if not each.weights and each.get_build_config() is None]
+
+
+def build_without_a_shape(model: keras.Model, names: list[str]) -> None:
+    for layer in all_layers(model):
+        if layer.name in names and not layer.built:
+            with suppress(Exception):  # its first call builds it then
+                layer.build(None)
 
 
 def build_record(layer: keras.Layer) -> dict[str, Any]:

@@ -26,7 +26,7 @@ class ModelState:
 
     @classmethod
     def beyond_file(cls, model: keras.Model) -> "ModelState":
-        """What a .keras file of a partly frozen model loses."""
+        """What a .keras file loses of a partly frozen model or a task."""
         factors = [each.numpy() for each in adapters.factors_of(model)]
         return cls._of_groups({"lora": factors, **_optimizer_groups(model)})
 

@@ -42,7 +42,7 @@ _NO_CONFIG = "a class that has no get_config()"
 def write(model: keras.Model, signature: Signature, notes: Notes, directory: Path) -> Notes:
     """Writes the notes too, with what it has found out."""
     batches = BatchSpecs.from_plain(notes.batches)
-    objects = _save_partly_frozen(model, directory, batches)
+    objects = _save_with_state(model, directory, batches)
     if objects is None:
         objects, lost = save_and_compare(model, directory / files.KERAS_FILE, batches)
     else:
@@ -59,22 +59,22 @@ def write(model: keras.Model, signature: Signature, notes: Notes, directory: Pat
     return notes
 
 
-def _save_partly_frozen(
+def _save_with_state(
     model: keras.Model, directory: Path, batches: BatchSpecs
 ) -> dict[str, Any] | None:
-    """Writes a .keras file with what it loses of such a model, and returns the custom objects.
+    """Writes a .keras file and what that loses of a frozen model or a task. Returns its objects.
 
     None, with nothing written, for any other model and for one that even these would not give back.
     """
     trainability = Trainability.of(model)
-    if not trainability.was_set:
+    if not (trainability.was_set or custom_objects.has_own_defaults(model)):
         return None
     file = directory / (files.BASE_FILE if trainability.lora else files.KERAS_FILE)
     with suppress(Exception):  # `save_and_compare` says why
         with adapters.switched_off(model):
             objects = keras_files.save(model, file)
         (directory / files.STATE).write_bytes(ModelState.beyond_file(model).packed)
-        make_copy = partial(_load_partly_frozen, file, objects, vars(trainability))
+        make_copy = partial(_load_with_state, file, objects, vars(trainability))
         if not (_named_variable(objects) or lost_in_copy(model, make_copy, batches)):
             return objects
     file.unlink(missing_ok=True)
@@ -82,7 +82,7 @@ def _save_partly_frozen(
     return None
 
 
-def _load_partly_frozen(
+def _load_with_state(
     file: Path,
     objects: Mapping[str, Any],
     trainability: Mapping[str, Any],
@@ -158,7 +158,7 @@ def load(
             f"To do without that, open {file} with KerasModel(model=path)."
         )
     if notes.trainability:
-        model = _load_partly_frozen(file, objects, notes.trainability, optimizer_state)
+        model = _load_with_state(file, objects, notes.trainability, optimizer_state)
     else:
         model = keras_files.load_for_user(file, objects, optimizer_state)
     seeds.restore_within(model, notes.layer_seeds)

@@ -14,8 +14,6 @@ from sparktf.backends.tensorflow.signature import (
     fixed_batch,
     masking,
     own_methods,
-    preprocessor,
-    tensors,
 )
 from sparktf.model.signature import Signature
 
@@ -31,14 +29,13 @@ class Trimming:
     trimmed: list[bool]  # for each of those, whether it has an entry for each token
 
     @classmethod
-    def of(
-        cls, model: keras.Model, signature: Signature, prepare: Callable[[Any], Any]
-    ) -> "Trimming | None":
-        """None unless the model, with its present weights, gives the same without the padding."""
+    def of(cls, model: keras.Model, signature: Signature, padded: Any) -> "Trimming | None":
+        """None unless the model, with its present weights, gives the same without the padding.
+
+        `padded` has the shapes and types of its inputs.
+        """
         if signature.is_random or any(None in each.shape for each in signature.outputs):
             return None
-        inputs = tf.function(lambda x: preprocessor.inputs_for(model, prepare(x)), autograph=False)
-        padded = inputs.get_concrete_function(tensors.serving_spec(signature)).structured_outputs
         mask, flat = masking.mask_position(model, padded), tf.nest.flatten(padded)
         if mask is None or fixed_batch.required_rows(model):
             return None

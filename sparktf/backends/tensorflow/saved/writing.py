@@ -63,30 +63,16 @@ def write_graphs(
 ) -> None:
     """All that scoring needs."""
     directory.mkdir(exist_ok=True)
-    trimming = None
     spec = tensors.serving_spec(signature)
     in_graph = tensors.in_graph(preprocess) if preprocess else None
-
-    def prepare(inputs: Any) -> Any:
-        return tensors.model_input(signature, inputs, in_graph)
-
-    def serve(inputs: Any) -> Any:
-        prepared = preprocessor.inputs_for(model, prepare(inputs))
-        if trimming:
-            return trimming.predict(prepared)
-        return fixed_batch.predict_prepared(model, prepared, own_methods.predictor_of(model))
-
-    def with_labels(inputs: Any) -> dict[str, tf.Tensor]:
-        return _named_with_labels(signature, serve(inputs))
-
     if not signature.unservable:
-        functions: dict[str, graph_files.Function] = {"serve": serve}
-        if any(output.classes for output in signature.outputs):
-            functions["serving_default"] = with_labels
         with lock, gpus.without_cudnn(model), fresh_draws():
-            trimming = Trimming.of(model, signature, prepare)
+            serve, trims_padding = _traced_serving(model, signature, in_graph)
+            functions: dict[str, graph_files.Function] = {"serve": lambda inputs: serve(inputs)}
+            if any(output.classes for output in signature.outputs):
+                functions["serving_default"] = lambda x: _named_with_labels(signature, serve(x))
             graph_files.write(functions, spec, directory / files.SAVED_MODEL)
-    signature = replace(signature, trims_padding=trimming is not None)
+        signature = replace(signature, trims_padding=trims_padding)
     (directory / files.SIGNATURE).write_text(signature.to_json())
     if preprocess:
         functions = {"serve": lambda inputs: tensors.preprocessed(inputs, in_graph)}
@@ -94,6 +80,27 @@ def write_graphs(
             augment = tensors.in_graph(preprocess, training=True)
             functions["augment"] = lambda inputs: tensors.preprocessed(inputs, augment)
         graph_files.write(functions, spec, directory / files.PREPROCESS, with_signatures=False)
+
+
+def _traced_serving(
+    model: keras.Model, signature: Signature, preprocess: Preprocess | None
+) -> tuple[graph_files.Function, bool]:
+    """What gives the predictions for the features, and whether it trims their padding.
+
+    It is traced here, since saving would trace a function twice for each signature.
+    """
+
+    def traced(function: graph_files.Function) -> Any:
+        spec = tensors.serving_spec(signature)
+        return tf.function(function, autograph=False).get_concrete_function(spec)
+
+    prepare = traced(
+        lambda x: preprocessor.inputs_for(model, tensors.model_input(signature, x, preprocess))
+    )
+    if trimming := Trimming.of(model, signature, prepare.structured_outputs):
+        return traced(lambda x: trimming.predict(prepare(x))), True
+    call = own_methods.predictor_of(model)
+    return traced(lambda x: fixed_batch.predict_prepared(model, prepare(x), call)), False
 
 
 def _named_with_labels(signature: Signature, result: Any) -> dict[str, tf.Tensor]:

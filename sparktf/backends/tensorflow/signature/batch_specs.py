@@ -40,6 +40,8 @@ class BatchSpecs:
             shape = [rows, *tensor.shape[1:]] if tensor.shape.rank else tensor.shape
             return tf.TensorSpec(shape, tensor.dtype)
 
+        own_preprocessor = tf.function(preprocessor.function_of(model))
+
         def arrange(parts: Any) -> None:
             given = [tensors.from_parts(*each) for each in zip(feeds, parts, strict=True)]
             features = tensors.serving_input(signature, given[: len(signature.features)])
@@ -50,9 +52,9 @@ class BatchSpecs:
                 unweighted = replace(targets, class_weight=None)
                 for name, own in (("train_step", targets), ("test_step", unweighted)):
                     raw = tensors.training_batch(signature, own, in_graph, given)
-                    batches[name] = preprocessor.batch_for(model, raw)
+                    batches[name] = raw
                     if preprocessor.is_applied(model):
-                        batches[f"raw {name}"] = raw
+                        batches[name], batches[f"raw {name}"] = own_preprocessor(raw), raw
             specs.update(tf.nest.map_structure(spec_of, batches))
 
         parts = [tensors.part_specs(feed) for feed in feeds]

@@ -114,6 +114,12 @@ def _completed(
         return signature
     varies = [None in feed.shape for feed in signature.features]
     masks = any(varies) and masking.ignores_padding(model, spec, predict)
+    if any(varies) and not masks and preprocessor.is_applied(model):
+        raise SparkTFError(
+            f"The rows of {signature.features[varies.index(True)].name!r} vary in shape, and the "
+            "model's preprocessor would take their padding for content. Give them one shape in "
+            "`preprocess`, as with tf.image.resize."
+        )
     feeds = []
     for at, feed in enumerate(signature.features):
         is_dict = signature.input_form == "dict"
