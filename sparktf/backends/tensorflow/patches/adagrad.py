@@ -4,7 +4,6 @@ Keras takes the square root of the whole table's accumulator at every step, and 
 """
 
 import functools
-from contextlib import nullcontext
 from typing import Any
 
 import keras
@@ -17,9 +16,7 @@ _plain_update = keras.optimizers.Adagrad.update_step
 
 
 def updating_used_rows() -> Patch:
-    """Changes nothing on a Keras whose arithmetic is another."""
-    if not _equals_keras():
-        return nullcontext()
+    """Only for a Keras of which `equals_keras` holds."""
     return replacing_in_step(keras.optimizers.Adagrad, "update_step", _update)
 
 
@@ -37,7 +34,9 @@ def _update(optimizer: Any, gradient: Any, variable: Any, learning_rate: Any) ->
 
 
 @functools.cache
-def _equals_keras() -> bool:
+def equals_keras() -> bool:
+    """Call it outside a trace, which its variables would cause to be repeated."""
+
     def updated_by(update: Any) -> np.ndarray:
         table, optimizer = keras.Variable(np.ones((3, 1), "float32")), keras.optimizers.Adagrad()
         optimizer.build([table])
@@ -45,8 +44,7 @@ def _equals_keras() -> bool:
         update(optimizer, tf.IndexedSlices(values, repeating_rows, shape), table, 0.5)
         return np.concatenate([np.ravel(each.numpy()) for each in (table, *optimizer.variables)])
 
-    with tf.init_scope():
-        try:
-            return np.allclose(updated_by(_update), updated_by(_plain_update))
-        except AttributeError:
-            return False
+    try:
+        return np.allclose(updated_by(_update), updated_by(_plain_update))
+    except AttributeError:
+        return False

@@ -13,6 +13,7 @@ from sparktf.model.keras_internals import all_layers
 
 def touching_only_used_rows(step: Step, model: keras.Model) -> Step:
     embeddings = [each for each in all_layers(model) if isinstance(each, keras.layers.Embedding)]
+    is_patched = bool(embeddings) and adagrad.equals_keras()
 
     def run(data: Any) -> Any:
         # Keras reads the whole table to look rows up in it. After a sparse update TensorFlow copies
@@ -20,7 +21,7 @@ def touching_only_used_rows(step: Step, model: keras.Model) -> Step:
         for layer in embeddings:
             for table in layer.trainable_weights:
                 tf.raw_ops.DisableCopyOnRead(resource=table.value.handle)
-        with adagrad.updating_used_rows() if embeddings else nullcontext():
+        with adagrad.updating_used_rows() if is_patched else nullcontext():
             return step(data)
 
     return run
