@@ -20,7 +20,7 @@ OLDEST = databricks-15.4
 STACKS = $(basename $(notdir $(wildcard tests/stacks/*.txt)))
 
 .PHONY: demo test test-faults test-interfaces test-oldest test-stacks test-release test-more bench lint
-.PHONY: docs
+.PHONY: docs test-pretrained
 .PHONY: test-slow test-legacy test-tf-keras test-tables test-exactness test-generated test-cloud test-cluster test-packing test-gpu downloads
 
 demo: .venv/ready
@@ -43,8 +43,9 @@ test-tf-keras: .venv/ready
 		tests/integration/test_exactness.py tests/integration/test_saving.py
 
 # What test and test-more leave out for time, besides test-generated.
-test-slow: .venv/ready
+test-slow: .venv/ready .venv-keras-hub/ready
 	$(call run,.venv) $(IN_PAIRS) -m full tests/integration tests/faults tests/legacy tests/release
+	$(call run,.venv-keras-hub) $(IN_PAIRS) -m full tests/pretrained
 
 test-generated: .venv/ready
 	$(call run,.venv) -m pytest --numprocesses=2 tests/exactness -m full
@@ -57,6 +58,16 @@ test-stacks: $(patsubst %,test-stack-%,$(filter-out $(OLDEST),$(STACKS)))
 test-stack-%: .venv-%/ready
 	$(call run,.venv-$*) $(IN_PAIRS) $(CORE_TESTS) tests/stacks \
 		$(if $(filter $(OLDEST),$*),,$(SLOW_TOO) --ignore=tests/stacks/test_petastorm.py)
+
+# KerasHub needs an older Keras than .venv has.
+test-pretrained: .venv-keras-hub/ready
+	$(call run,.venv-keras-hub) $(IN_PAIRS) tests/pretrained
+
+.venv-keras-hub/ready: setup.py tests/pretrained/requirements.txt | .venv/ready
+	.venv/bin/uv venv --quiet --clear --python .venv/bin/python .venv-keras-hub
+	$(INSTALL:.venv/bin/python=.venv-keras-hub/bin/python) --editable . \
+		--requirement tests/pretrained/requirements.txt --constraint tests/constraints.txt
+	@touch $@
 
 # Needs an NVIDIA GPU and its driver. With two GPUs it also covers NCCL.
 test-gpu: .venv/gpu-ready
@@ -106,8 +117,8 @@ test-cloud: .venv/gcp-ready .cache/kubernetes/bin/kubelet
 	$(INSTALL) -e '.[test,gcp]'
 	@touch $@
 
-# What test-oldest and test-cluster would otherwise fetch when they first need it.
-downloads: .venv/ready .venv-$(OLDEST)/ready
+# What the later lanes would otherwise fetch when they first need it.
+downloads: .venv/ready .venv-$(OLDEST)/ready .venv-keras-hub/ready
 	$(call run,.venv) -m tests.support.downloads
 
 # Needs root, Maven, npm, micromamba or conda to install SeaweedFS, and from Debian: iproute2

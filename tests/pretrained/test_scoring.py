@@ -27,11 +27,12 @@ def assert_scores_as(model, frame, task, rows, name="prediction"):
 
 def test_a_task_with_lora_is_fitted_scored_saved_and_trained_on(spark, tmp_path, worker_here):
     def make():
-        return tasks.text_classifier(lora=True, vocabulary_size=100_000)
+        return tasks.text_classifier(lora=True, vocabulary_size=250_000)
 
     frame = frame_of(spark, REVIEWS | {"label": np.array(["bad", "good"])[LABEL]})
     options = {"feature_cols": ["text"], "batch_size": 12}
-    quiet(make(), **options).fit(frame).save(str(tmp_path / "model"))
+    run = {"run_id": "tuning", "store": str(tmp_path / "store")}
+    quiet(make(), **options, **run).fit(frame).save(str(tmp_path / "model"))
     model = KerasModel.load(str(tmp_path / "model"))
 
     expected = make()
@@ -40,7 +41,8 @@ def test_a_task_with_lora_is_fitted_scored_saved_and_trained_on(spark, tmp_path,
     assert_scores_as(model, frame, expected, TEXT, "rawPrediction")
     assert model._network.signature.trims_padding
     size = sum(each.nbytes for each in expected.get_weights())
-    assert files.size(tmp_path / "model") < 1.2 * size
+    assert size < files.size(tmp_path / "model") < 1.2 * size
+    assert size < files.size(tmp_path / "store") < 1.2 * size
     assert model._network.notes.lost is None
 
     expected.fit(batches(TEXT, LABEL), verbose=0)

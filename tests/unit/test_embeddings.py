@@ -51,7 +51,7 @@ def test_keras_still_needs_the_patch():
 def test_a_keras_with_other_arithmetic_is_left_alone(monkeypatch):
     monkeypatch.setattr(adagrad, "_plain_update", lambda *arguments: None)
 
-    assert not adagrad._equals_keras.__wrapped__()
+    assert not adagrad.equals_keras.__wrapped__()
 
 
 def test_only_dense_gradients_are_worth_overlapping():
