@@ -17,6 +17,7 @@ from sparktf.columns import fingerprints
 from sparktf.columns.arrays import Columns
 from sparktf.columns.missing import MissingRule
 from sparktf.columns.profile import Profile
+from sparktf.staging import encodings
 from sparktf.staging.tables import Part
 from sparktf.store.location import Location
 
@@ -165,8 +166,7 @@ def _row_groups(batches: list[pa.RecordBatch]) -> Iterator[pa.Table]:
 
 
 def _write_parquet(groups: list[pa.Table], compresses: bool, sink: IO[bytes]) -> None:
-    # These files live for one fit, and compressing them usually costs more than it saves.
-    options = {"compression": "zstd" if compresses else "none", "use_dictionary": compresses}
+    options = encodings.compact(groups[0]) if compresses else encodings.QUICK
     with pq.ParquetWriter(sink, groups[0].schema, write_statistics=False, **options) as writer:
         for group in groups:
             writer.write_table(group, row_group_size=group.num_rows)
