@@ -18,7 +18,7 @@ from sparktf.backends.tensorflow.signature import (
 from sparktf.model.signature import Signature
 
 # Enough for large matrix products, and few enough for a processor's cache.
-_TOKENS_IN_A_GROUP = 1024
+_TOKENS_IN_A_GROUP = 512
 _TRIED_LENGTH = 64  # where rows have no one length
 
 
