@@ -4,8 +4,14 @@ The array at position i of a group is the entry <group>/<i>.npy, so NumPy opens 
 """
 
 import re
+import shutil
+import tempfile
+import weakref
 import zipfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -13,16 +19,43 @@ ArrayGroups = dict[str, list[np.ndarray]]
 
 # Its entries are arr_<i>.npy, as np.savez names them. A saved model's weights.npz has them.
 UNNAMED = ""
+_LARGE_BYTES = 64 << 20
 _ENTRY = re.compile(r"(?:arr_|(.+)/)(\d+)\.npy")
 
 
-def write(archive: zipfile.ZipFile, groups: Mapping[str, Sequence[np.ndarray]]) -> None:
+class OnDisk:
+    """A copy of an array in a temporary file, for `write`."""
+
+    def __init__(self, array: np.ndarray, directory: Path) -> None:
+        self._file = tempfile.TemporaryFile(dir=directory)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        np.save(self._file, array)
+        self._file.flush()
+
+    def copy_into(self, sink: IO[bytes]) -> None:
+        self._file.seek(0)
+        shutil.copyfileobj(self._file, sink, 1 << 20)
+
+
+def copy_of(array: np.ndarray, directory: Path) -> np.ndarray | OnDisk:
+    """Returns a copy to write later. A large one takes no memory, if the disk has room."""
+    is_large = array.nbytes > _LARGE_BYTES and array.dtype.kind in "fiu"
+    # Spark and the trained model need room there too.
+    if is_large and shutil.disk_usage(directory).free > 8 * array.nbytes:
+        with suppress(OSError):
+            return OnDisk(array, directory)
+    return array.copy()
+
+
+def write(archive: zipfile.ZipFile, groups: Mapping[str, Sequence[np.ndarray | OnDisk]]) -> None:
     for group, arrays in groups.items():
         prefix = "arr_" if group == UNNAMED else f"{group}/"
         for index, array in enumerate(arrays):
             with archive.open(f"{prefix}{index}.npy", "w", force_zip64=True) as entry:
-                # NumPy's format has no bfloat16.
-                np.save(entry, array.astype("float32") if array.dtype.kind == "V" else array)
+                if isinstance(array, OnDisk):
+                    array.copy_into(entry)
+                else:  # NumPy's format has no bfloat16
+                    np.save(entry, array.astype("float32") if array.dtype.kind == "V" else array)
 
 
 def read(archive: zipfile.ZipFile) -> ArrayGroups:

@@ -36,6 +36,11 @@ def backend_variable(variable: Any) -> Any:
     return variable.value if isinstance(variable, Variable) else variable
 
 
+def view_of(variable: Any) -> np.ndarray:
+    """Returns its value, on a CPU without a copy. An update while the view is held makes one."""
+    return np.asarray(keras.ops.stop_gradient(backend_variable(variable)))
+
+
 def numpy_type(variable: Any) -> np.dtype:
     name = dtype_of(variable)
     return np.dtype(object if name == "string" else name)

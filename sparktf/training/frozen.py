@@ -15,7 +15,7 @@ import numpy as np
 
 from sparktf.errors import SparkTFError
 from sparktf.model import array_groups
-from sparktf.model.state_access import numpy_type
+from sparktf.model.state_access import numpy_type, view_of
 from sparktf.store.failures import NotFoundError
 from sparktf.store.location import Location
 
@@ -71,7 +71,7 @@ class FrozenWeights:
         self._checksums, self._is_stored = dict(left_out), bool(left_out)
 
     def _present_checksum(self, place: str) -> int:
-        return checksum(self._weights[place].numpy())
+        return checksum(view_of(self._weights[place]))
 
     def _write(self, places: list[str], written: dict[str, int], sink: IO[bytes]) -> None:
         with zipfile.ZipFile(sink, "w") as archive:

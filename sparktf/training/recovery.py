@@ -17,7 +17,8 @@ from sparktf.batches.reader import Reader
 from sparktf.cluster.worker import Worker
 from sparktf.errors import SparkTFError
 from sparktf.exchange.collectives import Collectives
-from sparktf.model.state_access import weights_of
+from sparktf.model import array_groups
+from sparktf.model.state_access import view_of, weights_of
 from sparktf.training import checkpoint_trust, checkpoints
 from sparktf.training.callbacks import Callbacks
 from sparktf.training.checkpoint_writer import CheckpointWriter
@@ -102,8 +103,8 @@ class Recovery:
             "history": self._callbacks.history,
         }
         arrays = {
-            "weights": values_of(self._frozen.besides(frozen)),
-            "optimizers": values_of(replica.optimizer_state),
+            "weights": self._copies_of(self._frozen.besides(frozen)),
+            "optimizers": self._copies_of(replica.optimizer_state),
             "rank-0/seeds": values_of(replica.seeds),
             "others": values_of(replica.others),
             # Were the rows to catch up now, their last bits would depend on when checkpoints fall.
@@ -117,6 +118,9 @@ class Recovery:
         checkpoint.values = copy.deepcopy(checkpoint.values)
         checkpoint_trust.sign(checkpoint, self._worker.key)
         return checkpoint
+
+    def _copies_of(self, variables: list[Any]) -> list[Any]:
+        return [array_groups.copy_of(view_of(each), self._worker.scratch) for each in variables]
 
     def find(self) -> Checkpoint | None:
         """The latest one. Rank 0 chooses, so that all take the same."""

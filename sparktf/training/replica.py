@@ -17,6 +17,7 @@ from sparktf.model.state_access import (
     numpy_type,
     optimizer_variables,
     path_of,
+    view_of,
     weights_of,
 )
 from sparktf.training.frozen import checksum
@@ -156,7 +157,8 @@ class Replica:
 
     def check_finite(self) -> None:
         for variable in self.model.trainable_weights + self.statistics:
-            if not np.isfinite(variable.numpy()).all():
+            value = view_of(variable)
+            if value.size and not np.isfinite([value.min(), value.max()]).all():
                 raise SparkTFError(
                     f"Training left NaN or infinity in {path_of(variable)}. Lower the learning "
                     "rate, scale the features, or set clipnorm on the optimizer."
@@ -164,7 +166,7 @@ class Replica:
 
     def _differing(self, variables: list[keras.Variable]) -> list[keras.Variable]:
         numeric = [each for each in variables if each.dtype != "string"]
-        own = [checksum(each.numpy()) for each in numeric]
+        own = [checksum(view_of(each)) for each in numeric]
         by_variable = zip(*self._collectives.gather_objects(own), strict=True)
         return [each for each, sums in zip(numeric, by_variable, strict=True) if len(set(sums)) > 1]
 

@@ -29,3 +29,17 @@ def test_the_state_of_a_bfloat16_model_is_kept():
         other.set_weights([np.zeros((3, 2)), np.zeros(2)])
         state.restore(other)
         assert other.get_weights()[0].tobytes() == one.get_weights()[0].tobytes()
+
+
+def test_the_copy_of_a_large_array_waits_on_disk_and_can_be_written_twice(tmp_path, monkeypatch):
+    monkeypatch.setattr(array_groups, "_LARGE_BYTES", 100)
+    small, large = np.arange(3.0), np.arange(60.0).reshape(20, 3)
+    copies = [array_groups.copy_of(each, tmp_path) for each in (small, large)]
+    expected = [small.copy(), large.copy()]
+    small[:] = large[:] = 0
+
+    assert [type(each) for each in copies] == [np.ndarray, array_groups.OnDisk]
+    for _ in range(2):
+        with zipfile.ZipFile(io.BytesIO(), "w") as archive:
+            array_groups.write(archive, {"weights": copies})
+            np.testing.assert_equal(array_groups.read(archive)["weights"], expected)

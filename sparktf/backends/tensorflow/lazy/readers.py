@@ -9,7 +9,7 @@ from sparktf.backends.tensorflow.collectives.tensors import EXCHANGE
 from sparktf.backends.tensorflow.internals import bodies_of
 from sparktf.backends.tensorflow.lazy.table import SCOPE, LazyTable
 
-_PASSING_ON = ("ReadVariableOp", "Identity")
+_PASSING_ON = ("ReadVariableOp", "Identity", "Cast")
 _BLIND = ("Shape", "ShapeN", "Size", "Rank", "VariableShape", "DisableCopyOnRead")
 _ENTERED = ("If", "StatelessIf", "PartitionedCall", "StatefulPartitionedCall")
 _PYTHON = ("PyFunc", "PyFuncStateless", "EagerPyFunc")

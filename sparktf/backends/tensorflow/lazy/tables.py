@@ -1,5 +1,6 @@
 """Chooses which of a model's tables are lazy, and keeps their lag out of sight."""
 
+import gc
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -60,6 +61,8 @@ class LazyTables:
                 continue
             self._rule_out(steps.graph)
             if not self._choose():
+                if self._lazy:  # a first update copies a slot whose zeros some garbage still holds
+                    gc.collect()
                 return steps
 
     @property
@@ -212,6 +215,9 @@ class LazyTables:
             self._looked_up.add(key)
         if key not in self._lazy:
             return gather(name=name)
+        if source.dtype != tf.resource and source.op.type in ("Cast", "Identity"):
+            # Under mixed precision Keras casts the whole table. The rows alone give the same.
+            return tf.cast(tf.gather(source.op.inputs[0], ids), source.dtype)
         if key in self._applying.updated:  # `source` may have been read before the update
             self._dense[key] = "the step looks rows up after it has updated them"
         with tf.name_scope(SCOPE):  # which a `name` may override
