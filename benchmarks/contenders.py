@@ -4,7 +4,6 @@ The last line of the output is the result as JSON. Times are in seconds.
 """
 
 import json
-import logging
 import sys
 import tempfile
 
@@ -17,11 +16,7 @@ def sparktf(workload, rows, epochs, folder):
 
     from sparktf import KerasEstimator
 
-    frame, phases = workloads.cached_frame(workloads.session(), workload, rows, folder), {}
-    logging.getLogger("sparktf").setLevel(logging.INFO)
-    logging.getLogger("sparktf").addFilter(
-        lambda record: phases.update(getattr(record, "phases", {}))
-    )
+    frame = workloads.cached_frame(workloads.session(), workload, rows, folder)
     estimator = KerasEstimator(
         model=workloads.model(keras, workload),
         batch_size=workloads.BATCH[workload],
@@ -29,7 +24,11 @@ def sparktf(workload, rows, epochs, folder):
         num_workers=2,
     )
     seconds, model = timed(lambda: estimator.fit(frame))
-    return {"fit": seconds, **phases, "accuracy": workloads.accuracy(model.keras_model, workload)}
+    return {
+        "fit": seconds,
+        **model.timings,
+        "accuracy": workloads.accuracy(model.keras_model, workload),
+    }
 
 
 def horovod(workload, rows, epochs, folder):

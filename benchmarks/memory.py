@@ -54,24 +54,27 @@ def classes(count):
 
 
 def weights(megabytes):
-    """A fit of an embedding with Adam, whose state is twice as large again."""
+    """A fit of an embedding with Adam, whose state is twice as large again. It has a checkpoint."""
     import keras
 
     from sparktf import KerasEstimator
 
+    def peak():
+        """The sampling in `measure` could miss a short one."""
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+
     def build():
-        table = keras.layers.Embedding(megabytes * 10**6 // 256, 64)
+        # Keras's random initializers take three times the table's memory, which would hide the fit's.
+        table = keras.layers.Embedding(megabytes * 10**6 // 256, 64, "ones")
         ends = [keras.layers.Flatten(), keras.layers.Dense(1)]
         network = keras.Sequential([keras.Input((1,), dtype="int64"), table, *ends])
         network.compile("adam", "mse")
         return network
 
     frame = workloads.session().range(128).selectExpr("id features", "1.0 label")
-    started = time.perf_counter()
-    KerasEstimator(model=build(), batch_size=64).fit(frame)
-    # The sampling in `measure` could miss a short peak.
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
-    return {"fit": time.perf_counter() - started, "driver_peak_mb": peak}
+    idle, started = peak(), time.perf_counter()
+    KerasEstimator(model=build(), batch_size=64, epochs=2).fit(frame)
+    return {"fit": time.perf_counter() - started, "idle_mb": idle, "driver_peak_mb": peak()}
 
 
 SUITES = {

@@ -83,6 +83,20 @@ def keras_alone(workload, part="1"):
     print(time_fit(keras, network, steps, *arrays, batch_size=batch))
 
 
+def keras_with_adam(workload, steps=5):
+    """The faster of its steps with and without XLA."""
+    import keras
+
+    batch, found = workloads.BATCH[workload], []
+    steps = steps if workload == "embedding" else 20 * steps
+    arrays = workloads.arrays(workload, steps * batch)
+    for xla in (True, False):
+        tuned = {"steps_per_execution": steps, "jit_compile": xla}
+        network = workloads.model(keras, workload, optimizer="Adam", **tuned)
+        found.append(time_fit(keras, network, steps, *arrays, batch_size=batch))
+    print(min(found))
+
+
 def horovod(workload):
     """On batches that are cut beforehand. On a CPU its sums rule out `jit_compile`."""
     import horovod.tensorflow.keras as hvd
@@ -103,5 +117,7 @@ def horovod(workload):
 
 
 if __name__ == "__main__":
-    programs = {each.__name__: each for each in (serve_sparktf, keras_alone, horovod)}
+    programs = {
+        each.__name__: each for each in (serve_sparktf, keras_alone, keras_with_adam, horovod)
+    }
     programs[sys.argv[1]](*sys.argv[2:])

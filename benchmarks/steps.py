@@ -1,7 +1,8 @@
 """Times a step on two workers beside its baselines, in alternation.
 
 python -m benchmarks.steps SUITE [ROUNDS]
-python -m benchmarks.steps gigabit ROUNDS [mlp] [lenet] [large]
+python -m benchmarks.steps machine|gigabit ROUNDS [mlp] [lenet] [large]
+python -m benchmarks.steps embeddings ROUNDS [OPTIMIZER ...]
 
 `machine` and `embeddings` use local[2]. `hosts`, `guard` and `gigabit` need root: they use a
 standalone cluster of two network namespaces with one core each.
@@ -94,21 +95,23 @@ def horovod(workload):
     return output_of(Host(HEAD).command(*launcher, *rank, PROGRAM, "horovod", workload))
 
 
-def machine(folder, rounds):
+def machine(folder, rounds, *workloads):
     with sparktf_driver("local[2]", folder) as fit:
         for _ in range(rounds):
-            for workload in ("mlp", "lenet"):
+            for workload in workloads or ("mlp", "lenet"):
                 yield f"{workload}, sparktf", fit(workload)
                 yield f"{workload}, tuned Keras", tuned_keras(workload)
                 yield f"{workload}, no exchange", no_exchange(workload)
 
 
-def embeddings(folder, rounds):
+def embeddings(folder, rounds, *optimizers):
     with sparktf_driver("local[2]", folder) as fit:
         for _ in range(rounds):
             for table in ("small_embedding", "embedding"):
-                for optimizer, steps in (("SGD", 1000), ("Adagrad", 1000), ("Adam", 10)):
-                    yield f"{table}, {optimizer}", fit(table, optimizer=optimizer, steps=steps)
+                for optimizer in optimizers or ("Adagrad", "Adam"):
+                    yield f"{table}, {optimizer}", fit(table, optimizer=optimizer)
+                found = output_of([sys.executable, PROGRAM, "keras_with_adam", table])
+                yield f"{table}, Adam in tuned Keras", found
 
 
 def hosts(folder, rounds):

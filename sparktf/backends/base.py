@@ -16,6 +16,10 @@ class Tables(Protocol):
 
     steps_behind: int  # since all rows were last up to date
 
+    @property
+    def spared_values(self) -> int:
+        """The size of the tables of which a step updates only the used rows, lazily or not."""
+
     def admit(self, steps: int) -> int:
         """Returns how many of these steps to take now, at least one, and counts them."""
 
@@ -48,6 +52,9 @@ class Steps(Protocol):
         whole batches. With a size of 0 it has a filler, which counts for nothing. Every worker
         must take the same number of steps in one call.
         """
+
+    def exchange_seconds(self) -> float:
+        """Returns how long all steps so far have spent in the exchange."""
 
 
 class StepGuard(Protocol):

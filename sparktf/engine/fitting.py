@@ -3,7 +3,6 @@
 import io
 import logging
 import time
-from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,7 +17,7 @@ from sparktf.backends.tensorflow.worker.startup import PRELOAD, QuickStart
 from sparktf.cluster import preflight, security
 from sparktf.cluster.keys import Key
 from sparktf.cluster.launcher import launch
-from sparktf.cluster.protocol import Resources
+from sparktf.cluster.protocol import Event, Resources
 from sparktf.cluster.warm.plan import WarmPlan
 from sparktf.engine import row_order
 from sparktf.engine.listener import Listener
@@ -27,6 +26,7 @@ from sparktf.engine.planning import FitPlanner
 from sparktf.engine.request import FitRequest
 from sparktf.engine.rows import Rows
 from sparktf.engine.runs import Run, open_run
+from sparktf.engine.timings import Account
 from sparktf.errors import SparkTFError
 from sparktf.model.libraries import switches
 from sparktf.model.saved import files
@@ -44,12 +44,14 @@ _LOG = logging.getLogger("sparktf")
 class FitResult:
     trained: TrainedModel
     history: dict[str, list[Any]]
+    timings: dict[str, float]
     state: ModelState | None = None
 
 
 class Fit:
     def __init__(self, rows: Rows, request: FitRequest) -> None:
         """Refuses all that it can without reading a row."""
+        self._began = time.monotonic()
         self._planner = FitPlanner(rows, request)
         self._rows, self._request, self._spark = rows, self._planner.request, rows.spark
         self._blueprint = self._planner.blueprint
@@ -72,16 +74,17 @@ class Fit:
             job = self._planner.plan(data, workspace, run)
             with row_order.kept_for_a_resume(data, run, request):
                 train = partial(self._train, job, workspace, run)
-                outcome, steps = on_one_worker_if_needed(train, self._resources)
+                outcome, starts = on_one_worker_if_needed(train, self._resources)
             ended = time.monotonic()
             trained = self._collect(outcome)
             state = ModelState(outcome.state.read()) if outcome.state else None
         if backup and not request.run_id:
             backup.finish(run.directory)
-        saving = outcome.saving_seconds
-        phases = {"staging": staged - began, "start-up": ended - staged - steps - saving}
-        _log_times(phases | {"steps": steps, "finish": saving + time.monotonic() - ended})
-        return FitResult(trained, outcome.history, state)
+        staging, finish = staged - began, outcome.saving_seconds + time.monotonic() - ended
+        rest = time.monotonic() - self._began - staging - finish
+        account = Account.of(starts, request.batch_size, staging, rest, finish)
+        account.report(bool(request.verbose), request.title)
+        return FitResult(trained, outcome.history, dict(account.seconds), state)
 
     def _collect(self, outcome: FitOutcome) -> TrainedModel:
         source, own_classes = self._blueprint.source, self._blueprint.packed_code.own_classes
@@ -105,7 +108,7 @@ class Fit:
 
     def _train(
         self, job: FitJob, workspace: Workspace, run: Run, resources: Resources
-    ) -> tuple[FitOutcome, float]:
+    ) -> tuple[FitOutcome, list[Event]]:
         """A function that builds another model on a worker gives way to the driver's result."""
         try:
             return self._launch(job, workspace, run, resources)
@@ -121,8 +124,8 @@ class Fit:
 
     def _launch(
         self, job: FitJob, workspace: Workspace, run: Run, resources: Resources
-    ) -> tuple[FitOutcome, float]:
-        """With the seconds that the steps took."""
+    ) -> tuple[FitOutcome, list[Event]]:
+        """Returns the outcome, and the last report of each start of the workers."""
         spark, request = self._spark, self._request
         key = Key.new()
         delivery = Delivery(self._planner.files, key, run.is_resumed and run.other_owner is None)
@@ -140,9 +143,4 @@ class Fit:
                 listener.progress.close()
                 run.keep_log(listener.output)
         delivery.empty(run.outbox)
-        return outcome, listener.progress.seconds
-
-
-def _log_times(seconds: Mapping[str, float]) -> None:
-    spent = ", ".join(f"{name} {value:.1f} s" for name, value in seconds.items())
-    _LOG.info("The fit took: %s.", spent, extra={"phases": seconds})
+        return outcome, listener.starts

@@ -27,6 +27,7 @@ class Listener:
         most_workers = request.resources.num_workers if request.resources.min_workers else None
         self.progress = Progress(request.epochs, request.verbose, request.title, most_workers)
         self.output: deque[str] = deque(maxlen=_LOG_LINES)
+        self.starts: list[Event] = []  # the latest report of each start of the workers
         self._stops_after: dict[int, bool] = {}
 
     def __call__(self, event: Event) -> bool | None:
@@ -44,6 +45,8 @@ class Listener:
                 _LOG.info("Transport between workers: %s.", name, extra={"transport": name})
             case "progress":
                 self.progress.show(event)
+                earlier = self.starts if event["point"] == "begin" else self.starts[:-1]
+                self.starts = [*earlier, event]
                 if self._request.on_progress:
                     self._request.on_progress(event)
             case "epoch":

@@ -45,8 +45,6 @@ class Progress:
 
         `most_workers` is for a fit whose number of workers can change.
         """
-        self.seconds = 0.0  # that all starts of the workers have trained for
-        self._earlier_seconds = 0.0
         self._epochs, self._verbose, self._most_workers = epochs, verbose, most_workers
         self._title = title and f"[{title}] "
         self._bar = None
@@ -60,14 +58,13 @@ class Progress:
 
     def show(self, event: Event) -> None:
         if event["point"] == "begin":
-            self._first, self._earlier_seconds = event, self.seconds
+            self._first = event
             if self._verbose and _done(event):
                 where = f"{event['epoch']} epochs and {event['step']} steps"
                 where = ", with ".join([where, *self._workers(event)])
                 tqdm.write(f"{self._title}Resuming after {where}.", file=sys.stderr)
         elif event["point"] != "end" and self._verbose:
             self._show_steps(event)
-        self.seconds = self._earlier_seconds + event["seconds"]
 
     def close(self) -> None:
         if self._bar is not None:

@@ -148,7 +148,7 @@ class KerasEstimator(Estimator[KerasModel], TrainingParams, MLReadable[Any], MLW
         with tracking.of_fit(request, estimator._values(), tuned, parent) as tracker:
             result = Fit(rows, tracker.watching(request)).run()
             tracker.finish(result.history, result.trained)
-        model = KerasModel._of(result.trained, result.history)._resetUid(self.uid)
+        model = KerasModel._of(result.trained, result.history, result.timings)._resetUid(self.uid)
         estimator._copyValues(model)
         start, signature = self._values()["model"], result.trained.signature
         if isinstance(start, KerasModel):

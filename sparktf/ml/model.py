@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 
 _NETWORK = "network"
 _HISTORY = "history.json"
+_TIMINGS = "timings.json"
 _WAITING = "code.pkl"
 # What a model passes on to one that is made from it.
 COLUMN_PARAMS = ["feature_cols", "label_cols", "weight_col", "missing", "task", "prediction_col"]
@@ -66,6 +67,7 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
     # State and not Params: a tuner hands its grid to `transform`, which would replace them.
     _network: TrainedModel  # named as in the saved folder and in pickles
     _history: dict[str, list[Any]]
+    _timings: Mapping[str, float] | None = None
     # In place of `_network`, until a DataFrame tells the types that `preprocess` gets.
     _waiting: "Wrapping | None" = None
 
@@ -152,6 +154,15 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
     def history(self) -> dict[str, list[Any]]:
         """Each metric's value in each epoch, as in Keras. Empty for a wrapped model."""
         return self._history
+
+    @property
+    def timings(self) -> dict[str, float]:
+        """The seconds that each part of its fit took. Empty for a wrapped model.
+
+        The parts are staging, startup, input, compute, exchange, validation, callbacks,
+        checkpoints and finish, and they add up to the whole fit.
+        """
+        return dict(self._timings or {})
 
     @property
     def keras_model(self) -> "keras.Model":
@@ -254,6 +265,8 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
 
     def write(self) -> MLWriter:
         parts: dict[str, Any] = {_HISTORY: json.dumps(self._history).encode()}
+        if self._timings:
+            parts[_TIMINGS] = json.dumps(self._timings).encode()
         if self._waiting:
             parts[_WAITING] = _pickling.dumps(self._waiting.to_save(), "`preprocess`")
         else:
@@ -273,13 +286,19 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
             return model
         trained = TrainedModel()
         reader.download(_NETWORK, trained.directory)
-        return cls._of(trained, json.loads(reader.read(_HISTORY)))
+        timings = json.loads(reader.read(_TIMINGS)) if _TIMINGS in reader.parts else None
+        return cls._of(trained, json.loads(reader.read(_HISTORY)), timings)
 
     @classmethod
-    def _of(cls, trained: TrainedModel, history: dict[str, list[Any]]) -> "KerasModel":
+    def _of(
+        cls,
+        trained: TrainedModel,
+        history: dict[str, list[Any]],
+        timings: Mapping[str, float] | None = None,
+    ) -> "KerasModel":
         model = cls.__new__(cls)
         super(KerasModel, model).__init__()
-        model._network, model._history = trained, history
+        model._network, model._history, model._timings = trained, history, timings
         return model
 
 

@@ -1,5 +1,7 @@
 """Keras's `fit` loop, for workers in step: epochs, validation, callbacks and checkpoints."""
 
+import math
+import socket
 import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -15,6 +17,7 @@ from sparktf.cluster.worker import Worker
 from sparktf.errors import SparkTFError
 from sparktf.exchange.collectives import Collectives
 from sparktf.model import keras_versions
+from sparktf.training import stopwatch
 from sparktf.training.callbacks import Callbacks
 from sparktf.training.metrics import jsonable
 from sparktf.training.not_finite import NotFiniteError
@@ -60,7 +63,11 @@ class Loop:
         )
         self._stalls = StallWatch(worker, plan.timeout)
         self._cursor = Cursor()
-        self._rows = 0
+        self._rows = self._taken = 0  # and steps, in this start of the workers
+        self._on = training.stopwatch.on
+        self._hosts = collectives.gather_objects(socket.gethostname())
+        values = sum(math.prod(each.shape) for each in self._model.trainable_weights)
+        self._updated_values = values - self._tables.spared_values
         self._started = self._reported = time.monotonic()
 
     def run(self, guard: StepGuard) -> dict[str, list[Any]]:
@@ -74,7 +81,9 @@ class Loop:
                 self._recovery.finish()
 
     def _run(self) -> dict[str, list[Any]]:
-        self._begin()
+        self._training.stopwatch.reset()
+        with self._on("checkpoints"):
+            self._begin()
         if self._worker.rank == 0:
             self._worker.emit("transport", name=self._collectives.name)
             self._worker.announce_pausable()
@@ -85,8 +94,9 @@ class Loop:
             logs = self._epoch()
         keras_versions.finalize_weights(self._model)
         self._replica.merge_metrics()
-        self._callbacks.list.on_train_end(logs)
-        self._send_files(everything=True)
+        with self._on("callbacks"):
+            self._callbacks.list.on_train_end(logs)
+            self._send_files(everything=True)
         self._replica.check_finite()
         self._report("end")
         return self._callbacks.history
@@ -98,7 +108,8 @@ class Loop:
     def _begin(self) -> None:
         checkpoint = self._recovery.find()
         if checkpoint is None:
-            self._callbacks.list.on_train_begin()
+            with self._on("callbacks"):
+                self._callbacks.list.on_train_begin()
             return
         self._cursor = Cursor(*(checkpoint.state[name] for name in ("epoch", "step", "stopped")))
         begun = self._cursor.epoch + bool(self._cursor.step)
@@ -118,29 +129,32 @@ class Loop:
         cursor, callbacks = self._cursor, self._callbacks
         if not cursor.step:
             self._model.reset_metrics()
-            callbacks.list.on_epoch_begin(cursor.epoch)
+            with self._on("callbacks"):
+                callbacks.list.on_epoch_begin(cursor.epoch)
         self._train()
         self._tables.catch_up()
         self._replica.merge_statistics()
         self._replica.check_agreement()
         logs = self._training.logs()
         if self._validation is not None:
-            logs |= {
-                f"val_{name}": value for name, value in self._validate(self._validation).items()
-            }
-        callbacks.list.on_epoch_end(cursor.epoch, logs)
-        self._send_files()
+            with self._on("validation"):
+                found = self._validate(self._validation)
+            logs |= {f"val_{name}": value for name, value in found.items()}
+        with self._on("callbacks"):
+            callbacks.list.on_epoch_end(cursor.epoch, logs)
+            self._send_files()
         latest = {name: values[-1] for name, values in callbacks.history.items()}
         self._report("epoch", latest)
         is_asking = self._plan.asks_driver and self._worker.rank == 0
-        if is_asking and self._worker.ask("epoch", epoch=cursor.epoch, logs=latest):
-            self._model.stop_training = True
+        with self._on("callbacks"):
+            if is_asking and self._worker.ask("epoch", epoch=cursor.epoch, logs=latest):
+                self._model.stop_training = True
+            cursor.stopped = self._collectives.any(self._model.stop_training)
         cursor.epoch, cursor.step = cursor.epoch + 1, 0
-        cursor.stopped = self._collectives.any(self._model.stop_training)
-        if self._collectives.any(
-            self._worker.rank == 0 and self._recovery.is_due_after_epoch(self._is_over)
-        ):
-            self._save(last=self._is_over)
+        with self._on("checkpoints"):
+            is_due = self._worker.rank == 0 and self._recovery.is_due_after_epoch(self._is_over)
+            if self._collectives.any(is_due):
+                self._save(last=self._is_over)
         return logs
 
     def _train(self) -> None:
@@ -156,36 +170,41 @@ class Loop:
             cursor.step, self._steps, every, before, self._recovery.is_due
         ):
             self._stalls.note_step()
-            cursor.step = pause.step
+            self._taken += pause.step - cursor.step
             self._rows += pause.rows
+            cursor.step = pause.step
             self._between_steps(callbacks.after_train_steps, pause.step - 1, dict(pause.logs))
             if callbacks.each_train_batch:
                 self._guard.check(is_first=False)
                 self._send_files()
-            if self._agree_to_stop():
+            stops, reports = self._agree()
+            if stops:
                 self._model.stop_training = True
                 return
             self._check_loss(pause)
-            if time.monotonic() - self._reported > _REPORT_SECONDS:
+            if reports:
                 self._report("steps", pause.logs)
             due = pause.due or (every_steps and pause.step - saved >= every_steps)
             if due and pause.step < self._steps:
-                self._save()
+                with self._on("checkpoints"):
+                    self._save()
                 saved = pause.step
 
     def _between_steps(self, hook: Callable[..., None], *arguments: Any) -> None:
         """Most batch hooks leave the tables alone, and then no row has to catch up for them."""
         may_use = self._callbacks.each_train_batch
-        with self._tables.catching_up_on_use() if may_use else nullcontext():
+        with self._on("callbacks"), self._tables.catching_up_on_use() if may_use else nullcontext():
             hook(*arguments)
 
-    def _agree_to_stop(self) -> bool:
-        """If a hook had one worker's tables catch up, the others' do too, to keep the same bits."""
-        own = [bool(self._model.stop_training), not self._tables.steps_behind]
-        stops, have_caught_up = self._collectives.sum_arrays(own)
-        if have_caught_up:
+    def _agree(self) -> tuple[bool, bool]:
+        """Returns whether to stop, and whether to report."""
+        is_time = time.monotonic() - self._reported > _REPORT_SECONDS
+        own = [bool(self._model.stop_training), is_time, not self._tables.steps_behind]
+        with self._on("exchange"):
+            ((stops, reports, have_caught_up),) = self._collectives.sum_arrays([own])
+        if have_caught_up:  # for a hook on one worker, so the others' bits would differ
             self._tables.catch_up()
-        return bool(stops)
+        return bool(stops), bool(reports)
 
     def _save(self, last: bool = False) -> None:
         if self._recovery.save(self._cursor, last):
@@ -218,6 +237,9 @@ class Loop:
             self._worker.emit("files")
 
     def _report(self, point: str, logs: dict[str, Any] | None = None) -> None:
+        """All workers call it together."""
+        with self._on("exchange"):
+            readings = self._collectives.transport.gather(self._training.stopwatch.read())
         self._reported = time.monotonic()
         if self._worker.rank == 0:
             self._worker.emit(
@@ -230,4 +252,7 @@ class Loop:
                 workers=self._collectives.size,
                 seconds=self._reported - self._started,
                 logs=jsonable(logs or {}),
+                times=stopwatch.summary(readings, self._hosts),
+                taken=self._taken,
+                updated_values=self._updated_values,
             )

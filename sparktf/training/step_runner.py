@@ -10,6 +10,7 @@ from sparktf.batches.reader import BatchGroup, Reader
 from sparktf.exchange.collectives import Collectives
 from sparktf.training import metrics
 from sparktf.training.replica import Replica, restoring
+from sparktf.training.stopwatch import Stopwatch
 
 _STRETCH_SECONDS = 0.5
 
@@ -30,6 +31,7 @@ class StepRunner:
     ) -> None:
         self.steps, self.reader = steps, reader
         self._replica, self._collectives = replica, collectives
+        self.stopwatch = Stopwatch()
         self._stretch = 1
         self._last_stretch = reader.position, 0
         self._own: Logs = {}
@@ -46,18 +48,22 @@ class StepRunner:
         """Pauses `every` so many steps, or else about twice a second. Rank 0 answers `is_due`."""
         step = first
         self._replica.use(self.steps)
+        exchanged = self.steps.exchange_seconds()
         while step < end:
             count = min(every or self._stretch, end - step)
             before(step)
             self._last_stretch = self.reader.position, count
             started = time.perf_counter()
             rows, fraction = self._advance(count)
+            earlier, exchanged = exchanged, self.steps.exchange_seconds()
+            self.stopwatch.move_to_exchange(exchanged - earlier)
             self._collectives.transport.count_steps(count)
             wanted = count * _STRETCH_SECONDS / (time.perf_counter() - started)
             stretch = min(int(wanted) + 1, 16 * self._stretch, 1 << 16)
             decisions = [stretch, is_due()] if self._collectives.rank == 0 else [0, 0]
             weighted = metrics.weighted(self._own, fraction)
-            (stretch, due), *averaged = self._collectives.sum_arrays([decisions, *weighted])
+            with self.stopwatch.on("exchange"):
+                (stretch, due), *averaged = self._collectives.sum_arrays([decisions, *weighted])
             self._stretch = int(stretch)
             self._averaged = dict(zip(self._own, averaged, strict=True))
             step += count
@@ -91,5 +97,11 @@ class StepRunner:
     def _groups(self, count: int) -> Iterator[BatchGroup]:
         while count:
             admitted = self.steps.tables.admit(count)
-            yield from self.reader.read(admitted)
+            groups = self.reader.read(admitted)
+            while group := self._next(groups):
+                yield group
             count -= admitted
+
+    def _next(self, groups: Iterator[BatchGroup]) -> BatchGroup | None:
+        with self.stopwatch.on("input"):
+            return next(groups, None)

@@ -36,6 +36,7 @@ class Outcome:
     histories: list = field(default_factory=list)
     printed: list = field(default_factory=list)
     transport: str = ""
+    reports: list = field(default_factory=list)  # of progress, as the driver would get them
     error: str = ""
     undivided: str = ""  # why one worker has trained it
 
@@ -89,6 +90,7 @@ class Ranks:
             [history for each in by_rank for history in each.histories],
             [line for each in by_rank for line in each.printed],
             by_rank[0].transport,
+            by_rank[0].reports,
             errors[0] if errors else "",
         )
 
@@ -134,13 +136,18 @@ def _train_rank(job, mesh, machines):
     task = {"cluster": {"worker": mesh.addresses}, "task": {"type": "worker", "index": mesh.rank}}
     os.environ["TF_CONFIG"] = json.dumps(task)
     shared_memory.machine_identity = lambda: machines[mesh.rank]
+    reports = []
+
+    def emit(kind, **fields):
+        reports.extend([fields] * (kind == "progress"))
+
     with (
         tempfile.TemporaryDirectory() as scratch,
         closing(TlsTransport(mesh, mesh.listen())) as tls,
         redirect_stdout(printed),
     ):
         transport = Alone() if size == 1 else with_shared_memory(tls) if machines else tls
-        worker = stand_in_worker(Path(scratch), KEY, lambda kind, **fields: None, mesh.rank, size)
+        worker = stand_in_worker(Path(scratch), KEY, emit, mesh.rank, size)
         try:
             job = pickle.loads(job)
             if mesh.rank:  # they would repeat the first's comparison with the driver's model
@@ -149,7 +156,7 @@ def _train_rank(job, mesh, machines):
             outcome = Outcome([model.get_weights()], [history], transport=transport.name)
         except Exception:
             outcome.error = traceback.format_exc()
-    outcome.printed = printed.getvalue().splitlines()
+    outcome.printed, outcome.reports = printed.getvalue().splitlines(), reports
     return outcome
 
 

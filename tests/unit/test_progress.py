@@ -35,7 +35,6 @@ def test_the_number_of_workers_is_shown_where_it_can_change(capsys):
         "Resuming after 1 epochs and 0 steps, with 3 of 4 workers.",
         "Epoch 2/2: 3 of 4 workers, 50 rows/s, 00:00 left",
     ]
-    assert shown.seconds == 4
 
 
 def test_a_terminal_gets_one_bar(capsys, monkeypatch):

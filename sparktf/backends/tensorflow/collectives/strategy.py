@@ -21,6 +21,12 @@ class StrategyTransport:
         self._eager_keys: dict[object, int] = {}
         # NCCL needs its operations launched in one order, which sharing this resource ensures.
         self._gpu_order = tf.Variable(0.0, trainable=False) if on_gpu else None
+        with tf.device("/CPU:0"):
+            self._seconds = tf.Variable(0.0, dtype=tf.float64, trainable=False)
+
+    @property
+    def seconds(self) -> float:
+        return float(self._seconds.numpy())
 
     @classmethod
     def start(cls, worker: Worker, on_gpu: bool) -> "StrategyTransport":
@@ -42,9 +48,9 @@ class StrategyTransport:
 
     def _sum(self, tensor: tf.Tensor, bulk: bool, power: tf.Tensor | int) -> tf.Tensor:
         order = self._gpu_order if bulk else None
-        on_gpu = order is not None
+        on_gpu, began = order is not None, _time_of(tensor)
         with tf.device("/GPU:0" if on_gpu else "/CPU:0"):
-            return tf.raw_ops.CollectiveReduceV2(
+            total = tf.raw_ops.CollectiveReduceV2(
                 input=tensor,
                 group_size=self.size,
                 group_key=self._group + on_gpu,
@@ -54,10 +60,13 @@ class StrategyTransport:
                 final_op="Id",
                 communication_hint="nccl" if on_gpu else "auto",
             )
+        self._seconds.assign_add(_time_of(total) - began, read_value=False)
+        return total
 
     def gather(self, vector: tf.Tensor, longest: tf.Tensor | int) -> tf.Tensor:
         power, length = _next_power(longest)
         own = padded(vector, length)
+        began = _time_of(own)
         with tf.device("/CPU:0"):
             gathered = tf.raw_ops.CollectiveGatherV2(
                 input=own,
@@ -66,6 +75,7 @@ class StrategyTransport:
                 instance_key=self._key("gather", vector.dtype) + power,
                 ordering_token=[],
             )
+        self._seconds.assign_add(_time_of(gathered) - began, read_value=False)
         return tf.reshape(gathered, [self.size, -1])
 
     def _key(self, *kind: object) -> int:
@@ -84,6 +94,12 @@ def group_of(worker: Worker) -> int:
     The next number is for its GPUs.
     """
     return 1000 + 4 * int(worker.group_name[:7], 16)
+
+
+def _time_of(tensor: tf.Tensor) -> tf.Tensor:
+    """Returns the time at which a tensor is ready. Nothing waits for it, so sums still overlap."""
+    with tf.device("/CPU:0"), tf.control_dependencies([tensor]):
+        return tf.timestamp()
 
 
 def _next_power(size: tf.Tensor | int) -> tuple[tf.Tensor, tf.Tensor]:

@@ -1,5 +1,6 @@
 """Sums and gathers of tensors, eagerly and in graphs."""
 
+import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -15,6 +16,10 @@ EXCHANGE = "sparktf_exchange"  # tells these calls of Python from the user's, in
 class TensorTransport(Protocol):
     name: str
 
+    @property
+    def seconds(self) -> float:
+        """How long its sums and gathers have taken, with the waiting for the other workers."""
+
     def sum(self, tensor: tf.Tensor, bulk: bool) -> tf.Tensor:
         """All give one shape. A `bulk` sum holds gradients, and may take a faster route."""
 
@@ -27,6 +32,7 @@ class AsArrays:
 
     def __init__(self, transport: Transport) -> None:
         self.name, self._transport = transport.name, transport
+        self.seconds = 0.0
         self.first_failure: Exception | None = None  # as it was, before a graph wrapped it
 
     def sum(self, tensor: tf.Tensor, bulk: bool = False) -> tf.Tensor:
@@ -38,11 +44,14 @@ class AsArrays:
 
     def _call(self, function: Callable[[Any], Any], tensor: tf.Tensor, shape: Any) -> tf.Tensor:
         def call(array: np.ndarray) -> np.ndarray:
+            began = time.perf_counter()
             try:
                 return function(np.asarray(array))
             except Exception as error:
                 self.first_failure = self.first_failure or error
                 raise
+            finally:
+                self.seconds += time.perf_counter() - began
 
         if tf.executing_eagerly():
             return tf.constant(call(tensor))

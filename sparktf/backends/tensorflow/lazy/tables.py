@@ -76,6 +76,11 @@ class LazyTables:
             if reason
         ]
 
+    @property
+    def spared_values(self) -> int:
+        keys = [*self._lazy, *(key for key, reason in self._dense.items() if not reason)]
+        return sum(math.prod(self._large[key].shape) for key in keys)
+
     def admit(self, steps: int) -> int:
         if not self._lazy:
             return steps

@@ -47,6 +47,9 @@ class StepGraph:
         arguments = tf.nest.map_structure(tf.convert_to_tensor, (tensors, sizes, totals))
         return {name: np.asarray(value) for name, value in self._run(*arguments).items()}
 
+    def exchange_seconds(self) -> float:
+        return self._share.collectives.tensors.seconds
+
     def _one(self, parts: Any, start: tf.Tensor, size: tf.Tensor, total: tf.Tensor) -> Any:
         tensors = [from_parts(feed, each) for feed, each in zip(self._feeds, parts, strict=True)]
         held = tf.where(size > 0, size, _row_count(parts[0]))
