@@ -64,7 +64,7 @@ def weights(megabytes):
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
 
     def build():
-        # Keras's random initializers take three times the table's memory, which would hide the fit's.
+        # A random initializer takes three times the table's memory, and would hide the fit's.
         table = keras.layers.Embedding(megabytes * 10**6 // 256, 64, "ones")
         ends = [keras.layers.Flatten(), keras.layers.Dense(1)]
         network = keras.Sequential([keras.Input((1,), dtype="int64"), table, *ends])
