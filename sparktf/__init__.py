@@ -6,7 +6,7 @@ The names in `__all__` are the public interface. The modules behind them are pri
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sparktf import _former_names
+from sparktf import _backend, _former_names
 from sparktf.errors import SparkTFError
 
 if TYPE_CHECKING:
@@ -27,7 +27,6 @@ __all__ += ["all_gather", "check_cluster", "gen_tensorflow_dataset", "run", "run
 _HOMES = {"KerasEstimator": "sparktf.ml.estimator", "KerasModel": "sparktf.ml.model"}
 _HOMES |= dict.fromkeys(["run", "run_tensorflow_script"], "sparktf.scripts.api")
 _HOMES["gen_tensorflow_dataset"] = "sparktf.scripts.datasets"
-_HOMES["all_gather"] = "sparktf.backends.tensorflow.step.gathering"
 _HOMES["set_store_options"] = "sparktf.store.locating"
 _HOMES["adapt"] = "sparktf.ml.adapt"
 _HOMES["check_cluster"] = "sparktf.check.cluster"
@@ -38,6 +37,8 @@ _former_names.install()
 def __getattr__(name: str) -> Any:
     if name == "mlflow":
         return import_module("sparktf.mlflow")
+    if name == "all_gather":
+        return _backend.module("step.gathering").all_gather
     if name not in _HOMES:
         raise AttributeError(f"module 'sparktf' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

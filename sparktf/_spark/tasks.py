@@ -15,17 +15,12 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 import sparktf
-from sparktf import _store_access
+from sparktf import _backend, _store_access
 from sparktf._spark import compat, udfs
 from sparktf.errors import SparkTFError
 
 Task = Callable[[Iterator[Any]], Iterator[Any]]
 
-# One library comes under several distribution names.
-LIBRARIES = {
-    "TensorFlow": ("tensorflow", "tensorflow-cpu", "tensorflow-aarch64", "tf-nightly"),
-    "Keras": ("keras", "keras-nightly"),
-}
 _MOST_TASKS = 2000
 _MARKED = re.compile(r"<sparktf>(.*?)</sparktf>", re.S)
 # Spark's worker imports these itself, before `checked` can run.
@@ -40,7 +35,7 @@ def checked(task: Task, libraries: bool = True) -> Task:
     """
     payload = cloudpickle.dumps(task)
     own_version = sparktf.__version__
-    distributions = LIBRARIES if libraries else {}
+    distributions = _backend.libraries() if libraries else {}
 
     def version_of(names: tuple[str, ...]) -> str | None:
         for name in names:

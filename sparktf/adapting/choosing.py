@@ -5,8 +5,8 @@ from typing import Any
 import keras
 
 from sparktf.adapting.summaries import Moments, Quantiles, Summary, Tokens
-from sparktf.backends.tensorflow.adapting.preprocessing_internals import encoding_of
 from sparktf.errors import SparkTFError
+from sparktf.model.preprocessing_internals import encoding_of
 
 
 def summary_for(layer: keras.Layer, name: str, given: Any) -> Summary:

@@ -15,14 +15,14 @@ from pyspark.sql import functions as F
 from sparktf._spark.tasks import SparkAction, mapped
 from sparktf.adapting.summaries import SCHEMA, Summary
 from sparktf.columns import arrays
-from sparktf.inference.passes import SharedFunction, TablePass
+from sparktf.inference.passes import BatchFunction, TablePass, groups
 
 _SQL_SCHEMA = "key binary, count long, documents long, layer int"
 _HELD_PIECES = 64
 
 
 def find_states(
-    spark: SparkSession, rows: TablePass, function: SharedFunction, summaries: Sequence[Summary]
+    spark: SparkSession, rows: TablePass, function: BatchFunction, summaries: Sequence[Summary]
 ) -> list[dict[str, Any]]:
     """For each layer, and for each call of it, `function` gives what `inputs.observed` does."""
     pieces = mapped(rows.tasks(spark), partial(_summarise, rows, function, summaries), _SQL_SCHEMA)
@@ -37,7 +37,7 @@ def find_states(
 
 def _summarise(
     rows: TablePass,
-    function: SharedFunction,
+    function: BatchFunction,
     summaries: Sequence[Summary],
     tasks: Iterator[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
@@ -48,7 +48,7 @@ def _summarise(
         return table.append_column("layer", pa.repeat(np.int32(layer), len(table))).to_batches()
 
     for _, columns in rows.read(tasks):
-        for places in function.groups(columns):
+        for places in groups(function.signature, columns):
             for layer, calls in enumerate(function(arrays.take(columns, places))):
                 for tensors in calls:
                     observed = [np.asarray(each) for each in tensors]

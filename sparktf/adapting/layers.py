@@ -7,14 +7,14 @@ from typing import Any
 import keras
 from pyspark.sql import SparkSession
 
+from sparktf import _backend
 from sparktf.adapting import job
 from sparktf.adapting.choosing import summary_for
-from sparktf.backends.tensorflow.adapting import adaptable, inputs, preprocessing_internals
-from sparktf.backends.tensorflow.signature import planning
 from sparktf.columns.feeds import Feed
 from sparktf.errors import SparkTFError
-from sparktf.inference.passes import SharedFunction, TablePass
-from sparktf.model.signature import ColumnSpec, Signature, assign
+from sparktf.inference.passes import TablePass
+from sparktf.model import adaptable, preprocessing_internals
+from sparktf.model.signature import ColumnSpec, Signature, assign, candidates
 from sparktf.model.signature.targets import check_feed
 from sparktf.staging.tables import Prepared
 
@@ -48,22 +48,15 @@ class LayerAdaptation:
 
     def run(self, spark: SparkSession, data: Prepared) -> None:
         feeds = tuple(self._feed(name, layer, data) for name, layer in self._layers.items())
-        signature, found = Signature(feeds, "columns"), {}
-
-        def observe(columns: dict[str, Any]) -> Any:
-            for name, layer in self._layers.items():
-                found[name] = layer, columns[name]
-                if isinstance(layer, keras.layers.TextVectorization):
-                    found[name] = preprocessing_internals.tokenized(layer, columns[name])
-            return [[inputs.observed(layer, given)] for layer, given in found.values()]
-
-        function = SharedFunction.of(spark, observe, signature)
+        signature = Signature(feeds, "columns")
+        backend = _backend.module("driver.adaptation")
+        function, found = backend.observer_of_columns(spark, self._layers, signature)
         summaries = [
             summary_for(layer, adaptable.described(layer, self._root), given)
-            for layer, given in found.values()
+            for layer, given in found
         ]
         states = job.find_states(spark, TablePass(data.training), function, summaries)
-        for (layer, _), state in zip(found.values(), states, strict=True):
+        for (layer, _), state in zip(found, states, strict=True):
             adaptable.give_state(layer, state)
 
     def finish(self) -> None:
@@ -72,7 +65,7 @@ class LayerAdaptation:
 
     def _feed(self, name: str, layer: keras.Layer, data: Prepared) -> Feed:
         columns = self._columns[name]
-        own = planning.own_feed(layer.name, columns, data)
+        own = candidates.own_feed(layer.name, columns, data)
         shape, dtype = own.shape, keras.config.floatx()
         if isinstance(layer, keras.layers.Normalization):
             shape = (

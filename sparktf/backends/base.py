@@ -1,14 +1,44 @@
-"""What the training loop asks of a backend."""
+"""What the rest of sparktf asks of a backend. `_backend.module` finds these in its package:
 
-from collections.abc import Sequence
+driver.blueprint       Blueprint, a subclass of that in engine/blueprint.py
+driver.evaluation      evaluator_of(trained), which gives an Evaluator: see engine/evaluation.py
+driver.wrapping        wrap(...), which gives a Trained or a Waiting for a model from elsewhere
+driver.saved_code      parts(...) and restore(...), for the objects that a saved estimator holds
+driver.adaptation      observer_of_columns(...), for sparktf.adapt
+saved.trained_model    TrainedModel, a subclass of that in trained.py
+saved.served           a file that is copied into a model that MLflow serves
+scoring.scorer         load(scoring), which gives a Score
+step.gathering         all_gather
+
+A job of the backend's own gives the training loop its Steps.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
 from sparktf.batches.loading import Tensors
+from sparktf.columns.arrays import Columns
+from sparktf.model.signature import Signature
 
 Logs = dict[str, np.ndarray]
+Score = Callable[[Columns], list[np.ndarray]]  # gives each output, or raises a RowError
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """What a task needs in order to load a model for scoring."""
+
+    model_id: str
+    fetch: Callable[[], bytes]  # gives its `scoring_files`, packed
+    signature: Signature
+    use_gpu: bool
+    is_local: bool
+    settings: Mapping[str, Any] | None = None  # those of the model's driver
+    slice_rows: int = 32  # how many should go through the model at a time
 
 
 class Tables(Protocol):

@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 
+from sparktf import _backend
 from sparktf._spark import sessions
 from sparktf.check.cluster import check_cluster
 from sparktf.check.report import Report
@@ -31,7 +32,7 @@ def main() -> int:
         spark = sessions.start(conf)
     except SparkTFError as error:
         report = Report(conf)
-        report.line("Driver", listed(installed_versions()))
+        report.line("Driver", listed(installed_versions(_backend.libraries())))
         report.problem("Spark", str(error))
         report.finish()
         return 1

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from pyspark.sql import SparkSession
 
+from sparktf import _backend
 from sparktf import _options as to
 from sparktf._spark import compat, settings
 from sparktf._spark.progress_bar import without_progress_bar
@@ -56,7 +57,7 @@ def check_cluster(spark: SparkSession, *, store: str | None = None, timeout: flo
     if not hasattr(spark, "createDataFrame"):
         raise SparkTFError(f"check_cluster needs a SparkSession, not {type(spark).__name__}.")
     report = Report({})
-    report.line("Driver", listed(installed_versions()))
+    report.line("Driver", listed(installed_versions(_backend.libraries())))
     with report.trying("Spark"):
         compat.check_connect_version(spark)
         report = Report(compat.all_confs(spark))
@@ -101,7 +102,8 @@ def _survey_executors(
 ) -> None:
     count = min(max(compat.slot_count(spark) or 0, 2), _MOST_TASKS)
     tasks = spark.range(0, count, 1, count)
-    survey = SparkAction(tasks, partial(_on_executor, workspace), "sparktf: checking executors")
+    look = partial(_on_executor, workspace, _backend.libraries())
+    survey = SparkAction(tasks, look, "sparktf: checking executors")
     try:
         if not survey.wait(timeout):
             raise SparkTFError(
@@ -110,18 +112,20 @@ def _survey_executors(
             )
     finally:
         survey.cancel()
-    own = installed_versions().items()
+    own = installed_versions(_backend.libraries()).items()
     for host, versions in dict(survey.result()).items():
         others = listed(dict(each for each in versions.items() if each not in own))
         described = f"has {others}" if others else "has the driver's versions"
         report.line("Executors", f"{host} can write the store, and {described}")
 
 
-def _on_executor(workspace: Workspace, batches: Iterator[Any]) -> tuple[str, dict[str, str]]:
+def _on_executor(
+    workspace: Workspace, libraries: Any, batches: Iterator[Any]
+) -> tuple[str, dict[str, str]]:
     list(batches)  # Spark reuses a Python worker only if it read all of its input
     workspace.check_visible()
     (workspace.directory / f"check-{uuid.uuid4().hex}").write(b"")
-    return socket.gethostname(), installed_versions()
+    return socket.gethostname(), installed_versions(libraries)
 
 
 def _check_slots(spark: SparkSession, store: str | None, timeout: float, report: Report) -> int:
@@ -155,8 +159,10 @@ def _try_fit(spark: SparkSession, report: Report, **params: Any) -> None:
 
     alone, ids = _linear_model(None), np.arange(_ROWS, dtype="float32")[:, None]
     alone.fit(ids / _ROWS, ids % 3, shuffle=False, verbose=0)
-    expected = np.ravel(alone(ids / _ROWS))
-    if not np.allclose(np.ravel(model.keras_model(ids / _ROWS)), expected, atol=1e-3):
+    expected = np.ravel(alone.predict_on_batch(ids / _ROWS))
+    if not np.allclose(
+        np.ravel(model.keras_model.predict_on_batch(ids / _ROWS)), expected, atol=1e-3
+    ):
         raise SparkTFError("The fit differs from that of Keras in one process. Report this.")
     workers = "two workers" if params["num_workers"] == 2 else "one worker"
     report.line("Fit", f"{workers} gave the model of Keras in one process, in {seconds:.0f} s")

@@ -8,15 +8,15 @@ from importlib import metadata
 import pyspark
 
 import sparktf
-from sparktf._spark.tasks import LIBRARIES
 
 _OTHERS = ("numpy", "pandas", "pyarrow", "cloudpickle")
 
 
-def installed_versions() -> dict[str, str]:
+def installed_versions(libraries: Mapping[str, tuple[str, ...]]) -> dict[str, str]:
+    """`libraries` are those of the driver's backend."""
     versions = {"sparktf": sparktf.__version__, "Python": platform.python_version()}
     versions["pyspark"] = pyspark.__version__
-    for library, names in (LIBRARIES | {name: (name,) for name in _OTHERS}).items():
+    for library, names in {**libraries, **{name: (name,) for name in _OTHERS}}.items():
         versions[library] = "missing"
         for name in names:
             with suppress(metadata.PackageNotFoundError):

@@ -1,75 +1,74 @@
 """An evaluation at the driver."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import keras
 
+from sparktf import _backend
 from sparktf._spark import settings
-from sparktf.backends.tensorflow import gpus
-from sparktf.backends.tensorflow.copying import user_code
-from sparktf.backends.tensorflow.copying.source import ModelSource
-from sparktf.backends.tensorflow.patches.checks import check_keras_and_tensorflow
-from sparktf.backends.tensorflow.proof.expectation import Expectation
-from sparktf.backends.tensorflow.saved.saved_preprocess import SavedPreprocess
-from sparktf.backends.tensorflow.saved.trained_model import TrainedModel
-from sparktf.backends.tensorflow.signature import own_methods
-from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
-from sparktf.backends.tensorflow.worker.jobs import EvaluateJob
-from sparktf.backends.tensorflow.worker.startup import PRELOAD, QuickStart
+from sparktf.backends.quick_start import QuickStart
+from sparktf.backends.trained import Trained
 from sparktf.batches.reader import ReadingPlan
 from sparktf.cluster import preflight, security
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.output import show_output
 from sparktf.cluster.protocol import Resources
 from sparktf.cluster.warm.plan import WarmPlan
+from sparktf.cluster.worker import Worker
 from sparktf.engine import windowing
 from sparktf.engine.one_worker import on_one_worker_if_needed
 from sparktf.engine.request import Request
 from sparktf.engine.rows import Rows
 from sparktf.engine.screening import screened
 from sparktf.errors import SparkTFError
+from sparktf.inference.passes import BatchFunction
 from sparktf.model.keras_versions import is_compiled
-from sparktf.model.libraries import switches
-from sparktf.model.saved import files
 from sparktf.model.signature import Signature
-from sparktf.model.signature.targets import check_feed
+from sparktf.model.signature.targets import Targets, check_feed
 from sparktf.store.locating import resolve_store
+from sparktf.store.location import Location
 
 
-def evaluate(trained: TrainedModel, rows: Rows, request: Request) -> dict[str, Any]:
-    gpus.hide_from_driver()
-    given = trained.to_train_on(optimizer_state=False)
-    source, model = ModelSource.with_model(given, {})
+class Evaluator(ABC):
+    """A backend's side of an evaluation."""
+
+    signature: Signature
+    preload: str | None  # for a `WarmPlan`
+    variables: tuple[tuple[str, str], ...]  # for the workers' environment
+
+    @abstractmethod
+    def to_screen_with(self, rows: Rows, request: Request) -> BatchFunction | None:
+        """Gives `preprocess` if it is to be tried on all rows first."""
+
+    @abstractmethod
+    def job(
+        self, targets: Targets, reading: Any, file: Location
+    ) -> Callable[[Worker], dict[str, Any]]:
+        """`file` is for the model."""
+
+
+def evaluate(trained: Trained, rows: Rows, request: Request) -> dict[str, Any]:
+    trained.check_backend()
+    signature = trained.signature.bound_to(request.feature_cols)
+    evaluator = _backend.module("driver.evaluation").evaluator_of(trained, signature, request)
+    return evaluate_with(evaluator, rows, request)
+
+
+def check_compiled(model: keras.Model) -> None:
     if not is_compiled(model):
         raise SparkTFError(
             "This model is not compiled, so it has no loss to evaluate. Compile its "
             "keras_model and wrap that with KerasModel(model=...)."
         )
-    # The settings that it was trained with are part of `transform`'s graph too.
-    source = replace(source, driver_settings=trained.notes.settings or source.driver_settings)
-    signature = trained.signature.bound_to(request.feature_cols)
-    preprocess = (
-        SavedPreprocess(trained.packed(files.PREPROCESS)) if trained.has_preprocess else None
-    )
-    return evaluate_source(
-        source, given if source.snapshot else model, signature, preprocess, rows, request
-    )
 
 
-def evaluate_source(
-    source: ModelSource,
-    model: keras.Model,
-    signature: Signature,
-    preprocess: SavedPreprocess | None,
-    rows: Rows,
-    request: Request,
-) -> dict[str, Any]:
-    """On as many of the requested workers as the cluster has, since the result is the same.
-
-    `model` is the one that `source` has a snapshot of, or one that it has built.
-    """
+def evaluate_with(evaluator: Evaluator, rows: Rows, request: Request) -> dict[str, Any]:
+    """On as many of the requested workers as the cluster has, since the result is the same."""
+    signature = evaluator.signature
     spark = rows.spark
     if signature.label_maker:
         request = replace(request, label_cols=[])
@@ -78,18 +77,17 @@ def evaluate_source(
     windowing.check_inputs(signature, request)
     for feed in signature.features:
         feed.check_types(types)
-    check_keras_and_tensorflow()
     resources = security.with_transport(spark, preflight.within_reach(spark, request.resources))
-    resources = replace(resources, variables=switches())
+    resources = replace(resources, variables=evaluator.variables)
     preflight.check_cluster(spark, resources)
     store = resolve_store(spark, request.store, resources.timeout)
-    warm = WarmPlan.of(spark, resources, PRELOAD)
+    warm = WarmPlan.of(spark, resources, evaluator.preload)
     data = rows.prepare(request.selection, store, warm)
-    data = windowing.examples(data, request, has_preprocess=preprocess is not None)
+    data = windowing.examples(data, request, has_preprocess=signature.input_form == "columns")
     for feed in signature.features:
         check_feed(feed, data)
     targets = windowing.targets(signature, request, data)
-    data = screened(spark, data, signature, preprocess, request)
+    data = screened(spark, data, evaluator.to_screen_with(rows, request), request)
     cache_bytes = settings.cache_bytes(spark)
     reading = ReadingPlan.of(
         data,
@@ -100,13 +98,9 @@ def evaluate_source(
         shuffle=False,
         seed=0,
     )
-    batches = BatchSpecs.of(model, signature, preprocess, targets)
-    own_methods.check_override(model, "evaluate", batches.specs["test_step"])
-    expected = Expectation.of(model, batches.only("test_step"), chosen=source.driver_settings)
     with rows.workspace(store).section() as workspace:
-        code = user_code.PackedCode(source, model).send(workspace.directory / "code", adapted=None)
         read = rows.reading(reading.for_evaluation())
-        job = QuickStart(EvaluateJob(code, preprocess, signature, targets, read, expected, batches))
+        job = QuickStart(evaluator.job(targets, read, workspace.directory / "code"))
         show = partial(show_output, verbose=bool(request.verbose))
 
         def run(workers: Resources) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """A fit at the driver: stage, plan, launch, and collect the trained model."""
 
 import io
-import logging
 import time
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -9,17 +8,16 @@ from functools import partial
 from typing import Any
 
 from sparktf._spark.progress_bar import without_progress_bar
-from sparktf.backends.tensorflow.copying.state import ModelState
-from sparktf.backends.tensorflow.proof.expectation import is_about_a_difference
-from sparktf.backends.tensorflow.saved.trained_model import TrainedModel
-from sparktf.backends.tensorflow.worker.jobs import FitJob, FitOutcome
-from sparktf.backends.tensorflow.worker.startup import PRELOAD, QuickStart
+from sparktf.backends.quick_start import QuickStart
+from sparktf.backends.trained import Trained
 from sparktf.cluster import preflight, security
 from sparktf.cluster.keys import Key
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.protocol import Event, Resources
 from sparktf.cluster.warm.plan import WarmPlan
+from sparktf.copying.state import ModelState
 from sparktf.engine import row_order
+from sparktf.engine.blueprint import FitJob
 from sparktf.engine.listener import Listener
 from sparktf.engine.one_worker import on_one_worker_if_needed
 from sparktf.engine.planning import FitPlanner
@@ -28,7 +26,6 @@ from sparktf.engine.rows import Rows
 from sparktf.engine.runs import Run, open_run
 from sparktf.engine.timings import Account
 from sparktf.errors import SparkTFError
-from sparktf.model.libraries import switches
 from sparktf.model.saved import files
 from sparktf.staging.tables import Prepared
 from sparktf.store.failures import StoreError
@@ -36,13 +33,12 @@ from sparktf.store.locating import resolve_store
 from sparktf.store.location import Location
 from sparktf.store.workspace import Workspace
 from sparktf.training.outbox import Delivery
-
-_LOG = logging.getLogger("sparktf")
+from sparktf.training.outcome import FitOutcome
 
 
 @dataclass(frozen=True)
 class FitResult:
-    trained: TrainedModel
+    trained: Trained
     history: dict[str, list[Any]]
     timings: dict[str, float]
     state: ModelState | None = None
@@ -55,8 +51,8 @@ class Fit:
         self._planner = FitPlanner(rows, request)
         self._rows, self._request, self._spark = rows, self._planner.request, rows.spark
         self._blueprint = self._planner.blueprint
-        resources = replace(request.resources, variables=switches())
-        self._warm = WarmPlan.of(self._spark, resources, PRELOAD)
+        resources = replace(request.resources, variables=self._blueprint.variables)
+        self._warm = WarmPlan.of(self._spark, resources, self._blueprint.preload)
         self._resources = security.with_transport(self._spark, resources)
         preflight.check_cluster(self._spark, self._resources)
 
@@ -86,10 +82,8 @@ class Fit:
         account.report(bool(request.verbose), request.title)
         return FitResult(trained, outcome.history, dict(account.seconds), state)
 
-    def _collect(self, outcome: FitOutcome) -> TrainedModel:
-        source, own_classes = self._blueprint.source, self._blueprint.packed_code.own_classes
-        trained = TrainedModel(source, self._request.preprocess, own_classes)
-        packed = outcome.model
+    def _collect(self, outcome: FitOutcome) -> Trained:
+        trained, packed = self._blueprint.trained(), outcome.model
         assert packed is not None
         with io.BytesIO(packed) if isinstance(packed, bytes) else packed.reading() as file:
             files.unpack(file, trained.directory)
@@ -109,18 +103,13 @@ class Fit:
     def _train(
         self, job: FitJob, workspace: Workspace, run: Run, resources: Resources
     ) -> tuple[FitOutcome, list[Event]]:
-        """A function that builds another model on a worker gives way to the driver's result."""
         try:
             return self._launch(job, workspace, run, resources)
         except SparkTFError as error:
-            if self._blueprint.source.build is None or not is_about_a_difference(error):
+            other = self._blueprint.job_after(error, job, workspace)
+            if other is None:
                 raise
-            try:
-                code = self._blueprint.send_built(workspace.directory / "built")
-            except SparkTFError:
-                raise error from None
-            _LOG.info("The workers get the model that the driver has built, because %s", error)
-        return self._launch(replace(job, code=code), workspace, run, resources)
+        return self._launch(other, workspace, run, resources)
 
     def _launch(
         self, job: FitJob, workspace: Workspace, run: Run, resources: Resources

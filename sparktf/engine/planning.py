@@ -1,33 +1,24 @@
 """Checks a fit at the driver, and decides what its workers are to do."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from sparktf import _backend
 from sparktf._spark import settings
-from sparktf.backends.tensorflow import gpus
-from sparktf.backends.tensorflow.fingerprint import preprocess_fingerprint
-from sparktf.backends.tensorflow.patches.checks import check_keras_and_tensorflow
-from sparktf.backends.tensorflow.signature import fixed_batch
-from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
-from sparktf.backends.tensorflow.step.gradient_buffers import takes_several_buffers
-from sparktf.backends.tensorflow.worker.jobs import FitJob
 from sparktf.batches.reader import ReadingPlan
-from sparktf.engine import callback_setup, class_weights, randomness, refusals, windowing
-from sparktf.engine.blueprint import Blueprint
+from sparktf.engine import callback_setup, class_weights, refusals, windowing
+from sparktf.engine.blueprint import Blueprint, FitJob, Plan
 from sparktf.engine.request import FitRequest
 from sparktf.engine.rows import Rows
 from sparktf.engine.runs import Run
 from sparktf.engine.screening import screened
 from sparktf.inference.passes import TablePass
 from sparktf.model.signature import Signature
+from sparktf.model.signature.classes import with_classes
 from sparktf.staging import petastorm_tables
 from sparktf.staging.tables import Prepared
 from sparktf.store.workspace import Workspace
 from sparktf.training.plans import CheckpointPlan, LoopPlan
-
-# Counted in one pass over the rows, so that more epochs continue the very same arithmetic.
-_STEPS_WORTH_XLA = 200
 
 
 class FitPlanner:
@@ -40,11 +31,9 @@ class FitPlanner:
             petastorm_tables.check_installed()
         # A model's preprocessor may make the labels, so their columns are looked at later.
         feature_types = rows.types(replace(request, label_cols=[]).selection)
-        gpus.hide_from_driver()
-        check_keras_and_tensorflow()
-        self._randomness = randomness.of(request)
-        self.blueprint = Blueprint(request)
-        request = self.request = self.blueprint.without_needless_labels(request, feature_types)
+        self.blueprint: Blueprint = _backend.module("driver.blueprint").Blueprint(rows, request)
+        if self.blueprint.makes_own_labels(feature_types):
+            request = self.request = replace(request, label_cols=[])
         types = rows.types(request.selection)
         windowing.check(request, types)
         refusals.check_feature_types(request, self.blueprint.model, types)
@@ -54,17 +43,16 @@ class FitPlanner:
         self.files = callback_setup.file_targets(callbacks, request.resources.timeout)
         self._cache_bytes = settings.cache_bytes(self._spark)
         self._checkpoint_seconds = settings.seconds(self._spark, settings.CHECKPOINT_SECONDS, 300)
-        self._auto_xla = settings.flag(self._spark, settings.AUTO_XLA, default=True)
 
     def plan(self, data: Prepared, workspace: Workspace, run: Run) -> FitJob:
         request, blueprint = self.request, self.blueprint
         data = windowing.examples(data, request, has_preprocess=bool(request.preprocess))
-        signature = blueprint.signature(data)
+        signature = self._signature(data)
         windowing.check_inputs(signature, request)
         blueprint.check_state(signature)
         targets = windowing.targets(signature, request, data)
-        data = screened(self._spark, data, signature, request.preprocess, request)
-        identity = {"model": blueprint.fingerprint_for(run), **self._identity(data, signature)}
+        data = screened(self._spark, data, blueprint.to_screen_with(signature), request)
+        identity = blueprint.identity(signature, run) | self._identity(data)
         seed = run.settle(identity, request.seed)
         reading = ReadingPlan.of(
             data,
@@ -76,24 +64,15 @@ class FitPlanner:
             seed=seed,
             validation_split=None if request.window else request.validation_split,
         )
-        counts = [each.rows for each in (reading.training, reading.validation) if each]
-        fixed_batch.check(
-            blueprint.model, request.batch_size, request.resources.num_workers, counts
-        )
         if request.class_weight:
             labels = TablePass(data.for_targets.training, reading.split)
             weights = class_weights.by_index(self._spark, request.class_weight, targets, labels)
             targets = replace(targets, class_weight=weights)
-        blueprint.set_total_steps(
-            request.epochs * (request.steps_per_epoch or reading.training.steps)
-        )
+        total_steps = request.epochs * (request.steps_per_epoch or reading.training.steps)
+        blueprint.settle(reading, total_steps, seed)
         training = TablePass(windowing.to_adapt_on(data, request), reading.split)
-        if blueprint.adapt(self._spark, signature, training, run):
-            signature = blueprint.signature(data)
-        batches = BatchSpecs.of(blueprint.model, signature, request.preprocess, targets)
-        taken = batches if reading.validation else batches.without("test_step")
-        expected = blueprint.expectation(taken, seed)
-        run.settle_steps(expected.description)
+        if blueprint.adapt(signature, training, run):
+            signature = self._signature(data)
         loop = LoopPlan(
             request.epochs,
             request.steps_per_epoch,
@@ -103,24 +82,15 @@ class FitPlanner:
             request.resources.timeout,
             asks_driver=request.on_epoch is not None,
         )
-        return FitJob(
-            code=blueprint.send(workspace.directory / "code"),
-            signature=signature,
-            targets=targets,
-            reading=self._rows.reading(reading),
-            loop=loop,
-            seed=seed,
-            randomness=self._randomness,
-            expected=expected,
-            batches=batches,
-            exact=request.exact,
-            auto_xla=self._auto_xla and reading.training.steps >= _STEPS_WORTH_XLA,
-            overlaps=takes_several_buffers(blueprint.model),
-            result=workspace.directory / "trained",
-            state=workspace.directory / "state" if request.wants_state else None,
-        )
+        return blueprint.job(Plan(signature, targets, reading, loop, seed), workspace, run)
 
-    def _identity(self, data: Prepared, signature: Signature) -> Mapping[str, Any]:
+    def _signature(self, data: Prepared) -> Signature:
+        request, signature = self.request, self.blueprint.signature(data)
+        if not signature.unservable:
+            signature.resolve_task(request.task)
+        return with_classes(signature, request.label_cols, data, request.earlier)
+
+    def _identity(self, data: Prepared) -> dict[str, Any]:
         """What a fit must share with the run that it resumes, besides its model."""
         names = ["feature_cols", "label_cols", "weight_col", "class_weight", "validation_col"]
         names += ["validation_split", "batch_size", "steps_per_epoch", "shuffle", "adapt", "exact"]
@@ -131,8 +101,7 @@ class FitPlanner:
         given = {name: getattr(self.request, name) for name in names}
         given["window"] = self.request.window_spec and str(self.request.window_spec)
         given["KerasModel"] = self.request.earlier_digest
-        preprocess = preprocess_fingerprint(self.request.preprocess, signature)
-        return {**preprocess, **counts, **given}
+        return counts | given
 
     def _checkpoint_plan(self, run: Run) -> CheckpointPlan:
         return CheckpointPlan(

@@ -1,12 +1,11 @@
 """Decides where a fit's random numbers begin."""
 
-from sparktf.backends.tensorflow.copying import seeds
-from sparktf.backends.tensorflow.copying.seeds import Randomness
+from sparktf.copying.seeds import Randomness
 from sparktf.engine.request import FitRequest
 from sparktf.model.libraries import is_a
 
 
-def of(request: FitRequest) -> Randomness:
+def of(request: FitRequest, is_program_seeded: bool) -> Randomness:
     """A model's random numbers go on from their state, as in Keras, or else follow the fit's seed.
 
     In a program without a seed of its own that state is arbitrary, and would undo a given `seed`.
@@ -14,7 +13,7 @@ def of(request: FitRequest) -> Randomness:
     """
     if notes := request.earlier_notes:
         return Randomness(default_generator=notes.default_seed, preprocess=notes.preprocess_seeds)
-    is_arbitrary = request.seed is not None and not seeds.is_program_seeded()
+    is_arbitrary = request.seed is not None and not is_program_seeded
     if is_arbitrary or request.wants_state:
         return Randomness(redraws=True)
     if request.seed is None and is_a(request.model, "Model"):

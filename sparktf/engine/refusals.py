@@ -5,21 +5,21 @@ from dataclasses import replace
 
 import keras
 
-from sparktf.backends.tensorflow import settings
-from sparktf.backends.tensorflow.signature import planning
 from sparktf.columns.arrays import ColumnType
 from sparktf.engine import windowing
 from sparktf.engine.request import FitRequest
 from sparktf.engine.rows import Rows
 from sparktf.errors import SparkTFError
+from sparktf.model import keras_settings
 from sparktf.model.libraries import is_a
+from sparktf.model.signature import candidates
 
 Types = Mapping[str, ColumnType]
 
 
 def within_keras_limits(request: FitRequest) -> FitRequest:
     """Those that `keras.config` sets on every fit, in the versions that have them."""
-    limits = settings.of_this_process(is_legacy=False)
+    limits = {name: read() for name, (read, _) in keras_settings.accessors().items()}
     if limits.get("max_steps_per_epoch"):
         raise SparkTFError(
             "keras.config.max_steps_per_epoch() is set, which sparktf does not follow. Set it to "
@@ -54,7 +54,7 @@ def check_combination(request: FitRequest) -> None:
 def check_feature_types(request: FitRequest, model: keras.Model, types: Types) -> None:
     if request.preprocess:
         return
-    declared = planning.declared_signature(model, request.feature_cols)
+    declared = candidates.declared_signature(model, request.feature_cols)
     if declared:
         windowing.check_inputs(declared, request)
         for feed in declared.features:

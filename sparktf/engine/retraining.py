@@ -2,19 +2,17 @@
 
 from dataclasses import replace
 
-from sparktf.backends.tensorflow.saved.trained_model import TrainedModel
+from sparktf.backends.trained import Trained
 from sparktf.engine.request import FitRequest
 from sparktf.errors import SparkTFError
 
 
-def continued(request: FitRequest, trained: TrainedModel) -> FitRequest:
-    from sparktf.backends.tensorflow import gpus
-    from sparktf.backends.tensorflow.fingerprint import weights_digest
+def continued(request: FitRequest, trained: Trained) -> FitRequest:
+    from sparktf.model.fingerprint import weights_digest
     from sparktf.model.libraries import is_a
 
     if request.config:
         raise SparkTFError("`config` has no effect on a KerasModel. Leave it out.")
-    gpus.hide_from_driver()
     earlier, preprocess = trained.signature, request.preprocess or trained.preprocess
     if request.preprocess:  # it may take other columns
         earlier = replace(earlier, features=())

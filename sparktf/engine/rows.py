@@ -5,7 +5,7 @@ import weakref
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
@@ -21,9 +21,6 @@ from sparktf.store.location import Location
 from sparktf.store.workspace import Workspace, open_workspace
 from sparktf.windows.staging import SeriesStager
 
-if TYPE_CHECKING:
-    from sparktf.backends.tensorflow.worker.streams import Reading
-
 
 class RowSource(ABC):
     """For an interface whose rows are not just one DataFrame."""
@@ -34,7 +31,7 @@ class RowSource(ABC):
     @abstractmethod
     def stage(self, selection: Selection, stager: Stager) -> Prepared: ...
 
-    def reading(self, plan: ReadingPlan) -> "Reading":
+    def reading(self, plan: ReadingPlan) -> Any:
         """How the workers get the rows, given the plan for reading those that were staged."""
         return plan
 
@@ -87,7 +84,7 @@ class Rows:
                 self._closing.callback(others.close)
             return self._others[id(frame)]
 
-    def reading(self, plan: ReadingPlan) -> "Reading":
+    def reading(self, plan: ReadingPlan) -> Any:
         return self._source.reading(plan) if isinstance(self._source, RowSource) else plan
 
     def _stage(self, selection: Selection, stager: Stager) -> Prepared:

@@ -18,10 +18,8 @@ from datetime import date, timedelta
 from typing import Any
 
 from sparktf import _options
-from sparktf.backends.tensorflow import isolation
-from sparktf.backends.tensorflow.copying.snapshot import VERSIONS
-from sparktf.backends.tensorflow.proof.description import Description
 from sparktf.errors import SparkTFError, check_format_version
+from sparktf.model import locking
 from sparktf.store.failures import NotFoundError, StoreError, UnavailableError
 from sparktf.store.location import Location
 from sparktf.store.workspace import Workspace
@@ -60,7 +58,7 @@ class Run:
     def settle(self, identity: Mapping[str, Any], seed: int | None) -> int:
         """Records what the run is, or checks it against the record. Returns the run's seed."""
         # From where Keras draws its own, so that keras.utils.set_random_seed fixes this one too.
-        with isolation.lock:
+        with locking.lock:
             drawn = random.randrange(2**31) if seed is None else seed
         self.outbox.make_directory()
         file = self.directory / "run.json"
@@ -78,7 +76,7 @@ class Run:
             if before.get(key, now[key]) != now[key] and (key != "seed" or seed is not None)
         ]
         if differences:
-            raise self._cannot_resume(", ".join(differences))
+            raise self.cannot_resume(", ".join(differences))
         return before["seed"]
 
     def recorded(self) -> dict[str, Any]:
@@ -86,18 +84,7 @@ class Run:
         file = self.directory / "run.json"
         return json.loads(file.read()) if self.is_resumed and file.exists() else {}
 
-    def settle_steps(self, description: Description) -> None:
-        """Likewise for what the model computes. Other versions may trace that differently."""
-        if not self.outlives_failure:
-            return
-        file, now = self.directory / "steps.json", description.of_traces()
-        before = json.loads(file.read()) if self.is_resumed and file.exists() else {}
-        if before.get("versions") != VERSIONS:
-            file.write(json.dumps({"versions": VERSIONS, "steps": now.to_json()}).encode())
-        elif difference := now.difference(Description.from_json(before["steps"])):
-            raise self._cannot_resume(f"another model, which differs in {difference}")
-
-    def _cannot_resume(self, begun_with: str) -> SparkTFError:
+    def cannot_resume(self, begun_with: str) -> SparkTFError:
         return SparkTFError(
             f"The run {self.name!r} began with {begun_with}, so this fit cannot resume it. Choose "
             f"another run_id, or remove {self.directory} to start again."

@@ -11,14 +11,12 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from sparktf._spark.tasks import SparkAction
-from sparktf.backends.tensorflow.scoring.failing_rows import Failure, by_halves
-from sparktf.backends.tensorflow.signature import graphs, tensors
 from sparktf.columns import arrays
 from sparktf.columns.arrays import Columns
+from sparktf.columns.failing_rows import Failure, by_halves
 from sparktf.engine.request import Request
 from sparktf.errors import SparkTFError, counted
-from sparktf.inference.passes import SharedFunction, TablePass
-from sparktf.model.signature import Signature
+from sparktf.inference.passes import BatchFunction, TablePass, groups
 from sparktf.staging.leaving_out import ThinnedTable
 from sparktf.staging.tables import Prepared, Table
 from sparktf.windows.tables import WindowTable
@@ -35,21 +33,12 @@ class _Found:
 
 
 def screened(
-    spark: SparkSession, data: Prepared, signature: Signature, preprocess: Any, request: Request
+    spark: SparkSession, data: Prepared, function: BatchFunction | None, request: Request
 ) -> Prepared:
-    """Less the rows on which it fails, if those are to be skipped.
-
-    Else the pass only serves a better message, and is kept for functions that parse.
-    """
-    if preprocess is None:
+    """Leaves out the rows on which `function` fails if those are to be skipped, or else raises."""
+    if function is None:
         return data
-    spec, skips = tensors.serving_spec(signature), request.missing == "skip"
-    if not (skips or graphs.parses(tensors.traced(preprocess, spec))):
-        return data
-    in_graph = tensors.in_graph(preprocess)
-    function = SharedFunction.of(
-        spark, lambda x: tensors.preprocessed(x, in_graph), signature, request.resources.use_gpu
-    )
+    skips = request.missing == "skip"
     noun = "window" if request.window else "row"
     training = _without_failures(spark, data.training, function, skips, noun)
     validation = data.validation and _without_failures(
@@ -59,7 +48,7 @@ def screened(
 
 
 def _without_failures(
-    spark: SparkSession, table: Table, function: SharedFunction, skips: bool, noun: str
+    spark: SparkSession, table: Table, function: BatchFunction, skips: bool, noun: str
 ) -> Table:
     rows = TablePass(table)
     task = partial(_try_rows, rows, function, skips, noun)
@@ -83,7 +72,7 @@ def _without_failures(
 
 def _try_rows(
     rows: TablePass,
-    function: SharedFunction,
+    function: BatchFunction,
     skips: bool,
     noun: str,
     tasks: Iterator[pa.RecordBatch],
@@ -104,8 +93,8 @@ def _try_rows(
     return found
 
 
-def _outcomes(function: SharedFunction, columns: Columns) -> Iterator[Any]:
-    for places in function.groups(columns):
+def _outcomes(function: BatchFunction, columns: Columns) -> Iterator[Any]:
+    for places in groups(function.signature, columns):
         yield from by_halves(lambda rows: function(arrays.take(columns, rows)), places)
 
 

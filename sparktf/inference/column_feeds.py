@@ -8,8 +8,10 @@ from pyspark.sql import DataFrame
 
 from sparktf._spark.tasks import SparkAction
 from sparktf.columns import arrays
+from sparktf.columns.arrays import Columns
 from sparktf.columns.feeds import Feed, Shape, joined_shape
 from sparktf.columns.spark_columns import FrameColumns, InSql, Resolved
+from sparktf.errors import SparkTFError
 from sparktf.model.signature import ColumnSpec, flat_columns
 
 _SAMPLE_ROWS = 200
@@ -27,6 +29,23 @@ def feeds_of(
             Feed(name, (name,), column.type.dtype, shape, None in shape, types=(column.type,))
         )
     return feeds
+
+
+def sample_of(frame: DataFrame, feature_cols: ColumnSpec) -> Columns:
+    """Gives some complete rows, for a `preprocess` that can only be known by running it."""
+    names, columns = flat_columns(feature_cols), FrameColumns(frame)
+    sql = InSql.of(frame, [columns.resolve(name) for name in names])
+    batches = []
+    if not frame.isStreaming:
+        sample = sql.frame.selectExpr(*sql.names).dropna().limit(_SAMPLE_ROWS)
+        found = SparkAction(sample, list, "sparktf: looking at rows", libraries=False).result()
+        batches = [batch for each in found for batch in each if len(batch)]
+    if not batches:
+        raise SparkTFError(
+            "This model has to try `preprocess` on some rows. First call its transform on a "
+            "DataFrame that has complete rows and is no stream."
+        )
+    return dict(zip(names, batches[0].columns, strict=True))
 
 
 def _shape(frame: DataFrame, column: Resolved) -> Shape:

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from sparktf import _backend
 from sparktf._arithmetic import ceil_div
-from sparktf.backends.tensorflow.scoring import cache
-from sparktf.backends.tensorflow.scoring.failing_rows import Failure, by_halves
+from sparktf.backends.base import Score, Scoring
 from sparktf.columns import arrays
 from sparktf.columns.arrays import Columns, ColumnType
+from sparktf.columns.failing_rows import Failure, by_halves
 from sparktf.columns.feeds import size_of
 from sparktf.columns.missing import MissingRule
 from sparktf.errors import SparkTFError
@@ -56,9 +57,10 @@ class Predictor:
 
     def __call__(self, batches: Iterator[pa.StructArray]) -> Iterator[pa.StructArray]:
         """Spark bounds the bytes of what it sends, but not of what comes back."""
-        load = functools.partial(cache.load, self.model_id, self.fetch, self._for_many_rows)
-        options = self.use_gpu, self.is_local, self.signature, self.settings
-        serve = functools.cache(lambda: load(*options))
+        options = self.use_gpu, self.is_local, self.settings, self._slice_rows
+        scoring = Scoring(self.model_id, self.fetch, self.signature, *options)
+        scorer = _backend.module("scoring.scorer", self.signature.backend)
+        serve = functools.cache(lambda: scorer.load(scoring))
         for batch in batches:
             columns = dict(zip(self.columns, batch.flatten(), strict=True))
             complete, counts = self.rule.inspect(columns)
@@ -70,7 +72,7 @@ class Predictor:
                 yield self._predict_in_order(serve, part, complete[start : start + most])
 
     def _predict_in_order(
-        self, serve: Callable[[], cache.Serve], columns: Columns, complete: np.ndarray
+        self, serve: Callable[[], Score], columns: Columns, complete: np.ndarray
     ) -> pa.StructArray:
         rows = np.flatnonzero(complete)
         if not len(rows):
@@ -119,20 +121,6 @@ class Predictor:
     def _widest_input(self) -> int:
         return max(1, *(size_of(feed.shape) for feed in self.signature.features))
 
-    @property
-    def _has_fixed_shapes(self) -> bool:
-        ends: list[Any] = [*self.signature.features, *self.signature.outputs]
-        return not any(None in each.shape for each in ends)
-
-    def _for_many_rows(self, serve: cache.Serve) -> cache.Serve:
-        from sparktf.backends.tensorflow.scoring.slicing import in_slices
-        from sparktf.backends.tensorflow.signature.tensors import serving_spec
-
-        # TensorFlow 1's variables cannot enter a loop.
-        if self.signature.entry or self.signature.trims_padding or not self._has_fixed_shapes:
-            return serve
-        return in_slices(serve, serving_spec(self.signature), self._slice_rows)
-
     def _groups(self, columns: Columns, rows: np.ndarray) -> list[np.ndarray]:
         """The rows for each call."""
         signature, most = self.signature, self._slice_rows
@@ -140,7 +128,7 @@ class Predictor:
             most = signature.entry.rows or most
         elif signature.trims_padding:
             most = _ROWS_TO_SORT
-        elif self._has_fixed_shapes:
+        elif signature.has_fixed_shapes:
             most = max(most, _CALL_VALUES // self._widest_input)
         ragged = [feed for feed in signature.features if feed.ragged]
         # Rows of similar lengths need little padding.
@@ -154,12 +142,9 @@ class Predictor:
                 alike = arrays.of_equal_lengths([columns[feed.columns[0]] for feed in ragged], rows)
         return [part for each in alike for part in np.array_split(each, ceil_div(len(each), most))]
 
-    def _predict(self, serve: cache.Serve, batch: Columns, rows: np.ndarray) -> pa.StructArray:
-        from sparktf.backends.tensorflow.signature import tensors
-
+    def _predict(self, serve: Score, batch: Columns, rows: np.ndarray) -> pa.StructArray:
         signature, columns = self.signature, arrays.take(batch, rows)
-        outputs = tensors.flat_outputs(signature, serve(tensors.converted(signature, columns)))
-        values = list(map(np.asarray, outputs))
+        values = serve(columns)
         found = predictions.to_arrays(self.task, signature.outputs, values, self.vectors)
         typed = [array.cast(field.type) for array, field in zip(found, self.result, strict=True)]
         left_out = self._rows_to_leave_out(predictions.nan_rows(values), columns)

@@ -12,7 +12,7 @@ from pyspark.sql.pandas.types import to_arrow_schema
 
 from sparktf._spark import sql_functions
 from sparktf._spark.tasks import checked
-from sparktf.backends.tensorflow.saved.trained_model import TrainedModel
+from sparktf.backends.trained import Trained
 from sparktf.columns import arrays
 from sparktf.columns.arrays import ColumnType
 from sparktf.columns.spark_columns import column_type
@@ -23,7 +23,7 @@ from sparktf.inference.transform import Transform, type_of
 from sparktf.staging import stored_types
 
 
-def register(spark: SparkSession, name: str, transform: Transform, trained: TrainedModel) -> None:
+def register(spark: SparkSession, name: str, transform: Transform, trained: Trained) -> None:
     if transform.window:
         raise SparkTFError(
             "A SQL function sees one row at a time, and a model with `window` needs each row's "

@@ -15,7 +15,7 @@ from pyspark.sql.pandas.types import to_arrow_schema
 
 from sparktf._spark import compat, udfs
 from sparktf._spark.tasks import checked
-from sparktf.backends.tensorflow.saved.trained_model import TrainedModel
+from sparktf.backends.trained import Trained
 from sparktf.cluster import preflight
 from sparktf.cluster.protocol import Resources
 from sparktf.columns.missing import MissingRule
@@ -24,13 +24,12 @@ from sparktf.errors import SparkTFError
 from sparktf.inference import forecasts
 from sparktf.inference.predictions import has_two_classes, spark_dtype
 from sparktf.inference.predictor import Predictor
-from sparktf.model.saved import files
 from sparktf.model.signature import ColumnSpec, Output, flat_columns
 from sparktf.windows.spec import WindowSpec
 
 _DOUBLES = T.ArrayType(T.DoubleType())
 # Each model is sent to a cluster once.
-_shared: WeakKeyDictionary[TrainedModel, tuple[object, Callable[[], bytes]]] = WeakKeyDictionary()
+_shared: WeakKeyDictionary[Trained, tuple[object, Callable[[], bytes]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +46,7 @@ class Transform:
     raw_prediction_col: str = "rawPrediction"
     predicted_label_col: str = "predictedLabel"
 
-    def apply(self, trained: TrainedModel, frame: DataFrame) -> DataFrame:
+    def apply(self, trained: Trained, frame: DataFrame) -> DataFrame:
         predictor, result = self.predictor(frame.sparkSession, trained)
         signature, task = predictor.signature, predictor.task
         columns, added = FrameColumns(frame), self.added_names(task, signature.outputs)
@@ -64,9 +63,7 @@ class Transform:
         scored = scored.select("*", *named)
         return scored.drop(*helpers) if helpers else scored
 
-    def predictor(
-        self, spark: SparkSession, trained: TrainedModel
-    ) -> tuple[Predictor, T.StructType]:
+    def predictor(self, spark: SparkSession, trained: Trained) -> tuple[Predictor, T.StructType]:
         """With the type of its results."""
         trained.check_servable()
         preflight.check_cluster(spark, Resources(use_gpu=self.use_gpu))
@@ -174,8 +171,8 @@ def _check_names_are_free(columns: FrameColumns, names: list[str]) -> None:
             )
 
 
-def _fetcher(spark: SparkSession, trained: TrainedModel) -> Callable[[], bytes]:
+def _fetcher(spark: SparkSession, trained: Trained) -> Callable[[], bytes]:
     cluster = compat.context_of(spark) or spark
     if trained not in _shared or _shared[trained][0] is not cluster:
-        _shared[trained] = cluster, udfs.share_bytes(spark, trained.packed(files.SAVED_MODEL))
+        _shared[trained] = cluster, udfs.share_bytes(spark, trained.packed(trained.scoring_files))
     return _shared[trained][1]

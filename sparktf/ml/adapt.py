@@ -42,9 +42,7 @@ def adapt(
         embedding = keras.layers.Embedding(origins.vocabulary_size(), 8)
     """
     from sparktf.adapting.layers import LayerAdaptation
-    from sparktf.backends.tensorflow import gpus
 
-    gpus.hide_from_driver()
     spark = to.required("frame", to.frame, frame).sparkSession
     listed = [columns] if isinstance(columns, str) else columns
     adaptation = LayerAdaptation(layer, to.required("columns", to.some_columns, listed))

@@ -5,17 +5,17 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from pyspark.ml import Model
 from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
 from pyspark.sql import DataFrame
 
+from sparktf import _backend, _pickling
 from sparktf import _options as to
-from sparktf import _pickling
 from sparktf._spark import sessions
-from sparktf.backends.tensorflow.saved import exporting
-from sparktf.backends.tensorflow.saved.trained_model import TrainedModel
+from sparktf.backends.trained import Trained, Waiting
 from sparktf.engine.request import Request
 from sparktf.engine.rows import Rows
 from sparktf.errors import SparkTFError
@@ -29,13 +29,11 @@ from sparktf.ml.params import (
     documenting_params,
     implemented_by,
 )
-from sparktf.store.locating import locate, locate_for_writing
+from sparktf.store.locating import locate_for_writing
 
 if TYPE_CHECKING:
     import keras
     from matplotlib.figure import Figure
-
-    from sparktf.backends.tensorflow.saved.wrapping import Wrapping
 
 _NETWORK = "network"
 _HISTORY = "history.json"
@@ -65,11 +63,11 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
     """
 
     # State and not Params: a tuner hands its grid to `transform`, which would replace them.
-    _network: TrainedModel  # named as in the saved folder and in pickles
+    _network: Trained  # named as in the saved folder and in pickles
     _history: dict[str, list[Any]]
     _timings: Mapping[str, float] | None = None
     # In place of `_network`, until a DataFrame tells the types that `preprocess` gets.
-    _waiting: "Wrapping | None" = None
+    _waiting: Waiting | None = None
 
     def _set_up(
         self,
@@ -80,37 +78,27 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
         signature: str | None = None,
         **params: Any,
     ) -> None:
-        from sparktf.backends.tensorflow import gpus
-        from sparktf.backends.tensorflow.saved import foreign
-        from sparktf.backends.tensorflow.saved.wrapping import Wrapping
-
         super().__init__()
         preprocess = to.optional("preprocess", to.function, preprocess)
         output = to.optional("output", to.text, output)
         given: Any = model
         if isinstance(model, KerasModel):
             given = model._trained()
+            given.check_backend()
             kept = ["feature_cols", "missing", "window"] if output else COLUMN_PARAMS
             params = model._given(kept) | params
         columns = self.setParams(**params)._values()["feature_cols"]
         self._history = {}
-        location = locate(os.fspath(given)) if isinstance(given, str | os.PathLike) else None
-        if location and foreign.is_saved_model(location):
-            if preprocess:
-                raise SparkTFError(
-                    "`preprocess` cannot be added to a SavedModel. Prepare the columns in Spark, "
-                    "or call the loaded SavedModel within a tf.Module that does it, and save that."
-                )
-            gpus.hide_from_driver()
-            key = to.optional("signature", to.text, signature)
-            self._take(foreign.wrap(location, key, output, columns))
-            return
-        if signature is not None:
-            raise SparkTFError("`signature` is for the directory of a SavedModel. Leave it out.")
-        self._waiting, needed = Wrapping.of(given, columns, preprocess, output)
+        key = to.optional("signature", to.text, signature)
+        wrap = _backend.module("driver.wrapping").wrap
+        wrapped, needed = wrap(given, columns, preprocess, output, key)
         if needed != columns:
             self._set(feature_cols=needed)
-        if not self._waiting.needs_columns:
+        if isinstance(wrapped, Trained):
+            self._take(wrapped)
+            return
+        self._waiting = wrapped
+        if not wrapped.needs_columns:
             self._trained()
 
     @implemented_by(_set_up)
@@ -168,7 +156,7 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
     def keras_model(self) -> "keras.Model":
         """The trained network, without `preprocess`. Changing it does not change `transform`."""
         if self._waiting:
-            return self._waiting.source.load(with_own_classes=True)
+            return self._waiting.keras_model()
         return self._network.keras_model
 
     def plot_history(self) -> "Figure":
@@ -212,7 +200,7 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
 
             model.export("classifier.keras")
         """
-        exporting.export(self._trained(), locate_for_writing(os.fspath(path)))
+        self._trained().export(locate_for_writing(os.fspath(path)))
 
     def register_udf(self, name: str) -> None:
         """Makes the model a SQL function of the feature columns, in order, in the active session.
@@ -241,7 +229,7 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
         trained = self._trained(check_frame(dataset))
         return self._as(Transform).apply(trained, dataset)
 
-    def _trained(self, frame: DataFrame | None = None) -> TrainedModel:
+    def _trained(self, frame: DataFrame | None = None) -> Trained:
         if (wrapping := self._waiting) is None:
             return self._network
         values = self._values()
@@ -256,7 +244,7 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
         self._take(wrapping.write(values["feature_cols"]))
         return self._network
 
-    def _take(self, trained: TrainedModel) -> None:
+    def _take(self, trained: Trained) -> None:
         self._set(task=trained.signature.resolve_task(self._values()["task"]))
         self._network, self._waiting = trained, None
 
@@ -281,18 +269,18 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
     @classmethod
     def _restore(cls, reader: persistence.Reader) -> "KerasModel":
         if _WAITING in reader.parts:
-            model = cls._of(TrainedModel(), {})
+            reader.check_backend()
+            model = cls._of(None, {})
             model._waiting = reader.load_pickles(_WAITING).loaded()
             return model
-        trained = TrainedModel()
-        reader.download(_NETWORK, trained.directory)
+        trained = Trained.filled_by(partial(reader.download, _NETWORK))
         timings = json.loads(reader.read(_TIMINGS)) if _TIMINGS in reader.parts else None
         return cls._of(trained, json.loads(reader.read(_HISTORY)), timings)
 
     @classmethod
     def _of(
         cls,
-        trained: TrainedModel,
+        trained: Any,  # None for one that is waiting
         history: dict[str, list[Any]],
         timings: Mapping[str, float] | None = None,
     ) -> "KerasModel":

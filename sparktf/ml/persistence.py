@@ -9,6 +9,7 @@ from typing import Any
 
 from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReader, MLWriter
 
+from sparktf import _backend
 from sparktf._spark import compat, hadoop
 from sparktf._store_access import check_no_credentials
 from sparktf.errors import SparkTFError, check_format_version
@@ -52,6 +53,7 @@ class Writer(MLWriter):
         names = [each.name for each in instance.params if instance.isSet(each)]
         values = {name: instance.getOrDefault(name) for name in names if name not in self._left_out}
         extra = {"formatVersion": FORMAT_VERSION, "pythonVersion": _PYTHON, "parts": [*self._parts]}
+        extra |= {"backend": _backend.in_use()} if "code.pkl" in self._parts else {}
         extra |= {"folder": folder} if folder else {}
         if compat.context_of(spark) is None:
             locate_for_writing(path, spark)  # a refusal should come before the first file
@@ -84,12 +86,17 @@ class Reader(MLReader[Any]):
             raise SparkTFError(f"{path} holds a {found}. Open it with {found}.load().")
         check_format_version(f"The {found} at {path}", metadata["formatVersion"], FORMAT_VERSION)
         self._python = metadata.get("pythonVersion", _PYTHON)
+        self._backend = metadata.get("backend", "tensorflow")
         self.parts: list[str] = metadata.get("parts", [])
         self._prefix = f"{metadata['folder']}/" if "folder" in metadata else ""
         instance = self._kind._restore(self)
         instance._resetUid(metadata["uid"])
         instance._setDefault(**metadata["defaultParamMap"])
         return instance.setParams(**metadata["paramMap"])
+
+    def check_backend(self) -> None:
+        """For what has Keras's objects in a code.pkl."""
+        _backend.check_in_use(self._backend, f"What is saved in {self._path}")
 
     def download(self, name: str, destination: Path) -> None:
         spark = self.sparkSession

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from sparktf.backends.tensorflow.saved.trained_model import TrainedModel
+from sparktf.backends.trained import Trained
 from sparktf.cluster.protocol import Event
 from sparktf.engine.request import FitRequest
 from sparktf.ml import tuning
@@ -34,7 +34,7 @@ class Untracked:
     def watching(self, request: FitRequest) -> FitRequest:
         return request
 
-    def finish(self, history: Mapping[str, list[Any]], trained: TrainedModel) -> None:
+    def finish(self, history: Mapping[str, list[Any]], trained: Trained) -> None:
         pass
 
 
@@ -133,7 +133,7 @@ class _Tracker(Untracked):
         others = [each for each in request.callbacks if not _is_mlflows(each)]
         return replace(request, callbacks=others, on_progress=self._note)
 
-    def finish(self, history: Mapping[str, list[Any]], trained: TrainedModel) -> None:
+    def finish(self, history: Mapping[str, list[Any]], trained: Trained) -> None:
         if not self._every_steps:
             # A worker that was lost may not have reported its last epochs, or a call has failed.
             epochs = max(map(len, history.values()), default=0)

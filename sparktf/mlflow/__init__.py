@@ -10,15 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from sparktf import _options as to
+from sparktf.backends.trained import Trained
 from sparktf.errors import SparkTFError, missing_extra
 from sparktf.ml import tracking
 from sparktf.ml.model import KerasModel
 
 __all__ = ["autolog", "log_model"]
 
-_SERVED = Path(__file__).parents[1] / "backends" / "tensorflow" / "saved" / "served.py"
-# Models of several releases may be loaded into one process, each with its own copy.
-_LOADER = f"served_{zlib.crc32(_SERVED.read_bytes()):08x}"
+_PACKAGE = Path(__file__).parents[1]
 
 
 def autolog(disable: bool = False) -> None:
@@ -40,7 +39,7 @@ def autolog(disable: bool = False) -> None:
 
 
 def log_model(model: KerasModel, name: str = "model", **options: Any) -> Any:
-    """Logs a model that MLflow serves with TensorFlow alone.
+    """Logs a model that MLflow serves without Spark.
 
     It takes the feature columns by name, and gives the columns that `transform` appends.
 
@@ -74,26 +73,32 @@ def log_model(model: KerasModel, name: str = "model", **options: Any) -> Any:
     # MLflow 3 has renamed it.
     has_name = "name" in inspect.signature(mlflow.pyfunc.log_model).parameters
     defaults = {"name" if has_name else "artifact_path": to.required("name", to.text, name)}
-    requirements = [
-        *_requirements(trained.signature.libraries),
-        *options.pop("extra_pip_requirements", ()),
-    ]
+    requirements = [*_requirements(trained), *options.pop("extra_pip_requirements", ())]
     with tempfile.TemporaryDirectory(prefix="sparktf-") as directory:
-        data, loader = Path(directory, "network"), Path(directory, f"{_LOADER}.py")
-        shutil.copytree(trained.directory / files.SAVED_MODEL, data / files.SAVED_MODEL)
-        (data / "columns.json").write_text(json.dumps(described))
-        shutil.copyfile(_SERVED, loader)
+        data, backend = Path(directory, "network"), trained.signature.backend
+        loader = _copied(_PACKAGE / "mlflow" / "served.py", directory)
+        runner = _copied(_PACKAGE / "backends" / backend / "saved" / "served.py", directory)
+        code = [loader, runner, *([_PACKAGE] if trained.scores_with_sparktf else [])]
+        shutil.copytree(trained.directory / trained.scoring_files, data / trained.scoring_files)
+        (data / "columns.json").write_text(json.dumps(described | {"runner": runner.stem}))
         return mlflow.pyfunc.log_model(
-            loader_module=_LOADER,
+            loader_module=loader.stem,
             data_path=str(data),
-            code_paths=[str(loader)],
+            code_paths=list(map(str, code)),
             **{**defaults, "signature": signature, "pip_requirements": requirements, **options},
         )
 
 
-def _requirements(modules: tuple[str, ...]) -> list[str]:
-    installed = metadata.packages_distributions()
-    packages = ["tensorflow", "numpy", "pandas", *(each.partition(".")[0] for each in modules)]
+def _copied(module: Path, directory: str) -> Path:
+    """Models of several releases may be loaded into one process, so each copy has its own name."""
+    name = f"served_{zlib.crc32(module.read_bytes()):08x}.py"
+    return Path(shutil.copyfile(module, Path(directory, name)))
+
+
+def _requirements(trained: Trained) -> list[str]:
+    installed, modules = metadata.packages_distributions(), trained.signature.libraries
+    packages = [trained.signature.backend, "numpy", "pandas"]
+    packages += [each.partition(".")[0] for each in modules]
     names = dict.fromkeys(installed[each][0] for each in packages if each in installed)
     return [f"{name}=={metadata.version(name)}" for name in names]
 

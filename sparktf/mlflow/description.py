@@ -1,4 +1,4 @@
-"""What the backend's `served.py` and MLflow have to know of a model's columns."""
+"""What `served.py` and MLflow have to know of a model's columns."""
 
 from dataclasses import asdict, replace
 from typing import Any

@@ -6,10 +6,11 @@ from typing import Any
 
 import keras
 
+from sparktf import _backend
 from sparktf.errors import SparkTFError
 
 # The newest that the tests have passed with.
-TESTED = {"keras": "3.16", "tensorflow": "2.22"}
+TESTED = {"keras": "3.16", "tensorflow": "2.22", "torch": "2.12"}
 
 
 def find(name: str) -> Any:
@@ -21,9 +22,11 @@ def find(name: str) -> Any:
 
 
 def unsupported(name: str, change: str) -> SparkTFError:
-    known = " ".join(f'"{library}=={version}.*"' for library, version in TESTED.items())
-    backend = sys.modules[keras.backend.backend()].__version__
+    backend = keras.backend.backend()
+    known = " ".join(f'"{library}=={TESTED[library]}.*"' for library in ("keras", backend))
+    (library,) = _backend.LIBRARIES[backend]
+    present = f"{library} {sys.modules[backend].__version__}"
     return SparkTFError(
-        f"sparktf cannot work with Keras {keras.__version__} and TensorFlow {backend}: it "
+        f"sparktf cannot work with Keras {keras.__version__} and {present}: it "
         f"relies on {name}, which {change}. Upgrade sparktf, or run pip install {known}."
     )

@@ -1,5 +1,6 @@
 """Reads a model's and an optimizer's variables in the same way for both libraries."""
 
+from contextlib import suppress
 from typing import Any
 
 import keras
@@ -37,8 +38,10 @@ def backend_variable(variable: Any) -> Any:
 
 
 def view_of(variable: Any) -> np.ndarray:
-    """Returns its value, on a CPU without a copy. An update while the view is held makes one."""
-    return np.asarray(keras.ops.stop_gradient(backend_variable(variable)))
+    """Returns its value, on a CPU without a copy. Do not hold it over an update."""
+    with suppress(TypeError):  # PyTorch shares neither a GPU's memory nor bfloat16 with NumPy
+        return np.asarray(keras.ops.stop_gradient(backend_variable(variable)))
+    return np.asarray(variable.numpy())
 
 
 def numpy_type(variable: Any) -> np.dtype:

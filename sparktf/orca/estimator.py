@@ -11,9 +11,10 @@ import tensorflow as tf
 
 from sparktf import _options as to
 from sparktf.backends.tensorflow.copying.source import ModelSource
+from sparktf.backends.tensorflow.driver.evaluation import Evaluator
 from sparktf.backends.tensorflow.signature import planning
 from sparktf.columns.in_memory import Roles
-from sparktf.engine.evaluation import evaluate_source
+from sparktf.engine.evaluation import evaluate_with
 from sparktf.engine.fitting import Fit
 from sparktf.engine.request import FitRequest, Request
 from sparktf.engine.rows import Rows
@@ -184,7 +185,7 @@ class Estimator:
             staged = rows.prepare(request.selection, resolve_store(rows.spark, None))
             signature = planning.plan_training(source, copy, request.feature_cols, None, staged)
             model = own if source.snapshot else copy
-            logs = evaluate_source(source, model, signature, None, rows, request)
+            logs = evaluate_with(Evaluator(source, model, signature), rows, request)
         return {self._score_prefix + name: value for name, value in logs.items()}
 
     def predict(

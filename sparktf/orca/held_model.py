@@ -8,13 +8,13 @@ from typing import Any
 import keras
 
 from sparktf.backends.tensorflow.copying.source import ModelSource
-from sparktf.backends.tensorflow.copying.state import ModelState
 from sparktf.backends.tensorflow.copying.trainability import Trainability
 from sparktf.backends.tensorflow.saved import writing
 from sparktf.backends.tensorflow.saved.rebuilding import Rebuild
 from sparktf.backends.tensorflow.saved.trained_model import TrainedModel
 from sparktf.backends.tensorflow.signature import planning
 from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
+from sparktf.copying.state import ModelState
 from sparktf.errors import SparkTFError
 from sparktf.model.keras_internals import last_compilation
 from sparktf.model.keras_versions import stated_inputs

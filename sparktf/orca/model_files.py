@@ -12,9 +12,9 @@ import h5py
 import keras
 
 from sparktf.backends.tensorflow.copying import custom_objects, keras_files, legacy_files
-from sparktf.backends.tensorflow.copying.state import ModelState
 from sparktf.backends.tensorflow.saved import exporting, keras_exports, keras_parts
 from sparktf.backends.tensorflow.saved.foreign import download_tree
+from sparktf.copying.state import ModelState
 from sparktf.errors import SparkTFError, check_format_version
 from sparktf.model.keras_versions import is_compiled
 from sparktf.model.libraries import is_legacy

@@ -16,7 +16,7 @@ from sparktf.columns.in_memory import Named, Roles
 from sparktf.columns.missing import MissingRule
 from sparktf.errors import SparkTFError
 from sparktf.inference.transform import Transform
-from sparktf.model.signature import Signature
+from sparktf.model.signature import Signature, structures
 from sparktf.orca import inputs
 from sparktf.orca.held_model import HeldModel
 
@@ -73,7 +73,7 @@ def _predict(held: HeldModel, signature: Signature, shards: Iterable[Named], siz
     if not results:
         shapes = [(0, *(n or 0 for n in each.shape)) for each in signature.outputs]
         empty = [np.empty(shape, np.float32) for shape in shapes]
-        return tensors.arrange(
+        return structures.arrange(
             signature.output_form, [each.name for each in signature.outputs], empty
         )
     return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *results)

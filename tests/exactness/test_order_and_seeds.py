@@ -7,7 +7,7 @@ import tensorflow as tf
 from keras import layers
 from keras.optimizers import SGD
 
-from sparktf.backends.tensorflow.copying import seeds
+from sparktf.copying import seeds
 from tests.support.custom_models import WorstError
 from tests.support.faults import Fault
 from tests.support.models import assert_same_weights, dense, frame_of, quiet, table

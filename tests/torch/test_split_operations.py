@@ -29,7 +29,10 @@ def results(info, flat, structure):
 
 
 def copied(flat):
-    return [x.detach().clone().requires_grad_(x.requires_grad) if torch.is_tensor(x) else x for x in flat]
+    return [
+        x.detach().clone().requires_grad_(x.requires_grad) if torch.is_tensor(x) else x
+        for x in flat
+    ]
 
 
 def check(info, flat, structure, place, at):

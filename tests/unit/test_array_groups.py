@@ -4,7 +4,7 @@ import zipfile
 import keras
 import numpy as np
 
-from sparktf.backends.tensorflow.copying.state import ModelState
+from sparktf.copying.state import ModelState
 from sparktf.model import array_groups
 
 

@@ -11,8 +11,10 @@ import pytest
 PACKAGE = Path(__file__).parents[2] / "sparktf"
 # A package may import those before it, and the modules at the top of sparktf.
 ORDER = ["_spark", "store", "columns", "staging", "batches"]
-ORDER += ["model", "windows", "cluster", "exchange", "backends", "training", "backends.tensorflow"]
-ORDER += ["inference", "adapting", "engine", "ml", "mlflow", "scripts", "orca", "cloud", "check"]
+ORDER += ["model", "copying", "windows", "cluster", "exchange", "backends", "training"]
+ORDER += ["backends.tensorflow", "backends.torch", "inference", "adapting", "engine", "ml"]
+ORDER += ["backends.tensorflow.driver", "backends.torch.driver"]
+ORDER += ["mlflow", "scripts", "orca", "cloud", "check"]
 # The backend, and the interfaces that are TensorFlow's by nature.
 OF_TENSORFLOW = tuple(f"sparktf.{x}." for x in ("backends.tensorflow", "scripts", "orca", "cloud"))
 
@@ -56,11 +58,14 @@ def test_every_form_of_a_backward_import_is_caught(statement):
     assert backward_imports("sparktf.store.location", statement)
 
 
-def test_only_its_backend_imports_tensorflow():
+def test_only_a_backend_imports_its_library_or_its_own_modules():
     for module, source in modules():
         libraries = {name.partition(".")[0] for name in imported(source)}
-        if not module.startswith(OF_TENSORFLOW):
-            assert not libraries & {"tensorflow", "tf_keras"}, module
+        backends = {x.split(".")[2] for x in imported(source) if x.startswith("sparktf.backends.")}
+        if not module.startswith((*OF_TENSORFLOW, "sparktf.__init__")):
+            assert not (libraries | backends) & {"tensorflow", "tf_keras"}, module
+        if not module.startswith("sparktf.backends.torch."):
+            assert "torch" not in libraries | backends, module
         if module.startswith("sparktf.exchange."):
             assert "keras" not in libraries, module
 

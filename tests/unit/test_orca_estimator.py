@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from sparktf import SparkTFError
-from sparktf.backends.tensorflow.copying.state import ModelState
+from sparktf.copying.state import ModelState
 from sparktf.orca import Estimator
 
 X = np.random.default_rng(0).normal(size=(6, 2)).astype("float32")

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from sparktf import SparkTFError
 from sparktf.adapting import summaries
 from sparktf.adapting.choosing import summary_for
-from sparktf.backends.tensorflow.adapting import adaptable, inputs
+from sparktf.backends.tensorflow.adapting import inputs
 from sparktf.batches.split import Split
+from sparktf.model import adaptable
 
 pytestmark = pytest.mark.timeout(120)
 

@@ -1,16 +1,13 @@
 """Runs Keras where neither the caller's scopes reach it nor its own changes reach the caller."""
 
-import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from sparktf.backends.tensorflow import settings
+from sparktf.model.locking import lock
 
 Result = TypeVar("Result")
-
-# A tuner's threads share one Keras model, which saving and tracing change for a moment.
-lock = threading.RLock()
 
 
 def in_own_thread(

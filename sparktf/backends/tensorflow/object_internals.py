@@ -1,10 +1,8 @@
-"""The private names that it takes to copy Keras's and TensorFlow's objects attribute by attribute.
+"""The private names that it takes to copy TensorFlow's objects, and to compare Keras's.
 
 No check before a fit tries them: a copy that they get wrong fails the comparison of its steps.
 """
 
-import re
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter
@@ -12,9 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from sparktf.model.keras_internals import is_keras_own
-from sparktf.model.libraries import is_a, is_legacy, legacy_if_loaded
-from sparktf.model.private_names import find
+from sparktf.model.libraries import is_a, is_legacy
 
 TF_FUNCTION: Any = type(tf.function(lambda: None))
 
@@ -23,36 +19,8 @@ PRIVATE_SETTINGS = {"_trainable", "_regularizer", "_constraint", "_dtype_policy"
 PRIVATE_SETTINGS |= {"_compile_config", "_fn", "_fn_kwargs", "_learning_rate", "_run_eagerly"}
 PRIVATE_SETTINGS |= {"_exclude_from_weight_decay", "_exclude_from_weight_decay_pattern"}
 PRIVATE_SETTINGS |= {"_kernel", "_embeddings", "_compute_dtype", "_activity_regularizer"}
-# Traced functions, and the data of an interrupted fit. Keras makes them again.
-_MADE_ON_DEMAND = ["train_function", "test_function", "predict_function", "train_tf_function"]
-_MADE_ON_DEMAND += ["_eval_epoch_iterator", "_eval_data_handler", "_cluster_coordinator"]
-_LATER_CALLS = ("_outbound_nodes", "_outbound_nodes_value")
-# tf_keras's Metric.__new__ wraps these for the object that it makes.
-_WRAPPED_FOR_METRICS = ("update_state", "result")
-# The attributes with addresses that are not just the keys of a dict or a set.
-_WITH_ADDRESSES = ["stored_ids", "_nodes", "_tensor_usage_count", "_keras_inputs_ids_and_indices"]
-_WITH_ADDRESSES += ["flat_input_ids", "flat_output_ids"]
 _FUNCTION_OPTIONS = {"autograph": "_autograph", "jit_compile": "_jit_compile"}
 _FUNCTION_OPTIONS |= {"reduce_retracing": "_reduce_retracing", "input_signature": "input_signature"}
-
-
-def is_node(value: object) -> bool:
-    """Whether it records one call of a layer in a functional model."""
-    return type(value).__name__ == "Node" and type(value).__module__.endswith(".node")
-
-
-def is_tracking_proxy(kind: type) -> bool:
-    """TensorFlow wraps a dict or a tuple that is given to a layer, and the wrapper poses as one."""
-    return kind.__name__ in ("_DictWrapper", "_TupleWrapper")
-
-
-def is_tracking_collection(kind: type) -> bool:
-    """These keep their items in an attribute."""
-    return kind.__name__ in ("ListWrapper", "ObjectIdentityDictionary")
-
-
-def tracked_contents(collection: Any) -> list[Any]:
-    return [collection._storage, getattr(collection, "__dict__", None)]
 
 
 def public_name(function: Any) -> str | None:
@@ -72,73 +40,6 @@ def own_variables(part: Any) -> list[tf.Variable]:
     listed = [each for name in names for each in vars(part).get(name, ())]
     weights = [getattr(each, "_value", each) for each in listed] if is_a(part, "Layer") else []
     return [each for each in weights if isinstance(each, tf.Variable)]
-
-
-def attributes_of(value: object) -> dict[str, Any]:
-    """Those that a copy of one of Keras's objects needs."""
-    attributes = dict(vars(value))
-    attributes |= {name: None for name in _MADE_ON_DEMAND if name in attributes}
-    # These lead to every model that was ever built on a layer.
-    attributes |= {name: [] for name in _LATER_CALLS if name in attributes}
-    if is_legacy(value) and is_a(value, "Metric"):
-        for name in _WRAPPED_FOR_METRICS:
-            attributes.pop(name, None)
-    return attributes
-
-
-def empty_object(kind: Any) -> Any:
-    """Keras 3's own `__new__` would run the user's code on an object that has nothing yet."""
-    legacy = legacy_if_loaded()
-    if legacy and issubclass(kind, legacy.metrics.Metric):
-        return legacy.metrics.Metric.__new__(kind)
-    return object.__new__(kind)
-
-
-def is_functional(kind: type) -> bool:
-    return any(each.__name__ == "Functional" and is_keras_own(each) for each in kind.__mro__)
-
-
-def make_functional(kind: type) -> None:
-    """Keras changes the bases of a subclass of Model when one is first given inputs and outputs."""
-    if not is_functional(kind):
-        model = next(
-            each for each in kind.__mro__ if each.__name__ == "Model" and is_keras_own(each)
-        )
-        find(f"{model.__module__}:inject_functional_model_class")(kind)
-
-
-def renumber(copy: object, addresses: Mapping[int, int], keys: Mapping[str, str]) -> None:
-    """Puts the copies' addresses, and in an optimizer their keys, in place of the originals'."""
-    own_keys = keys if is_a(copy, "Optimizer") else {}
-
-    def renumbered(value: Any) -> Any:
-        if type(value) is int:
-            return addresses.get(value, value)
-        if type(value) is str and (digits := re.match(r"\d+", value)):
-            return f"{addresses.get(int(digits[0]), digits[0])}{value[digits.end() :]}"
-        if isinstance(value, dict):
-            return type(value)({renumbered(key): renumbered(each) for key, each in value.items()})
-        return type(value)(map(renumbered, value)) if type(value) in (list, tuple, set) else value
-
-    for name, value in list(vars(copy).items()):
-        if name in _WITH_ADDRESSES:
-            vars(copy)[name] = renumbered(value)
-        elif isinstance(value, dict | set):
-            _rekey(value, addresses, own_keys)
-
-
-def _rekey(collection: Any, addresses: Mapping[int, int], keys: Mapping[str, str]) -> None:
-    def new(key: Any) -> Any:
-        return addresses.get(key, key) if type(key) is int else keys.get(key, key)
-
-    if all(new(key) is key for key in collection):
-        return
-    if isinstance(collection, set):
-        renamed: Any = set(map(new, collection))
-    else:
-        renamed = {new(key): value for key, value in collection.items()}
-    collection.clear()
-    collection.update(renamed)
 
 
 def key_of(variable: tf.Variable) -> str:

@@ -25,9 +25,11 @@ class WarmPlan:
     variables: tuple[tuple[str, str], ...] = ()
 
     @classmethod
-    def of(cls, spark: SparkSession, resources: Resources, preload: str) -> "WarmPlan | None":
+    def of(
+        cls, spark: SparkSession, resources: Resources, preload: str | None
+    ) -> "WarmPlan | None":
         seconds = settings.seconds(spark, settings.WARM_SECONDS, default=600)
-        if not seconds:
+        if not (seconds and preload):
             return None
         if not memory.has_room_for_warm_process(spark, resources.num_workers):
             _LOG.info("spark.executor.memoryOverhead leaves no room for a warm process.")

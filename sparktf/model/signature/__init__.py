@@ -52,8 +52,9 @@ class Signature:
     # "preprocess" if that returns (x, y), or "preprocessor" if the model's own makes the labels.
     label_maker: str | None = None
     takes_any_labels: bool = False  # whether the user's code, and not Keras, reads the labels
-    libraries: tuple[str, ...] = ()  # the modules that load operations which it needs
-    trims_padding: bool = False  # whether its SavedModel groups the rows of a call by length
+    libraries: tuple[str, ...] = ()  # the modules that scoring needs, such as for operations
+    trims_padding: bool = False  # whether its backend groups the rows of a call by length
+    backend: str = "tensorflow"
 
     @property
     def for_labels(self) -> "Signature":
@@ -62,6 +63,11 @@ class Signature:
     @property
     def can_be_called(self) -> bool:
         return not self.for_labels.unservable
+
+    @property
+    def has_fixed_shapes(self) -> bool:
+        ends: list[Any] = [*self.features, *self.outputs]
+        return not any(None in each.shape for each in ends)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

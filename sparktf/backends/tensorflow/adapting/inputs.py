@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from sparktf.backends.tensorflow.adapting.adaptable import LOOKUPS
+from sparktf.model.adaptable import LOOKUPS
 
 
 def observed(layer: keras.Layer, given: Any) -> list[tf.Tensor]:

@@ -8,12 +8,13 @@ from typing import Any
 
 import keras
 
-from sparktf.backends.tensorflow.copying import adapters, custom_objects, keras_files, seeds
-from sparktf.backends.tensorflow.copying.state import ModelState
+from sparktf.backends.tensorflow.copying import custom_objects, keras_files
 from sparktf.backends.tensorflow.copying.trainability import Trainability
-from sparktf.backends.tensorflow.isolation import lock
+from sparktf.copying import adapters, seeds
+from sparktf.copying.state import ModelState
 from sparktf.model import state_access
 from sparktf.model.keras_internals import all_layers, is_keras_own
+from sparktf.model.locking import lock
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ from typing import Any
 import keras
 from packaging.version import Version
 
-from sparktf.backends.tensorflow.adapting import adaptable
 from sparktf.backends.tensorflow.copying import (
     custom_objects,
     large_weights,
@@ -22,10 +21,10 @@ from sparktf.backends.tensorflow.copying import (
     legacy_files,
     shared_layers,
 )
-from sparktf.backends.tensorflow.isolation import lock
 from sparktf.backends.tensorflow.patches import saving as patches
 from sparktf.errors import SparkTFError
-from sparktf.model import KERAS_SUFFIXES, keras_internals, keras_versions, libraries
+from sparktf.model import KERAS_SUFFIXES, adaptable, keras_internals, keras_versions, libraries
+from sparktf.model.locking import lock
 from sparktf.store.location import Location
 
 patches.allow_saving_beside_numpy_1()

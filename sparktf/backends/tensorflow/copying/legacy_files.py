@@ -14,8 +14,8 @@ from typing import Any
 import h5py
 
 from sparktf.backends.tensorflow.copying import custom_objects
-from sparktf.backends.tensorflow.copying.state import ModelState
 from sparktf.backends.tensorflow.patches.replacing import replacing
+from sparktf.copying.state import ModelState
 from sparktf.errors import SparkTFError
 from sparktf.model import libraries
 from sparktf.model.keras_versions import is_compiled

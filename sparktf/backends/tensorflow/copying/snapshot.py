@@ -15,14 +15,13 @@ import keras
 import tensorflow as tf
 
 from sparktf import _pickling
-from sparktf.backends.tensorflow import object_internals, tensor_files
+from sparktf.backends.tensorflow import tensor_files
 from sparktf.backends.tensorflow.copying.donors import Donor
-from sparktf.backends.tensorflow.copying.memento import Memento, objects_within
-from sparktf.backends.tensorflow.copying.object_pickling import (
-    ObjectPickler,
-    ObjectUnpickler,
-    is_keras_object,
-)
+from sparktf.backends.tensorflow.copying.object_pickling import ObjectPickler, ObjectUnpickler
+from sparktf.copying import keras_objects
+from sparktf.copying.keras_pickling import is_keras_object
+from sparktf.copying.memento import objects_within
+from sparktf.copying.own_classes import OwnClasses
 from sparktf.errors import SparkTFError
 from sparktf.model.libraries import is_a
 
@@ -31,30 +30,6 @@ VERSIONS = (
     f"Python {sys.version_info.major}.{sys.version_info.minor}, Keras {keras.__version__} and "
     f"TensorFlow {tf.__version__}"
 )
-
-
-class OwnClasses:
-    """This process's classes that a snapshot has copies of."""
-
-    def __init__(self, classes: Mapping[str, type] | None = None) -> None:
-        self._known = {token: (kind, Memento(kind)) for token, kind in (classes or {}).items()}
-
-    def unchanged(self) -> dict[str, type]:
-        """Those that can stand in for their copies.
-
-        A class cannot once something that its code names has changed, nor if its code names a
-        variable, of which the snapshot has its own.
-        """
-        return {
-            token: kind
-            for token, (kind, memento) in self._known.items()
-            if memento.is_current()
-            and not any(issubclass(type(each), tf.Variable) for each in memento.objects)
-        }
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """They mean nothing to another process."""
-        return OwnClasses, ()
 
 
 class Snapshot:
@@ -158,7 +133,7 @@ def from_bytes(content: bytes) -> Snapshot:
 def _donors_for(objects: Mapping[str, Any]) -> Iterator[Donor]:
     for what, root in objects.items():
         for part in filter(_has_config, objects_within(root)):
-            attributes = object_internals.attributes_of(part)
+            attributes = keras_objects.attributes_of(part)
             names = [name for name, value in attributes.items() if not _can_be_pickled(value)]
             if not names:
                 continue

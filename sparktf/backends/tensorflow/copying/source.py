@@ -7,14 +7,14 @@ from typing import Any
 
 import keras
 
+from sparktf import _backend
 from sparktf.backends.tensorflow import settings
-from sparktf.backends.tensorflow.adapting import adaptable
 from sparktf.backends.tensorflow.copying import archives, custom_objects
 from sparktf.backends.tensorflow.copying.snapshot import Snapshot
-from sparktf.backends.tensorflow.isolation import lock
 from sparktf.errors import SparkTFError
-from sparktf.model import libraries
+from sparktf.model import adaptable, libraries
 from sparktf.model.libraries import is_a
+from sparktf.model.locking import lock
 from sparktf.model.reachable import reachable
 
 
@@ -83,11 +83,7 @@ class ModelSource:
 
 def _about(model: keras.Model) -> dict[str, Any]:
     """Fields of a ModelSource. Each library would leave the other's weights untrained."""
-    if keras.backend.backend() != "tensorflow":
-        raise SparkTFError(
-            f"Keras is using its {keras.backend.backend()} backend. Set "
-            "KERAS_BACKEND=tensorflow before importing it."
-        )
+    _backend.check_in_use("tensorflow", "This interface")
     for part in reachable(model):
         if is_a(part, "Layer", "Optimizer", "Metric"):
             check_same_library(model, part)

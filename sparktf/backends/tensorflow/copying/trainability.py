@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 import keras
 
-from sparktf.backends.tensorflow.copying import adapters
 from sparktf.backends.tensorflow.copying.custom_objects import compile_again
+from sparktf.copying import adapters
 from sparktf.errors import SparkTFError
 from sparktf.model.keras_internals import all_layers, decay_exclusions
 from sparktf.model.state_access import is_built, weights_of

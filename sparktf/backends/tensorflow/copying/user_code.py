@@ -11,11 +11,11 @@ from typing import Any
 import keras
 
 from sparktf.backends.tensorflow import settings
-from sparktf.backends.tensorflow.adapting import adaptable
 from sparktf.backends.tensorflow.copying.snapshot import Snapshot
 from sparktf.backends.tensorflow.copying.source import ModelSource
-from sparktf.backends.tensorflow.isolation import lock
+from sparktf.model import adaptable
 from sparktf.model.libraries import import_legacy
+from sparktf.model.locking import lock
 from sparktf.store.location import Location
 from sparktf.store.sealed import SealedFile
 

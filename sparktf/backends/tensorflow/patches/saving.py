@@ -11,9 +11,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from sparktf.backends.tensorflow.adapting import preprocessing_internals
 from sparktf.backends.tensorflow.patches.replacing import Patch, Replacement, replacing
-from sparktf.model import keras_internals, keras_versions, private_names
+from sparktf.model import keras_internals, keras_versions, preprocessing_internals, private_names
 
 _saving = private_names.find("keras.src.saving:saving_lib")
 

@@ -12,9 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from sparktf.backends.tensorflow import gpus
-from sparktf.backends.tensorflow.copying import seeds
-from sparktf.backends.tensorflow.copying.memento import Memento
+from sparktf.backends.tensorflow import gpus, seeding
 from sparktf.backends.tensorflow.isolation import in_own_thread
 from sparktf.backends.tensorflow.patches import tracing as patches
 from sparktf.backends.tensorflow.patches.replacing import together
@@ -26,6 +24,7 @@ from sparktf.backends.tensorflow.settings import Settings
 from sparktf.backends.tensorflow.signature import graphs, own_methods, preprocessor, tensors
 from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
 from sparktf.backends.tensorflow.signature.tensors import Preprocess
+from sparktf.copying.memento import Memento
 from sparktf.model import state_access
 from sparktf.model.keras_internals import is_keras_own
 from sparktf.model.libraries import is_a, is_legacy
@@ -100,7 +99,7 @@ def leaving_no_trace(model: keras.Model, preprocess: Any) -> Iterator[list[tf.Va
     memento = Memento([model, preprocess])
     try:
         with (
-            seeds.seeded_for_a_while(0, is_legacy(model)),
+            seeding.seeded_for_a_while(0, is_legacy(model)),
             warnings.catch_warnings(),
             patches.without_cached_traces(),
             patches.as_if_without_gpus(),

@@ -11,24 +11,18 @@ from typing import Any
 
 import keras
 
-from sparktf.backends.tensorflow.copying import (
-    adapters,
-    archives,
-    custom_objects,
-    keras_files,
-    late_layers,
-    seeds,
-)
+from sparktf.backends.tensorflow.copying import archives, custom_objects, keras_files, late_layers
 from sparktf.backends.tensorflow.copying.archives import Archive
-from sparktf.backends.tensorflow.copying.memento import variables_within
 from sparktf.backends.tensorflow.copying.snapshot import VERSIONS
 from sparktf.backends.tensorflow.copying.source import ModelSource
-from sparktf.backends.tensorflow.copying.state import ModelState
 from sparktf.backends.tensorflow.copying.trainability import Trainability
+from sparktf.backends.tensorflow.copying.variables import variables_within
 from sparktf.backends.tensorflow.proof import steps
 from sparktf.backends.tensorflow.proof.attributes import lost_attribute
 from sparktf.backends.tensorflow.proof.description import Description
 from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
+from sparktf.copying import adapters, seeds
+from sparktf.copying.state import ModelState
 from sparktf.errors import SparkTFError
 from sparktf.model.libraries import is_legacy
 from sparktf.model.saved import files

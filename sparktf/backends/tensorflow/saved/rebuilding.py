@@ -7,10 +7,10 @@ from typing import Any
 import keras
 
 from sparktf.backends.tensorflow.copying import late_layers
-from sparktf.backends.tensorflow.copying.state import ModelState
 from sparktf.backends.tensorflow.copying.trainability import Trainability
 from sparktf.backends.tensorflow.signature import planning
 from sparktf.backends.tensorflow.signature.tensors import Preprocess
+from sparktf.copying.state import ModelState
 from sparktf.model.signature import Signature
 
 

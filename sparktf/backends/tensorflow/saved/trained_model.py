@@ -1,32 +1,28 @@
-"""A trained model at the driver: files in a private directory that lives as long as it does."""
+"""A trained model's SavedModel and Keras files, and the ways to open them."""
 
 import json
 import os
 import shutil
 import tempfile
-import uuid
-import weakref
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sparktf.backends.trained import Trained
 from sparktf.errors import SparkTFError
 from sparktf.model.saved import files, pieces
-from sparktf.model.saved.notes import Notes
-from sparktf.model.signature import Signature
+from sparktf.store.location import Location
 
 if TYPE_CHECKING:
     import keras
 
-    from sparktf.backends.tensorflow.copying.snapshot import OwnClasses
     from sparktf.backends.tensorflow.copying.source import ModelSource
+    from sparktf.copying.own_classes import OwnClasses
 
 
-class TrainedModel:
-    """Loading one and predicting with it do not import TensorFlow here, so Keras comes late."""
-
+class TrainedModel(Trained):
+    scoring_files = files.SAVED_MODEL
     _own_classes: "OwnClasses | None" = None  # one out of an older pickle lacks the attribute
 
     def __init__(
@@ -35,37 +31,15 @@ class TrainedModel:
         preprocess: Any = None,
         own_classes: "OwnClasses | None" = None,
     ) -> None:
-        """Empty until `directory` is filled. The arguments supply the user's own code."""
+        """The arguments supply the user's own code."""
         self._preprocess, self._own_classes = preprocess, own_classes
-        self.id = uuid.uuid4().hex
-        parent = tempfile.mkdtemp(prefix="sparktf-")
-        self.directory = Path(parent, "network")
-        self._origin = origin and replace(origin, snapshot=None, archive=None, state=None)
-        weakref.finalize(self, shutil.rmtree, parent, ignore_errors=True)
-
-    def __deepcopy__(self, memo: object) -> "TrainedModel":
-        """It never changes, and a second one would lose the directory with the first."""
-        return self
-
-    @cached_property
-    def signature(self) -> Signature:
-        return Signature.from_json((self.directory / files.SIGNATURE).read_text())
-
-    @cached_property
-    def notes(self) -> Notes:
-        return Notes.read(self.directory)
-
-    @cached_property
-    def keras_model(self) -> "keras.Model":
-        return self.load_keras_model()
-
-    @property
-    def has_preprocess(self) -> bool:
-        return self.signature.input_form == "columns"
+        super().__init__()
+        self.origin = origin
 
     @property
     def preprocess(self) -> Any:
         """The user's function in the process that has it, and else its graph."""
+        self.check_backend()
         from sparktf.backends.tensorflow.saved.saved_preprocess import SavedPreprocess
 
         if self.is_graph_only:
@@ -90,15 +64,14 @@ class TrainedModel:
     def origin(self) -> "ModelSource | None":
         return self._origin
 
-    def packed(self, part: str) -> bytes:
-        return files.packed(self.directory / part)
+    @origin.setter
+    def origin(self, source: "ModelSource | None") -> None:
+        self._origin = source and replace(source, snapshot=None, archive=None, state=None)
 
-    def check_servable(self) -> None:
-        if self.signature.unservable:
-            raise SparkTFError(
-                "This model cannot predict, so only its keras_model is of use. "
-                + self.signature.unservable
-            )
+    def export(self, destination: Location) -> None:
+        from sparktf.backends.tensorflow.saved import exporting
+
+        exporting.export(self, destination)
 
     def to_save(self) -> Path:
         """A directory with a .keras file, and with pickles only if that is not the whole model."""
@@ -146,12 +119,15 @@ class TrainedModel:
         return derived
 
     def to_train_on(self, optimizer_state: bool = True) -> Any:
-        """The Keras model with its optimizer's state, or a function that makes it."""
+        self.check_backend()
+        from sparktf.backends.tensorflow import gpus
+
+        gpus.hide_from_driver()
         rebuilt = self._rebuilt_source()
         return rebuilt.build if rebuilt else self.load_keras_model(optimizer_state)
 
     def load_keras_model(self, optimizer_state: bool = True) -> "keras.Model":
-        """Without `optimizer_state`, it may leave that out to save memory."""
+        self.check_backend()
         from sparktf.backends.tensorflow.copying.snapshot import Snapshot
         from sparktf.backends.tensorflow.saved import keras_parts
 
@@ -173,8 +149,8 @@ class TrainedModel:
 
     def _rebuilt_source(self) -> "ModelSource | None":
         """For a model that only its build function is sure to restore."""
-        from sparktf.backends.tensorflow.copying.state import ModelState
         from sparktf.backends.tensorflow.saved.rebuilding import Rebuild
+        from sparktf.copying.state import ModelState
 
         origin = self._origin
         weights, record = self.archives / files.WEIGHTS, self.directory / files.BUILT

@@ -1,6 +1,5 @@
 """Predicts rows that have a padding mask in groups of similar length, without their padding."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +14,7 @@ from sparktf.backends.tensorflow.signature import (
     masking,
     own_methods,
 )
+from sparktf.model import masks
 from sparktf.model.signature import Signature
 
 # Enough for large matrix products, and few enough for a processor's cache.
@@ -24,7 +24,7 @@ _TRIED_LENGTH = 64  # where rows have no one length
 
 @dataclass(frozen=True)
 class Trimming:
-    call: Callable[[Any], Any]  # a traced function of rows of any length
+    call: Any  # a traced function of rows of any length
     mask: int  # the place of the mask among the flattened inputs
     trimmed: list[bool]  # for each of those, whether it has an entry for each token
 
@@ -85,14 +85,14 @@ class Trimming:
         for length in (min(3, whole), whole - whole // 4):
             shapes = [[1, *(size or whole for size in each.shape[1:])] for each in flat]
             # Zeros and ones are valid as ids of tokens and of segments.
-            values = [random.integers(0, 2, shape) for shape in shapes]
+            values: list[Any] = [random.integers(0, 2, shape) for shape in shapes]
             values[self.mask] = np.arange(whole)[None] < length
             row = [tf.cast(x, each.dtype) for x, each in zip(values, flat, strict=True)]
             padded = tf.nest.pack_sequence_as(like, row)
             short, long = (
                 tf.nest.flatten(self.call(x)) for x in (self._cut(padded, length), padded)
             )
-            if not masking.agree(model, short, long):
+            if not masks.agree(model, short, long):
                 return False
         return True
 

@@ -9,12 +9,9 @@ from typing import Any
 import keras
 
 from sparktf.backends.tensorflow import gpus
-from sparktf.backends.tensorflow.adapting import adaptable
 from sparktf.backends.tensorflow.copying import snapshot
 from sparktf.backends.tensorflow.copying.keras_files import open_model_file
-from sparktf.backends.tensorflow.copying.memento import Memento
 from sparktf.backends.tensorflow.copying.source import ModelSource
-from sparktf.backends.tensorflow.isolation import lock
 from sparktf.backends.tensorflow.parts import Part
 from sparktf.backends.tensorflow.proof import steps
 from sparktf.backends.tensorflow.proof.expectation import Expectation
@@ -23,9 +20,13 @@ from sparktf.backends.tensorflow.saved.saved_preprocess import SavedPreprocess
 from sparktf.backends.tensorflow.saved.trained_model import TrainedModel
 from sparktf.backends.tensorflow.signature import planning, preprocessor, tensors
 from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
+from sparktf.backends.trained import Trained
 from sparktf.columns.feeds import Feed
+from sparktf.copying.memento import Memento
 from sparktf.errors import SparkTFError
+from sparktf.model import adaptable, tasks
 from sparktf.model.libraries import is_a
+from sparktf.model.locking import lock
 from sparktf.model.signature import ColumnSpec, Signature
 from sparktf.store.locating import locate
 
@@ -66,7 +67,7 @@ class Wrapping:
         gpus.hide_from_driver()
         columns = None
         classes: tuple[tuple[str, ...], ...] = ()
-        if isinstance(model, TrainedModel):
+        if isinstance(model, Trained):
             if preprocess is None:
                 preprocess, columns = model.preprocess, model.signature
             classes = () if output else tuple(each.classes for each in model.signature.outputs)
@@ -88,7 +89,7 @@ class Wrapping:
             else:
                 preprocess = partial(_selected, replace(part, model=None).select_inputs, preprocess)
         adaptable.report_missing_state(adaptable.without_state(model), model, is_trained=True)
-        is_raw = preprocessor.is_applied(model)
+        is_raw = tasks.has_preprocessor(model)
         columns = columns.bound_to(feature_cols) if columns and is_raw else columns
         columns = columns if preprocess or is_raw else None
         source, original = ModelSource.of(model), _Original(model)
@@ -100,8 +101,10 @@ class Wrapping:
     def needs_columns(self) -> bool:
         return (self.preprocess is not None or self.has_preprocessor) and self.columns is None
 
-    def for_columns(self, feature_cols: ColumnSpec, feeds: list[Feed]) -> "Wrapping":
-        """`feeds` has one for each column."""
+    def keras_model(self) -> keras.Model:
+        return self.source.load(with_own_classes=True)
+
+    def for_columns(self, feature_cols: ColumnSpec, feeds: list[Feed], sample: Any) -> "Wrapping":
         if self.preprocess:
             return replace(self, columns=Signature(tuple(feeds), "columns"))
         by_column = {feed.name: feed for feed in feeds}
@@ -152,7 +155,7 @@ class Wrapping:
 
 
 def _check_has_parts(model: keras.Model) -> None:
-    if preprocessor.is_applied(model):
+    if tasks.has_preprocessor(model):
         raise SparkTFError(
             "`output` would leave out this model's preprocessor. Wrap the part itself, and call "
             "the preprocessor in `preprocess`, as in KerasModel(model=task.backbone, "

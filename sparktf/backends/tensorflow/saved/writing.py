@@ -9,9 +9,7 @@ import keras
 import tensorflow as tf
 
 from sparktf.backends.tensorflow import gpus, settings
-from sparktf.backends.tensorflow.copying import seeds
 from sparktf.backends.tensorflow.copying.snapshot import Snapshot
-from sparktf.backends.tensorflow.isolation import lock
 from sparktf.backends.tensorflow.patches.tracing import fresh_draws
 from sparktf.backends.tensorflow.proof.attributes import lost_attribute
 from sparktf.backends.tensorflow.saved import graph_files, keras_parts
@@ -19,8 +17,10 @@ from sparktf.backends.tensorflow.saved.trimming import Trimming
 from sparktf.backends.tensorflow.signature import fixed_batch, own_methods, preprocessor, tensors
 from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
 from sparktf.backends.tensorflow.signature.tensors import Preprocess
+from sparktf.copying import seeds
 from sparktf.errors import SparkTFError
 from sparktf.model.libraries import is_legacy
+from sparktf.model.locking import lock
 from sparktf.model.saved import files
 from sparktf.model.saved.notes import Notes
 from sparktf.model.signature import Signature

@@ -17,6 +17,7 @@ from pyspark import TaskContext
 
 from sparktf._imports import import_without
 from sparktf.backends.tensorflow.patches.imports import let_tensorflow_find_keras
+from sparktf.backends.tensorflow.scoring.errors import may_be_a_rows_fault, reason_for
 from sparktf.cluster.environment import (
     GPU_DEFAULTS,
     default_in_this_process,
@@ -25,6 +26,7 @@ from sparktf.cluster.environment import (
     task_devices,
 )
 from sparktf.cluster.process import is_chatter
+from sparktf.columns.failing_rows import RowError
 from sparktf.errors import SparkTFError
 from sparktf.model.saved import files
 from sparktf.model.signature import Signature
@@ -79,8 +81,13 @@ def load(
     loaded, changed = _loaded[key], runtime_settings.differing(settings or {})
 
     def serve(inputs: Any) -> Any:
-        with tf.device(device), runtime_settings.in_force(changed):
-            return loaded.serve(inputs)
+        try:
+            with tf.device(device), runtime_settings.in_force(changed):
+                return loaded.serve(inputs)
+        except Exception as error:
+            if may_be_a_rows_fault(error):
+                raise RowError(reason_for(error)) from error
+            raise
 
     return serve
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from sparktf.backends.tensorflow.signature import fixed_batch, preprocessor, tensors
 from sparktf.backends.tensorflow.signature.tensors import Preprocess
+from sparktf.model import tasks
 from sparktf.model.signature import Signature
 from sparktf.model.signature.targets import Targets
 
@@ -53,7 +54,7 @@ class BatchSpecs:
                 for name, own in (("train_step", targets), ("test_step", unweighted)):
                     raw = tensors.training_batch(signature, own, in_graph, given)
                     batches[name] = raw
-                    if preprocessor.is_applied(model):
+                    if tasks.has_preprocessor(model):
                         batches[name], batches[f"raw {name}"] = own_preprocessor(raw), raw
             specs.update(tf.nest.map_structure(spec_of, batches))
 

@@ -5,20 +5,14 @@ from contextlib import suppress
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from sparktf.backends.tensorflow.signature.fixed_batch import predict
-from sparktf.model.keras_internals import all_layers, drops_mask, is_keras_own
-from sparktf.model.keras_versions import has_16_bits, stated_inputs
-from sparktf.model.libraries import is_a
+from sparktf.model.keras_versions import stated_inputs
+from sparktf.model.masks import agree, may_mask
 
 _TRIED_LENGTHS = [(8, 13), (3, 5), (1, 2)]  # without padding and with it
 _TEXT = "a b c d e f g h"
-
-
-def may_mask(model: keras.Model) -> bool:
-    return any(map(_may_make_mask, all_layers(model)))
 
 
 def mask_position(model: keras.Model, inputs: Any) -> int | None:
@@ -48,17 +42,6 @@ def ignores_padding(model: keras.Model, specs: Any, call: Any = None) -> bool:
     return False
 
 
-def advice(model: keras.Model) -> str | None:
-    """For a model that makes a mask and yet feels padding: where the mask is lost."""
-    layer = next(filter(drops_mask, all_layers(model)[1:]), None)
-    if layer is None:
-        return None
-    return (
-        f"Keras drops the mask at {layer.name} ({type(layer).__name__}). Give all rows one length, "
-        "or hand the mask to each later layer yourself, as in LSTM(8)(x, mask=not_equal(ids, 0))."
-    )
-
-
 def feels_longer_texts(model: keras.Model, specs: Any) -> bool:
     """For a model that splits and pads strings itself. Tries a row beside one with more words."""
 
@@ -75,22 +58,6 @@ def feels_longer_texts(model: keras.Model, specs: Any) -> bool:
         return not agree(model, beside(_TEXT), beside(f"{_TEXT} {_TEXT}"))
     except (ValueError, tf.errors.OpError):  # it needs strings of another kind
         return False
-
-
-def agree(model: keras.Model, plain: list[Any], padded: list[Any]) -> bool:
-    """Whether the outputs for rows without padding are, up to rounding, the start of the others."""
-    tolerance = 1e-2 if any(map(has_16_bits, all_layers(model))) else 1e-5
-    for alone, longer in zip(plain, padded, strict=True):
-        alone = np.asarray(alone, np.float64)
-        longer = np.asarray(longer, np.float64)[tuple(map(slice, alone.shape))]
-        if not np.allclose(alone, longer, rtol=0, atol=tolerance * np.abs(alone).max()):
-            return False
-    return True
-
-
-def _may_make_mask(layer: keras.Layer) -> bool:
-    masks = is_a(layer, "layers.Masking") or getattr(layer, "mask_zero", False)
-    return bool(masks) or not is_keras_own(type(layer).compute_mask)
 
 
 def _example(specs: Any, length: int, padded_length: int) -> Any:

@@ -16,13 +16,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from sparktf.backends.tensorflow.copying.memento import Memento
-from sparktf.backends.tensorflow.isolation import lock
 from sparktf.backends.tensorflow.patches.replacing import as_in_fit
 from sparktf.backends.tensorflow.patches.tracing import in_this_thread
-from sparktf.backends.tensorflow.signature import preprocessor
+from sparktf.copying.memento import Memento
 from sparktf.errors import SparkTFError
+from sparktf.model import tasks
 from sparktf.model.libraries import library_of, overrides
+from sparktf.model.locking import lock
 
 _ROWS, _LENGTH = 4, 8
 _FUNCTION_MAKERS = {"fit": "make_train_function", "evaluate": "make_test_function"}
@@ -41,7 +41,7 @@ def has_own_prediction(model: keras.Model) -> bool:
     if overrides(model, "predict_step") or overrides(model, "make_predict_function"):
         return True
     some_rows = (tf.TensorSpec([None, 1]),)
-    only_preprocesses = preprocessor.has_method(model) and _hands_on(model, "predict", some_rows)
+    only_preprocesses = tasks.is_task(model) and _hands_on(model, "predict", some_rows)
     return overrides(model, "predict") and not only_preprocesses
 
 
@@ -56,7 +56,7 @@ def predictor_of(model: keras.Model) -> Callable[[Any], Any]:
         spec = tf.nest.map_structure(tf.TensorSpec.from_tensor, x)
         if not overrides(model, "predict") or _hands_on(model, "predict", (spec,)):
             return _step_of(model, x)
-        if preprocessor.has_method(model):
+        if tasks.is_task(model):
             raise _cannot_follow(model, "predict")
         try:
             with lock, in_this_thread(library_of(model).Model, "predict", _step_of):
@@ -134,7 +134,7 @@ def _hands_on(model: keras.Model, method: str, specs: tuple[Any, ...]) -> bool:
 
 def _called(model: keras.Model, method: str, rows: dict[str, Any], options: dict[str, Any]) -> Any:
     """A model's preprocessor must be applied once, and is replaced by one that changes nothing."""
-    if not preprocessor.has_method(model):
+    if not tasks.is_task(model):
         x, *labels = list(rows.values())[:2]
         weights = {"sample_weight": rows["sample_weight"]} if len(rows) > 2 else {}
         return getattr(model, method)(x, *labels, **weights, **options)
@@ -146,7 +146,7 @@ def _called(model: keras.Model, method: str, rows: dict[str, Any], options: dict
 
     dataset = tf.data.Dataset.from_tensors(keras.utils.pack_x_y_sample_weight(**_as_tuples(rows)))
     try:
-        with in_this_thread(type(model), preprocessor.METHOD, unchanged):
+        with in_this_thread(type(model), tasks.METHOD, unchanged):
             return getattr(model, method)(dataset, **options)
     finally:
         if len(calls) != 1:

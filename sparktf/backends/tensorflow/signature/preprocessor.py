@@ -16,26 +16,13 @@ from sparktf.columns.feeds import Feed
 from sparktf.errors import SparkTFError
 from sparktf.model.libraries import overrides
 from sparktf.model.signature import ColumnSpec, Signature, assign
-
-METHOD = "preprocess_samples"
-
-
-def has_method(model: keras.Model) -> bool:
-    return callable(getattr(type(model), METHOD, None)) and overrides(model, "predict")
-
-
-def is_applied(model: keras.Model) -> bool:
-    """False also for a task whose `preprocessor` is None, unless a subclass has its own method."""
-    if not has_method(model):
-        return False
-    owner = next(kind for kind in type(model).__mro__ if METHOD in vars(kind))
-    return "preprocessor" not in vars(owner) or model.preprocessor is not None
+from sparktf.model.tasks import METHOD, has_preprocessor, is_task
 
 
 def check_can_be_applied(model: keras.Model) -> None:
     """Its columns would not fit the model's inputs, so this is told before they are compared."""
     has_one = overrides(model, "predict") and callable(getattr(model, "preprocessor", None))
-    if has_one and not has_method(model):
+    if has_one and not is_task(model):
         raise SparkTFError(
             f"{type(model).__name__} applies its `preprocessor` in its own fit() and predict(), "
             "which sparktf does not call. Call the preprocessor in `preprocess` instead, and set "
@@ -55,12 +42,12 @@ def function_of(model: keras.Model) -> Callable[[Any], Any]:
 
 
 def batch_for(model: keras.Model, batch: Any) -> Any:
-    return tf.function(function_of(model))(batch) if is_applied(model) else batch
+    return tf.function(function_of(model))(batch) if has_preprocessor(model) else batch
 
 
 def inputs_and_labels(model: keras.Model, x: Any) -> tuple[Any, Any]:
     """For rows without labels. A language model's preprocessor makes some, and others give None."""
-    if not is_applied(model):
+    if not has_preprocessor(model):
         return x, None
     return keras.utils.unpack_x_y_sample_weight(batch_for(model, (x,)))[:2]
 

@@ -10,6 +10,7 @@ from sparktf._options import has_parameter
 from sparktf.columns.arrays import Columns
 from sparktf.columns.feeds import Feed
 from sparktf.model.signature import Signature
+from sparktf.model.signature.structures import arrange
 from sparktf.model.signature.targets import Targets
 
 Preprocess = Callable[[dict[str, Any]], Any]
@@ -138,12 +139,6 @@ def is_ragged(tensor: object) -> bool:
 
 def _pad(feed: Feed, tensor: Any) -> tf.Tensor:
     return tensor.to_tensor(shape=[None, *feed.shape]) if is_ragged(tensor) else tensor
-
-
-def arrange(form: str, names: Sequence[str], values: list[Any]) -> Any:
-    if form in ("dict", "columns"):
-        return dict(zip(names, values, strict=True))
-    return values[0] if form == "single" else values
 
 
 def _row_weights(targets: Targets, weights: list[tf.Tensor]) -> Any:

@@ -18,12 +18,13 @@ from sparktf.backends.tensorflow.signature import (
     preprocessor,
     tensors,
 )
-from sparktf.backends.tensorflow.signature.outputs import describe_outputs
 from sparktf.backends.tensorflow.signature.tensors import Preprocess
 from sparktf.errors import SparkTFError
+from sparktf.model import masks, tasks
 from sparktf.model.keras_versions import stated_inputs
 from sparktf.model.libraries import overrides
 from sparktf.model.signature import Signature
+from sparktf.model.signature.outputs import describe_outputs
 
 _LOG = logging.getLogger("sparktf")
 _TYPICAL_LENGTH = 128
@@ -77,12 +78,12 @@ def _completed(
 
     def call(x: Any) -> None:
         prepared, labels = preprocessor.inputs_and_labels(model, x)
-        lengths_vary.append(not preprocessor.is_applied(model) or _may_vary(prepared))
+        lengths_vary.append(not tasks.has_preprocessor(model) or _may_vary(prepared))
         made_labels.append(labels is not None)
         result = fixed_batch.predict_prepared(model, prepared, predict)
         if any(each.shape.rank and each.shape[0] for each in tf.nest.flatten(result)):
             raise ValueError(f"it does not give a result for each row: {result}")
-        described.append(describe_outputs(model, result))
+        described.append(describe_outputs(model, result, graphs.is_squashed))
         inputs.append(x)
 
     try:
@@ -109,12 +110,12 @@ def _completed(
             raise SparkTFError(
                 "`preprocess` returns rows of varying length, but the model does not mask its "
                 "input, so padding would change its results. Mask it, or return one fixed length, "
-                f"and state that with tf.ensure_shape. {masking.advice(model) or ''}".rstrip()
+                f"and state that with tf.ensure_shape. {masks.advice(model) or ''}".rstrip()
             )
         return signature
     varies = [None in feed.shape for feed in signature.features]
-    masks = any(varies) and masking.ignores_padding(model, spec, predict)
-    if any(varies) and not masks and preprocessor.is_applied(model):
+    is_masked = any(varies) and masking.ignores_padding(model, spec, predict)
+    if any(varies) and not is_masked and tasks.has_preprocessor(model):
         raise SparkTFError(
             f"The rows of {signature.features[varies.index(True)].name!r} vary in shape, and the "
             "model's preprocessor would take their padding for content. Give them one shape in "
@@ -125,7 +126,7 @@ def _completed(
         is_dict = signature.input_form == "dict"
         given = inputs[-1][feed.name] if is_dict else tf.nest.flatten(inputs[-1])[at]
         holds_ids = feed.dtype == "float32" and graphs.is_cast_to_integers(given)
-        feeds.append(replace(feed, ragged=masks and varies[at], holds_ids=holds_ids))
+        feeds.append(replace(feed, ragged=is_masked and varies[at], holds_ids=holds_ids))
     return replace(signature, features=tuple(feeds))
 
 

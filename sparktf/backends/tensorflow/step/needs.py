@@ -19,6 +19,7 @@ from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
 from sparktf.backends.tensorflow.step import padding, padding_trials
 from sparktf.backends.tensorflow.step.global_batch import Needs
 from sparktf.backends.tensorflow.step.whole_batch import PartKeys
+from sparktf.model import tasks
 from sparktf.model.libraries import is_legacy
 from sparktf.training.undividable import UndividableError
 
@@ -96,7 +97,7 @@ class Examination:
             mode = {"training": self.training} if tensors.takes_training(self.preprocess) else {}
             function = with_autograph(partial(self.preprocess, **mode))
             preprocessing.append((PREPROCESS, function, specs["preprocess"]))
-        if preprocessor.is_applied(self.model):
+        if tasks.has_preprocessor(self.model):
             function = with_autograph(preprocessor.function_of(self.model))
             preprocessing.append((PREPROCESSOR, function, specs[f"raw {self._step}"]))
 

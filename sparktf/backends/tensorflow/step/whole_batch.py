@@ -9,13 +9,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from sparktf.backends.tensorflow.copying.memento import objects_within
 from sparktf.backends.tensorflow.patches import parts
 from sparktf.backends.tensorflow.patches.parts import PartCall
 from sparktf.backends.tensorflow.patches.replacing import Patch
 from sparktf.backends.tensorflow.patches.tracing import with_new_traces
 from sparktf.backends.tensorflow.step import padding
 from sparktf.backends.tensorflow.step.share import Share
+from sparktf.copying.memento import objects_within
 from sparktf.model.libraries import classes, is_a
 
 

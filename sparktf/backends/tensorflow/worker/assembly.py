@@ -16,7 +16,6 @@ from sparktf.backends.tensorflow.patches import steps as patches
 from sparktf.backends.tensorflow.patches.parts import PREPROCESS, PREPROCESSOR
 from sparktf.backends.tensorflow.signature import (
     fixed_batch,
-    masking,
     planning,
     preprocessor,
     tensors,
@@ -30,7 +29,7 @@ from sparktf.backends.tensorflow.step.needs import Examination
 from sparktf.backends.tensorflow.step.preprocessing import Preprocessing
 from sparktf.backends.tensorflow.worker.unlisted import unlisted_variables
 from sparktf.batches.reader import Reader
-from sparktf.model import state_access
+from sparktf.model import masks, state_access, tasks
 from sparktf.model.libraries import overrides
 from sparktf.model.signature import Signature
 from sparktf.model.signature.targets import Targets
@@ -42,7 +41,7 @@ _TRIAL_ROWS = 5
 
 def choose_kernels(model: keras.Model) -> None:
     # cuDNN fails on a row that is empty, or masked anywhere but at its end.
-    if masking.may_mask(model):
+    if masks.may_mask(model):
         gpus.use_cudnn_only_if_asked(model)
 
 
@@ -121,7 +120,7 @@ class Assembly:
         if self.preprocess:
             in_graph = tensors.in_graph(self.preprocess, training)
             preprocess = Preprocessing(PREPROCESS, in_graph, batch, needs)
-        if preprocessor.is_applied(model):
+        if tasks.has_preprocessor(model):
             own = Preprocessing(PREPROCESSOR, partial(preprocessor.batch_for, model), batch, needs)
         pads = bool(preprocess or own) or any(feed.ragged for feed in self._feeds)
 

@@ -3,8 +3,6 @@
 import os
 import time
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -12,8 +10,6 @@ import tensorflow as tf
 
 from sparktf.backends.tensorflow.collectives.connecting import connect
 from sparktf.backends.tensorflow.collectives.tensors import TensorCollectives
-from sparktf.backends.tensorflow.copying.seeds import Randomness
-from sparktf.backends.tensorflow.copying.state import ModelState
 from sparktf.backends.tensorflow.copying.user_code import SentCode
 from sparktf.backends.tensorflow.proof.expectation import Expectation
 from sparktf.backends.tensorflow.saved import writing
@@ -25,26 +21,18 @@ from sparktf.backends.tensorflow.worker.assembly import Assembly
 from sparktf.backends.tensorflow.worker.nan_rows import first_nan_row
 from sparktf.backends.tensorflow.worker.step_guard import TracedStepGuard
 from sparktf.backends.tensorflow.worker.streams import Reading, open_readers
-from sparktf.cluster.protocol import LARGEST_CARRIED_BYTES
 from sparktf.cluster.worker import Worker
-from sparktf.model.saved import files
+from sparktf.copying.seeds import Randomness
+from sparktf.copying.state import ModelState
 from sparktf.model.signature import Signature
 from sparktf.model.signature.targets import Targets
-from sparktf.store.failures import FullError
 from sparktf.store.location import Location
 from sparktf.store.sealed import SealedFile
 from sparktf.training.loop import Loop
 from sparktf.training.metrics import jsonable
 from sparktf.training.not_finite import NotFiniteError
+from sparktf.training.outcome import FitOutcome, hand_in
 from sparktf.training.plans import LoopPlan
-
-
-@dataclass(frozen=True)
-class FitOutcome:
-    history: dict[str, list[Any]]
-    model: SealedFile | bytes | None = None  # packed; as bytes if the store had no room for it
-    state: SealedFile | None = None
-    saving_seconds: float = 0
 
 
 @dataclass(frozen=True)
@@ -74,17 +62,9 @@ class FitJob:
             return FitOutcome(history)
         began, directory = time.monotonic(), worker.scratch / "trained"
         writing.write_model(model, self.signature, preprocess, self.batches, directory)
-        packed = self._hand_in(directory)
+        packed = hand_in(directory, self.result)
         state = SealedFile.write(self.state, ModelState.of(model).packed) if self.state else None
         return FitOutcome(history, packed, state, time.monotonic() - began)
-
-    def _hand_in(self, directory: Path) -> SealedFile | bytes:
-        try:
-            return SealedFile.write_with(self.result, partial(files.pack, directory))
-        except FullError:
-            if files.size(directory) > LARGEST_CARRIED_BYTES:
-                raise
-            return files.packed(directory)
 
     def train(
         self, worker: Worker, collectives: TensorCollectives

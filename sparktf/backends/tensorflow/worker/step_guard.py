@@ -2,9 +2,9 @@
 
 import keras
 
-from sparktf.backends.tensorflow.copying.memento import Memento
 from sparktf.backends.tensorflow.proof import steps
 from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
+from sparktf.copying.memento import Memento
 from sparktf.errors import SparkTFError
 from sparktf.model import keras_internals
 

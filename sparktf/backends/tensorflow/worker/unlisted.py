@@ -3,7 +3,7 @@
 import keras
 import tensorflow as tf
 
-from sparktf.backends.tensorflow.copying.memento import variables_within
+from sparktf.backends.tensorflow.copying.variables import variables_within
 from sparktf.backends.tensorflow.object_internals import key_of
 from sparktf.backends.tensorflow.patches.steps import seed_states
 from sparktf.model.libraries import is_a

@@ -61,7 +61,9 @@ def _backward(call: Call) -> Any:
     found.sub_((factor * of_shift).view(by_channel))
     results = call.placed(found, 0), of_scale, of_shift
     wanted = call["output_mask"] or [True] * 3
-    return tuple(each if is_wanted else None for each, is_wanted in zip(results, wanted, strict=True))
+    return tuple(
+        each if is_wanted else None for each, is_wanted in zip(results, wanted, strict=True)
+    )
 
 
 RULES: dict[str, Callable[[Call], Any]] = {

@@ -87,7 +87,8 @@ def _reshaped_in_place(operation: Any, args: Any) -> Any:
     if type(tensor) is Rows:
         # A view of its own rows also tells where they are once its memory has been gathered.
         gathered, tensor.memory.whole = tensor.memory.whole, None
-        vars(tensor).update(vars(plain(tensor, *args[1:])))
+        view = plain(tensor, *args[1:])
+        tensor.own, tensor.axis = view.own, view.axis
         tensor.memory.whole = gathered
     else:
         tensor.own = plain(tensor.own, *args[1:])

@@ -23,7 +23,8 @@ def rule_for(operation: Any) -> Rule | None:
     if rule := _RULES.get(name) or _RULES.get(name.removesuffix("_")):
         return rule
     is_random = torch.Tag.nondeterministic_seeded in operation.tags
-    return _elementwise if torch.Tag.pointwise in operation.tags and not is_random else None
+    is_elementwise = torch.Tag.pointwise in operation.tags and name != "equal"  # that gives a bool
+    return _elementwise if is_elementwise and not is_random else None
 
 
 def _elementwise(call: Call) -> Any:

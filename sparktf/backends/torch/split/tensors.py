@@ -29,7 +29,9 @@ class Split(torch.Tensor):
     dispatch: Callable[..., Any]  # set by dispatch.py, which needs these classes
 
     @classmethod
-    def __torch_dispatch__(cls, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(
+        cls, operation: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         return Split.dispatch(operation, args, kwargs or {})
 
     def whole(self) -> torch.Tensor:
@@ -43,7 +45,7 @@ class Split(torch.Tensor):
     def tolist(self) -> Any:
         return self.whole().tolist()
 
-    def __repr__(self) -> str:  # type: ignore[override]
+    def __repr__(self) -> str:
         """Makes no exchange, since one worker alone may print."""
         return f"<one worker's part of a tensor of shape {tuple(self.shape)}: {self.own}>"
 
@@ -133,11 +135,11 @@ def whole(value: Any) -> Any:
     return [whole(each) for each in value] if isinstance(value, list | tuple) else value
 
 
-def own_rows(tensor: torch.Tensor, axis: Axis, share: Share) -> torch.Tensor:
+def own_rows(tensor: Any, axis: Axis, share: Share) -> torch.Tensor:
     """This worker's part of any tensor along that axis."""
-    if type(tensor) is Rows and tensor.axis == axis and tensor.share is share:
-        if not tensor.is_gathered:
-            return tensor.own
+    is_rows = type(tensor) is Rows
+    if is_rows and tensor.axis == axis and tensor.share is share and not tensor.is_gathered:
+        return tensor.own
     tensor = whole(tensor)
     if axis.outer == 1:
         return tensor.narrow(axis.at, share.start * axis.inner, share.count * axis.inner)

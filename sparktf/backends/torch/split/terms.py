@@ -29,11 +29,15 @@ def apply(operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return first
     is_added = schema.name in ("add", "sub") and places == (0, 1)
     is_scaled = len(places) == 1 and places[0] in _LINEAR.get(schema.name, ())
-    is_rounded = kwargs.get("rounding_mode") or not (kwargs.get("dtype") or first.dtype).is_floating_point
+    is_rounded = (
+        kwargs.get("rounding_mode") or not (kwargs.get("dtype") or first.dtype).is_floating_point
+    )
     if not (is_added or is_scaled) or is_rounded or schema.changed:
         return NotImplemented
     given = [each.own if at in places else whole(each) for at, each in enumerate(args)]
-    if not all(is_open(args[at]) for at in places):  # the sum of another argument has taken it along
+    if not all(
+        is_open(args[at]) for at in places
+    ):  # the sum of another argument has taken it along
         return NotImplemented
     for at in places:  # most likely only the result will be needed
         first.share.waiting.pop(args[at].part_of, None)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import keras
 import numpy as np
 
-from sparktf.backends.tensorflow.copying import adapters
+from sparktf.copying import adapters
 from sparktf.errors import SparkTFError
 from sparktf.model import array_groups, state_access
 from sparktf.model.libraries import is_a

@@ -1,21 +1,16 @@
 """The random state of a model's layers, and of the process around them."""
 
 import random
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
-from sparktf.backends.tensorflow.copying.memento import objects_within
-from sparktf.backends.tensorflow.internals import keeping_tensorflows_seed
+from sparktf.copying.memento import objects_within
 from sparktf.model import keras_internals
-from sparktf.model.libraries import import_legacy
 
-_UNSEEDED = 87654321  # TensorFlow's global seed until one is set
 _LARGEST_SEED = 10**9  # as in Keras
 
 State = list[int]  # of one SeedGenerator
@@ -80,21 +75,3 @@ def _states(root: Any) -> list[keras.Variable]:
         return list(filter(keras_internals.is_seed_state, root.variables))
     found = objects_within(root)
     return [each.state for each in found if issubclass(type(each), keras.random.SeedGenerator)]
-
-
-def is_program_seeded() -> bool:
-    """Whether `keras.utils.set_random_seed` has been called, which also seeds TensorFlow."""
-    return bool(tf.compat.v1.get_seed(1)[0] != _UNSEEDED)
-
-
-@contextmanager
-def seeded_for_a_while(seed: int, is_legacy: bool) -> Iterator[None]:
-    """For `in_own_thread`, since Keras keeps the rest of its random state for each thread."""
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        with keeping_tensorflows_seed():
-            (import_legacy() if is_legacy else keras).utils.set_random_seed(seed)
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)

@@ -1,15 +1,13 @@
 """Remembers what Python objects hold, to put that back or to tell whether it has changed."""
 
+import functools
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
 from functools import partial
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
-import tensorflow as tf
-
-from sparktf.backends.tensorflow.object_internals import (
-    TF_FUNCTION,
+from sparktf.copying.keras_objects import (
     is_tracking_collection,
     is_tracking_proxy,
     tracked_contents,
@@ -57,16 +55,22 @@ def _held_by(value: Any) -> Iterable[Any]:
         return [value.__func__]
     if kind is property:
         return value.fget, value.fset
-    if issubclass(kind, TF_FUNCTION):
+    if derives_from(kind, "tensorflow", "Function") and hasattr(kind, "python_function"):
         return [value.python_function]
     if issubclass(kind, type):
         return [*vars(value).values(), *value.__bases__] if is_users(value) else []
-    is_entered = (
-        is_of_keras(kind) or is_users(kind) or issubclass(kind, tf.Module | SimpleNamespace)
-    )
+    is_module = any(derives_from(kind, each, "Module") for each in ("tensorflow", "torch"))
+    is_entered = is_of_keras(kind) or is_users(kind) or is_module or kind is SimpleNamespace
     if is_entered and hasattr(value, "__dict__"):
         return vars(value), kind
     return []
+
+
+@functools.lru_cache(4096)
+def derives_from(kind: Any, library: str, name: str) -> bool:
+    """Tells a library's class by its name, since that library may not be installed."""
+    bases = (each for each in kind.__mro__ if each.__name__ == name)
+    return any(each.__module__.partition(".")[0] == library for each in bases)
 
 
 def _held_by_function(function: FunctionType) -> list[Any]:
@@ -75,10 +79,6 @@ def _held_by_function(function: FunctionType) -> list[Any]:
         for namespace, names in namespaces_read_by(function):
             held += [namespace[name] for name in names]
     return held
-
-
-def variables_within(root: object, stop_at: Iterable[Any] = ()) -> list[tf.Variable]:
-    return [each for each in objects_within(root, stop_at) if issubclass(type(each), tf.Variable)]
 
 
 class Memento:

@@ -4,11 +4,15 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+
+from sparktf.model.private_names import find
+
+# Keras's lookups are TensorFlow's on every backend. This imports it on first use.
+_tensorflow = find("keras.src.utils.module_utils:tensorflow")
 
 
 def has_vocabulary(lookup: keras.Layer) -> bool:
-    with tf.init_scope():
+    with _tensorflow.init_scope():
         return bool(lookup.lookup_table.size())
 
 
@@ -46,7 +50,7 @@ def learned_in_config(lookup: keras.Layer) -> tuple[list[Any], list[float] | Non
     return lookup.input_vocabulary.tolist(), None if idf is None else idf.tolist()
 
 
-def tokenized(vectorization: keras.Layer, texts: tf.Tensor) -> tuple[keras.Layer, Any]:
+def tokenized(vectorization: keras.Layer, texts: Any) -> tuple[keras.Layer, Any]:
     """A TextVectorization's lookup, and what that gets for the texts."""
     return vectorization._lookup_layer, vectorization._preprocess(texts)
 

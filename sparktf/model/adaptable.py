@@ -9,8 +9,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from sparktf.backends.tensorflow.adapting import preprocessing_internals
 from sparktf.errors import SparkTFError
+from sparktf.model import preprocessing_internals
 from sparktf.model.keras_internals import all_layers, layers_before
 
 State = dict[str, Any]

@@ -6,6 +6,7 @@ copy of the model be traced.
 
 import logging
 import textwrap
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,13 +16,16 @@ from pyspark.sql import SparkSession
 
 from sparktf.adapting import job
 from sparktf.adapting.choosing import summary_for
-from sparktf.backends.tensorflow.adapting import adaptable
-from sparktf.backends.tensorflow.adapting.adaptable import State
+from sparktf.backends.tensorflow import gpus
+from sparktf.backends.tensorflow.adapting import inputs
 from sparktf.backends.tensorflow.adapting.tracing import Trace
 from sparktf.backends.tensorflow.copying.source import ModelSource
+from sparktf.backends.tensorflow.driver.shared_function import SharedFunction
 from sparktf.backends.tensorflow.signature import planning
 from sparktf.errors import SparkTFError
-from sparktf.inference.passes import SharedFunction, TablePass
+from sparktf.inference.passes import TablePass
+from sparktf.model import adaptable, preprocessing_internals
+from sparktf.model.adaptable import State
 from sparktf.model.signature import Signature
 
 _LOG = logging.getLogger("sparktf")
@@ -102,6 +106,23 @@ class Adaptation:
                 )
         if problem:
             raise SparkTFError(f"adapt=True cannot adapt {name}: {problem}. {_BY_ITSELF}")
+
+
+def observer_of_columns(
+    spark: SparkSession, layers: Mapping[str, keras.Layer], signature: Signature
+) -> tuple[SharedFunction, list[tuple[keras.Layer, Any]]]:
+    """For layers that each get one feed. Also gives the layers that learn, with their inputs."""
+    gpus.hide_from_driver()
+    found = {}
+
+    def observe(columns: dict[str, Any]) -> Any:
+        for name, layer in layers.items():
+            found[name] = layer, columns[name]
+            if isinstance(layer, keras.layers.TextVectorization):
+                found[name] = preprocessing_internals.tokenized(layer, columns[name])
+        return [[inputs.observed(layer, given)] for layer, given in found.values()]
+
+    return SharedFunction.of(spark, observe, signature), list(found.values())
 
 
 def _check_embeddings(layer: keras.Layer, name: str, state: State, trace: Trace) -> None:

@@ -1,6 +1,5 @@
-"""Finds the rows of a batch on which a TensorFlow function fails, and describes them."""
+"""Finds the rows of a batch on which a function fails, and describes them."""
 
-import re
 import reprlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,11 +8,16 @@ from typing import Any
 import numpy as np
 
 from sparktf.columns.arrays import Columns
+from sparktf.errors import SparkTFError
 
 _SHOWN_BYTES = 24
 _SHOWN_COLUMNS = 20
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = 200
+
+
+class RowError(SparkTFError):
+    """A backend raises it where the values of a row may be the cause."""
 
 
 @dataclass(frozen=True)
@@ -33,10 +37,8 @@ def by_halves(
     """In order, the results for the rows that work, and the failures of the others."""
     try:
         result = call(places)
-    except Exception as error:
-        if not _may_be_a_rows_fault(error):
-            raise
-        reason = _reason(error)
+    except RowError as error:
+        reason = str(error)
     else:
         yield places, result
         return
@@ -45,22 +47,6 @@ def by_halves(
         return
     for half in np.array_split(places, 2):
         yield from by_halves(call, half)
-
-
-def _may_be_a_rows_fault(error: Exception) -> bool:
-    from tensorflow import errors
-
-    kinds = errors.InvalidArgumentError, errors.OutOfRangeError, errors.DataLossError
-    return isinstance(error, (*kinds, errors.NotFoundError))
-
-
-def _reason(error: Any) -> str:
-    """Without the graph's nodes and the stacks that defined them."""
-    text = error.message.rpartition("unavailable>")[2].rpartition("root error(s) found.")[2]
-    lines = [line.strip() for line in text.split("[[")[0].strip().splitlines() if line.strip()]
-    return re.sub(r"^\(0\) [A-Z_]+: +", "", lines[-1] if lines else type(error).__name__).rstrip(
-        "."
-    )
 
 
 def _shown(cell: Any) -> str:
