@@ -15,6 +15,7 @@ SLOW_TOO = -m 'not gpu'
 CORE_TESTS = tests/faults/test_resuming.py $(patsubst %,tests/integration/test_%.py,\
 	exactness transform columns saving parquet) \
 	tests/tables/test_sql.py tests/faults/test_guarded_ports.py \
+	tests/tables/test_time_series.py::test_a_pipeline_across_summer_time_trains_forecasts_and_is_saved \
 	tests/unit/test_cloud_packaging.py::test_which_files_go_along
 OLDEST = databricks-15.4
 STACKS = $(basename $(notdir $(wildcard tests/stacks/*.txt)))

@@ -6,7 +6,8 @@ from dataclasses import fields, replace
 
 from sparktf.batches.loading import Layout
 from sparktf.columns.arrays import ColumnType
-from sparktf.columns.feeds import Shape
+from sparktf.columns.feeds import Shape, size_of
+from sparktf.columns.profile import Profile
 from sparktf.engine.request import FitRequest, Request
 from sparktf.errors import SparkTFError, counted
 from sparktf.model.signature import ColumnSpec, Output, Signature, flat_columns
@@ -67,7 +68,7 @@ def examples(data: Prepared, request: Request, has_preprocess: bool) -> Prepared
     flags = data.flags.with_ends_held_out(fraction) if fraction else data.flags
     found = _found(replace(data, flags=flags), spec, request)
     inputs, labels = _views(spec, request, has_preprocess)
-    row_bytes = max(1, sum(each.size for each in data.profiles.values()) / data.rows)
+    row_bytes = max(1, sum(_row_bytes(each, data.rows) for each in data.profiles.values()))
     training, validation = WindowTable.of(data.training, found.training, inputs, row_bytes), None
     if data.beside is not None:
         try:
@@ -87,16 +88,31 @@ def examples(data: Prepared, request: Request, has_preprocess: bool) -> Prepared
 
 def targets(signature: Signature, request: Request, data: Prepared) -> Targets:
     """Matches the labels and weights to the outputs, and gives weights a shape that Keras takes."""
-    found = plan_targets(signature, request.label_cols, request.weight_col, data.for_targets)
     if not isinstance(data, Windows):
-        return found
-    labelled = [output for output, _ in label_columns(signature, request.label_cols)]
+        return plan_targets(signature, request.label_cols, request.weight_col, data)
+    labelled = []
+    for output, columns in label_columns(signature, request.label_cols):
+        _check_horizon(output, columns, data)
+        labelled.append(output)
+    found = plan_targets(signature, request.label_cols, request.weight_col, data.for_targets)
     groups = [[each for each in labelled if each.name == name] for name in found.weighted]
     weights = [
         replace(feed, shape=_weight_shape(outputs, data.labels.steps))
         for feed, outputs in zip(found.weights, groups or [labelled], strict=False)
     ]
     return replace(found, weights=tuple(weights))
+
+
+def _check_horizon(output: Output, columns: Sequence[str], data: Windows) -> None:
+    if output.loss != "elementwise" or any(data.types[name].depth for name in columns):
+        return
+    values = data.labels.steps * len(columns)
+    if None not in output.shape and size_of(output.shape) != values:
+        raise SparkTFError(
+            f'With "horizon": {data.labels.steps} in `window`, {list(columns)} give an example '
+            f"{counted(values, 'label')}, but the output {output.name!r} has the shape "
+            f"{output.shape}. Change one of the two."
+        )
 
 
 def _weight_shape(outputs: Sequence[Output], horizon: int) -> Shape:
@@ -133,6 +149,11 @@ def to_adapt_on(data: Prepared, request: FitRequest) -> Table:
     return data.training.of_starts(starts)
 
 
+def _row_bytes(profile: Profile, rows: int) -> float:
+    """Estimates what a row takes in a window, in which a sparse Vector is dense."""
+    return 8 * profile.extents[0][1] if profile.sparse else profile.size / rows
+
+
 def _views(spec: WindowSpec, request: Request, has_preprocess: bool) -> tuple[View, View]:
     """Gives the view of the inputs, and that of the labels and weights."""
     selection = request.selection
@@ -163,8 +184,10 @@ def _found(data: StagedSeries, spec: WindowSpec, request: Request) -> Examples:
             f"{data.flags.first_stretch():,}. Check {keys} in `window`, "
             'or lower "length" or "horizon".'
         )
+    count = found.training.count + found.validation.count
+    _LOG.info("Found %s in %s.", counted(count, "window"), counted(data.rows, "row"))
     if found.incomplete:
-        if not (found.training.count or found.validation.count):
+        if not count:
             raise SparkTFError("Every window has a missing value, so there is nothing to work on.")
         _LOG.warning("Left out %s with missing values.", counted(found.incomplete, "window"))
     return found

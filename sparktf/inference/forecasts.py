@@ -113,7 +113,7 @@ class Forecaster:
             rows = arrays.joined([*history, {name: columns[name] for name in self.view.columns}])
             flags = np.concatenate([flags, new])
             ends = ending_windows(flags, self.view.steps)
-            yield self._predicted(rows, ends, np.arange(len(flags) - len(new), len(flags)))
+            yield from self._predicted(rows, ends, range(len(flags) - len(new), len(flags)))
             kept = max(len(flags) - self.view.steps + 1, 0)
             history, flags = [{name: each[kept:] for name, each in rows.items()}], flags[kept:]
 
@@ -128,29 +128,33 @@ class Forecaster:
             flags |= ~complete * np.uint8(LACKS_FEATURE)
         return flags
 
-    def _predicted(self, rows: Columns, ends: np.ndarray, wanted: np.ndarray) -> pa.StructArray:
-        """Predicts for the `wanted` rows. Those not in `ends` lack history, and get null."""
-        if not len(ends):
-            return pa.nulls(len(wanted), self.predictor.result)
-        covered, firsts = self.view.covered(ends - self.view.steps + 1)
-        feeds = self.predictor.signature.features
-        cutter = Cutter(self.view, feeds, arrays.take(rows, covered))
-        values = sum(size_of((self.view.steps, *feed.shape[1:])) for feed in feeds)
-        most = max(1, _VALUES_AT_ONCE // values)
-        found = pa.concat_arrays(
-            [
-                result
-                for start in range(0, len(firsts), most)
-                for result in self._of_windows(cutter, firsts[start : start + most])
-            ]
-        )
-        places = np.full(len(wanted), -1)
-        places[ends - wanted[0]] = np.arange(len(ends))
-        return found.take(pa.array(places, mask=places < 0))
+    def _predicted(
+        self, rows: Columns, ends: np.ndarray, wanted: range
+    ) -> Iterator[pa.StructArray]:
+        """Predicts for the `wanted` rows. Those not in `ends` lack history, and get null.
 
-    def _of_windows(self, cutter: Cutter, firsts: np.ndarray) -> Iterator[pa.StructArray]:
-        """Predicts for the windows that start at `firsts`. A finished tensor is one column."""
+        Both windows and results can be far larger than the rows, so a few are made at a time.
+        """
+        feeds = self.predictor.signature.features
+        values = sum(size_of((self.view.steps, *feed.shape[1:])) for feed in feeds)
+        most, done = max(1, _VALUES_AT_ONCE // values), wanted.start
+        for start in range(0, len(ends), most):
+            remaining = ends[start : start + most]
+            for found in self._of_windows(rows, remaining - self.view.steps + 1):
+                own, remaining = np.split(remaining, [len(found)])
+                places = np.full(own[-1] + 1 - done, -1)
+                places[own - done] = np.arange(len(own))
+                is_whole = len(own) == len(places)
+                yield found if is_whole else found.take(pa.array(places, mask=places < 0))
+                done += len(places)
+        if done < wanted.stop:
+            yield pa.nulls(wanted.stop - done, self.predictor.result)
+
+    def _of_windows(self, rows: Columns, starts: np.ndarray) -> Iterator[pa.StructArray]:
+        """Predicts for the windows with these starts. A finished tensor goes as one column."""
         predictor, feeds = self.predictor, []
+        covered, firsts = self.view.covered(starts)
+        cutter = Cutter(self.view, predictor.signature.features, arrays.take(rows, covered))
         columns: Columns = {}
         for feed in predictor.signature.features:
             if cutter.is_quick(feed):

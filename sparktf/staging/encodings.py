@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 # Staged files live for one fit, and compressing them usually costs more than it saves.
 QUICK = {"compression": "none", "use_dictionary": False}
-_ROWS_FOR_EACH_VALUE = 8  # with fewer, a dictionary takes more room than it saves
+_ROWS_FOR_EACH_VALUE = 4  # with fewer, a dictionary takes more room than it saves
 
 
 def compact(sample: pa.Table) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import keras
 import mlflow
+import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
@@ -21,7 +22,8 @@ from pyspark.sql import functions as F
 import sparktf
 from sparktf import KerasModel
 from tests.support import served_models
-from tests.support.models import column
+from tests.support.models import column, frame_of, quiet
+from tests.support.series import Cut, forecaster, sales
 from tests.support.served_models import FEATURES, ROWS, appended, assert_alike
 from tests.support.servers import free_port, running, wait_until
 
@@ -136,3 +138,28 @@ def test_other_forms_of_input_and_output(spark, tracking):
         rows = pd.DataFrame(frame.collect(), columns=frame.columns)
         rows["features"] = rows["features"].map(list)
         assert_alike(served.predict(rows).to_dict("records"), appended(model, frame))
+
+
+@pytest.mark.parametrize("is_fitted", [True, pytest.param(False, marks=pytest.mark.full)])
+def test_exports_and_mlflow_take_a_whole_window(spark, tracking, tmp_path, is_fitted):
+    table, window = sales(), {"by": "store", "order": "day", "length": 5}
+    names = ["sales", "item" if is_fitted else "price"]  # only a fit knows a column for integers
+    options = {"feature_cols": names, "label_cols": ["sales"], "window": window | {"horizon": 3}}
+    if is_fitted:
+        model = quiet(forecaster(), **options).fit(frame_of(spark, dict(table.items())))
+    else:
+        model = KerasModel(model=forecaster(), **options)
+    cut = Cut.of(table, 5)[:4]
+    tensor, cells = cut.x(*names).astype("f"), {name: cut.x(name).tolist() for name in names}
+
+    model.export(tmp_path / "exported")
+    served = mlflow.pyfunc.load_model(sparktf.mlflow.log_model(model).model_uri)
+
+    expected, exported = model.keras_model(tensor), tf.saved_model.load(f"{tmp_path}/exported")
+    np.testing.assert_allclose(exported.serve(tensor), expected, atol=1e-5)
+    found = served.predict(pd.DataFrame(cells))["prediction"].tolist()
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    with pytest.raises(ValueError, match="Each cell of 'sales' must be a window of 5 values"):
+        served.predict(pd.DataFrame(cells | {"sales": [[1.0]] * 4}))
+    with pytest.raises(sparktf.SparkTFError, match="sees one row at a time"):
+        model.register_udf("forecast")

@@ -2,7 +2,6 @@
 
 from datetime import date, timedelta
 
-import mlflow
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,11 +12,10 @@ from pyspark.ml.evaluation import RegressionEvaluator
 from pyspark.ml.feature import SQLTransformer, VectorAssembler
 from pyspark.ml.tuning import TrainValidationSplit
 
-import sparktf
 from sparktf import KerasModel, SparkTFError
 from sparktf._spark import compat
 from sparktf.inference import forecasts
-from tests.support.library import layers
+from tests.support.library import keras, layers
 from tests.support.models import assert_same_weights, quiet
 from tests.support.references import functional
 from tests.support.series import (
@@ -135,26 +133,19 @@ def test_skip_leaves_out_the_windows_that_hold_a_missing_value(spark, caplog):
     assert f"Left out {len(cut) - len(whole)} windows" in caplog.text
 
 
-def test_exports_and_mlflow_take_a_whole_window(spark, tmp_path, request):
-    network, cut = forecaster(), Cut.of(TABLE, 5)[:4]
-    model, expected = (
-        KerasModel(model=network, feature_cols=BOTH, window=WINDOW),
-        network(cut.x(*BOTH)),
-    )
-    model.export(tmp_path / "exported")
-    mlflow.set_tracking_uri(f"sqlite:///{tmp_path}/runs.db")
-    request.addfinalizer(lambda: mlflow.set_tracking_uri(None))
-    with mlflow.start_run(experiment_id=mlflow.create_experiment("a", (tmp_path / "a").as_uri())):
-        served = mlflow.pyfunc.load_model(sparktf.mlflow.log_model(model).model_uri)
-    windows = pd.DataFrame({name: cut.x(name).tolist() for name in BOTH})
+def test_the_next_of_many_items_is_predicted_for_a_few_rows_at_a_time(spark):
+    def network(ids):
+        hidden = layers.GlobalAveragePooling1D()(layers.Embedding(6, 3, mask_zero=True)(ids))
+        return layers.Dense(100_000, "softmax")(hidden)
 
-    exported = tf.saved_model.load(str(tmp_path / "exported"))
-    np.testing.assert_allclose(exported.serve(cut.x(*BOTH).astype("f")), expected, atol=1e-6)
-    np.testing.assert_allclose(served.predict(windows)["prediction"].tolist(), expected, atol=1e-6)
-    with pytest.raises(ValueError, match="Each cell of 'sales' must be a window of 5 values"):
-        served.predict(windows.map(lambda each: each[:4]))
-    with pytest.raises(SparkTFError, match="sees one row at a time"):
-        model.register_udf("forecast")
+    ranker, cut = functional(network, (None,), "int32"), Cut.of(TABLE, 5, 0)
+    options = {"task": "classification", "probability_col": "", "raw_prediction_col": ""}
+    model = KerasModel(model=ranker, feature_cols=["item"], window=WINDOW, **options)
+
+    found = forecasts_of(model.transform(long_frame(spark)))
+
+    best = dict(zip(cut.past[:, -1], np.argmax(ranker(cut.x("item")), axis=1), strict=True))
+    assert found == dict.fromkeys(TABLE.index) | best
 
 
 @pytest.mark.usefixtures("no_workers")
@@ -170,6 +161,7 @@ def test_exports_and_mlflow_take_a_whole_window(spark, tmp_path, request):
         ),
         ({}, {"validation_split": 0.05}, "leaves no window to validate on"),
         ({}, {"window": WINDOW | {"length": 6}}, r"give 6 steps.* Use Input\(\(6, 2\)\)"),
+        ({}, {"window": WINDOW | {"horizon": 1}}, r"give an example 1 label, but .* \(3,\)"),
         ({}, {"label_cols": ["weather"]}, "text, which needs a horizon of 1"),
         ({}, {"window": WINDOW | {"order": "days"}}, "Did you mean 'day'"),
     ],
@@ -279,3 +271,69 @@ def test_windows_on_which_preprocess_fails_are_skipped(spark):
     assert forecasts_of(model.transform(frame)) == expected
     wrapped = KerasModel(model=network, window=WINDOW, **options)
     assert forecasts_of(wrapped.transform(frame)) == expected
+
+
+@pytest.mark.full
+@pytest.mark.usefixtures("worker_here")
+def test_a_million_short_series(spark):
+    """Each series counts up from its own number, so a window across two would show in the loss."""
+    columns = ["string(id div 4) user", "id % 4 step", "id div 4 % 97 + id % 4 value"]
+    frame = spark.range(4_000_000).selectExpr(columns)
+    network = keras.Sequential([keras.Input((3,)), layers.Dense(1)])
+    network.set_weights([np.array([[-1], [1], [1]]), np.zeros(1)])
+    network.compile(keras.optimizers.SGD(0.0), "mae")
+    window = {"by": "user", "order": "step", "length": 3}
+    options = {"feature_cols": ["value"], "label_cols": ["value"], "batch_size": 10_000}
+
+    model = estimator(network, window, shuffle=True, **options).fit(frame)
+
+    assert model.history["loss"] == [0, 0]
+    counts = ["count(*)", "count(prediction)", "count_if(prediction = value + 1)"]
+    assert tuple(model.transform(frame).selectExpr(counts).first()) == (4e6, 2e6, 2e6)
+
+
+@pytest.mark.full
+@pytest.mark.usefixtures("small_parts", "worker_here")
+@pytest.mark.parametrize(
+    ("order", "every"),
+    [
+        ("cast(day / 4 as decimal(9, 2))", 0.25),
+        ("float(day / 10)", 0.1),
+        ("add_months(date'1968-01-31', int(day))", "1 month"),
+        ("timestampadd(MINUTE, int(15 * day), timestamp_ntz'2024-03-31 00:00:00')", "15 minutes"),
+        ("9223372036854775000L + day", 1),
+    ],
+)
+def test_times_keys_and_values_of_other_types(spark, order, every):
+    table = TABLE.assign(price=TABLE["item"] % 2, sales=TABLE["sales"].astype(float).round(2))
+    columns = ["row", "binary(store) `it's`", "true flag", f"{order} day"]
+    columns += ["cast(sales as decimal(5, 2)) sales", "boolean(price) price"]
+    frame, network = long_frame(spark, table).selectExpr(columns), forecaster()
+
+    model = estimator(window=WINDOW | {"by": ["flag", "it's"], "every": every}).fit(frame)
+
+    assert_fitted_as(model, *fit_in_keras(network, batch, Cut.of(table, 5, 3, every=1)))
+    assert forecasts_of(model.transform(frame)) == by_hand(network, table, every=1)
+
+
+@pytest.mark.full
+@pytest.mark.usefixtures("worker_here")
+def test_baskets_of_varying_size_and_kept_nulls(spark):
+    def summed(columns):
+        totals = tf.reduce_sum(tf.cast(columns["basket"], tf.float32), axis=2) / 10
+        totals = totals.to_tensor(shape=[None, 5]) if hasattr(totals, "to_tensor") else totals
+        price = tf.cast(columns["price"], tf.float32)
+        return tf.stack([totals, tf.where(tf.math.is_nan(price), 0.0, price)], -1)
+
+    table = TABLE.assign(basket=[list(range(1, each + 1)) for each in TABLE["item"]])
+    frame = long_frame(spark, table.assign(price=table["price"].mask(table["item"] == 2)))
+    options = {"feature_cols": ["basket", "price"], "label_cols": ["weight"], "missing": "keep"}
+
+    model = estimator(preprocess=summed, **options).fit(frame.replace(float("nan"), None, "price"))
+
+    table = table.assign(
+        sales=table["basket"].map(sum) / 10, price=table["price"].mask(table["item"] == 2, 0)
+    )
+    network, cut = forecaster(), Cut.of(table, 5, 3)
+    assert_fitted_as(model, *fit_in_keras(network, lambda x: (x.x(*BOTH), x.y("weight")), cut))
+    assert forecasts_of(model.transform(frame)) == by_hand(network, table)
