@@ -82,8 +82,8 @@ def examples(data: Prepared, request: Request, has_preprocess: bool) -> Prepared
     own = {each.name: getattr(data, each.name) for each in fields(Prepared)}
     # Examples that are read together share their rows.
     own |= {"training": training, "validation": validation, "block_rows": spec.length}
-    more = {"row_profiles": data.profiles, "staged_rows": data.rows, "peeking": found.peeking}
-    return Windows(**own, **more, labels=labels).seen_through(inputs)
+    own |= {"row_profiles": data.profiles, "staged_rows": data.rows, "peeking": found.peeking}
+    return Windows(**own, labels=labels).seen_through(inputs)
 
 
 def targets(signature: Signature, request: Request, data: Prepared) -> Targets:

@@ -77,7 +77,7 @@ class Boundaries:
             flags |= (distances > self.spacing.most) * np.uint8(NEW_STRETCH)
         return flags
 
-    def described(self, columns: Columns, place: int) -> str:
+    def described(self, columns: Columns, place: int | np.integer) -> str:
         """Shows a row's series and time, as in "store='a', day=2024-03-01"."""
         return ", ".join(
             f"{name}={_shown(columns[name][place].as_py(), kind)}"

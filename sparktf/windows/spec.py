@@ -49,7 +49,7 @@ def checked(value: Any) -> dict[str, Any]:
     """Converts the Param's value to plain JSON data, and refuses what makes no sense."""
     if not isinstance(value, Mapping):
         raise ValueError(f"a dict such as {_EXAMPLE}")
-    converters = {"by": _names, "order": to.text, "every": _distance}
+    converters: dict[str, to.Converter] = {"by": _names, "order": to.text, "every": _distance}
     converters |= dict.fromkeys(["length", "horizon", "stride"], to.whole(1))
     for key in value:
         if key not in converters:
