@@ -31,6 +31,8 @@ _HOMES["set_store_options"] = "sparktf.store.locating"
 _HOMES["adapt"] = "sparktf.ml.adapt"
 _HOMES["check_cluster"] = "sparktf.check.cluster"
 
+_INSTEAD_OF_SCRIPTS = "Use KerasEstimator, or for a script on PyTorch Spark's TorchDistributor."
+
 _former_names.install()
 
 
@@ -41,6 +43,8 @@ def __getattr__(name: str) -> Any:
         return _backend.module("step.gathering").all_gather
     if name not in _HOMES:
         raise AttributeError(f"module 'sparktf' has no attribute {name!r}")
+    if _HOMES[name].startswith("sparktf.scripts."):
+        _backend.check_has_tensorflow(f"sparktf.{name}", _INSTEAD_OF_SCRIPTS)
     return getattr(import_module(_HOMES[name]), name)
 
 

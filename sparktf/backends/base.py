@@ -87,6 +87,14 @@ class Steps(Protocol):
         """Returns how long all steps so far have spent in the exchange."""
 
 
+class PackedState(Protocol):
+    """What steps change besides Keras's variables. It is the same on all workers."""
+
+    def pack(self) -> np.ndarray: ...
+
+    def unpack(self, packed: np.ndarray) -> None: ...
+
+
 class StepGuard(Protocol):
     """Notices what a callback does that a compiled step would not follow."""
 

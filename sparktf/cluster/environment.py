@@ -94,11 +94,13 @@ def task_devices(
     return ",".join(_device(address, devices) for address in assigned[:count])
 
 
-def no_gpu_error(devices: str | None) -> SparkTFError:
+def no_gpu_error(
+    devices: str | None, library: str = "TensorFlow", with_cuda: str = "its and-cuda extra"
+) -> SparkTFError:
     return SparkTFError(
-        f"use_gpu=True, but TensorFlow finds no GPU on {socket.gethostname()} with "
-        f"CUDA_VISIBLE_DEVICES={devices}. Check the NVIDIA driver, and install TensorFlow with its "
-        "and-cuda extra on the executors."
+        f"use_gpu=True, but {library} finds no GPU on {socket.gethostname()} with "
+        f"CUDA_VISIBLE_DEVICES={devices}. Check the NVIDIA driver, and install {library} with "
+        f"{with_cuda} on the executors."
     )
 
 

@@ -24,7 +24,8 @@ def by_index(
     if len(labels) != 1 or len(labels[0].shape) > 1 or labels[0].ragged:
         raise SparkTFError(
             "class_weight needs one class for each row, in a model with one output. Compute the "
-            "weights in Spark and pass them as weight_col."
+            "weights in Spark and pass them as weight_col, or where `preprocess` makes the labels, "
+            "return them from that."
         )
     if isinstance(given, str):
         return _balanced(spark, labels[0], rows)

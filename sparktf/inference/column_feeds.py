@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
@@ -31,7 +32,9 @@ def feeds_of(
     return feeds
 
 
-def sample_of(frame: DataFrame, feature_cols: ColumnSpec) -> Columns:
+def sample_of(
+    frame: DataFrame, feature_cols: ColumnSpec, window: Mapping[str, Any] | None
+) -> Columns:
     """Gives some complete rows, for a `preprocess` that can only be known by running it."""
     names, columns = flat_columns(feature_cols), FrameColumns(frame)
     sql = InSql.of(frame, [columns.resolve(name) for name in names])
@@ -45,7 +48,12 @@ def sample_of(frame: DataFrame, feature_cols: ColumnSpec) -> Columns:
             "This model has to try `preprocess` on some rows. First call its transform on a "
             "DataFrame that has complete rows and is no stream."
         )
-    return dict(zip(names, batches[0].columns, strict=True))
+    cells = batches[0].columns
+    if window:  # only shapes matter, so a window may repeat one row
+        length = window["length"]
+        repeated = np.repeat(np.arange(len(batches[0])), length)
+        cells = [pa.FixedSizeListArray.from_arrays(each.take(repeated), length) for each in cells]
+    return dict(zip(names, cells, strict=True))
 
 
 def _shape(frame: DataFrame, column: Resolved) -> Shape:

@@ -19,7 +19,7 @@ from sparktf.backends.trained import Trained, Waiting
 from sparktf.engine.request import Request
 from sparktf.engine.rows import Rows
 from sparktf.errors import SparkTFError
-from sparktf.inference.column_feeds import feeds_of
+from sparktf.inference.column_feeds import feeds_of, sample_of
 from sparktf.inference.transform import Transform
 from sparktf.ml import curves, persistence
 from sparktf.ml.params import (
@@ -240,7 +240,8 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
                     "transform on a DataFrame, which may be empty unless it has arrays."
                 )
             columns = values["feature_cols"]
-            wrapping = wrapping.for_columns(columns, feeds_of(frame, columns, values["window"]))
+            given = frame, columns, values["window"]
+            wrapping = wrapping.for_columns(columns, feeds_of(*given), partial(sample_of, *given))
         self._take(wrapping.write(values["feature_cols"]))
         return self._network
 

@@ -60,7 +60,6 @@ def log_model(model: KerasModel, name: str = "model", **options: Any) -> Any:
 
     from sparktf.inference.transform import Transform
     from sparktf.mlflow import description
-    from sparktf.model.saved import files
 
     if not isinstance(model, KerasModel):
         raise SparkTFError(
@@ -80,7 +79,8 @@ def log_model(model: KerasModel, name: str = "model", **options: Any) -> Any:
         runner = _copied(_PACKAGE / "backends" / backend / "saved" / "served.py", directory)
         code = [loader, runner, *([_PACKAGE] if trained.scores_with_sparktf else [])]
         shutil.copytree(trained.directory / trained.scoring_files, data / trained.scoring_files)
-        (data / "columns.json").write_text(json.dumps(described | {"runner": runner.stem}))
+        described |= {"runner": runner.stem, "settings": trained.notes.settings}
+        (data / "columns.json").write_text(json.dumps(described))
         return mlflow.pyfunc.log_model(
             loader_module=loader.stem,
             data_path=str(data),

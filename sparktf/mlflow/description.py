@@ -28,7 +28,7 @@ def of(trained: Signature, transform: Transform) -> tuple[dict[str, Any], ModelS
         for name, kind in zip(feed.columns, _cell_types(feed, length), strict=True)
     }
     described = asdict(signature) | {"task": task, "names": names, "missing": transform.missing}
-    described["window_length"] = length
+    described["window_length"], described["signature"] = length, signature.to_json()
     described["types"] = {name: asdict(kind) for name, kind in types.items()}
     described["features"] = [
         asdict(feed) | {"ragged_rank": feed.ragged_rank} for feed in signature.features

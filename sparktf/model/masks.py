@@ -1,5 +1,7 @@
 """What a model's layers tell of whether zero padding can leave its results as they are."""
 
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import keras
@@ -8,6 +10,11 @@ import numpy as np
 from sparktf.model.keras_internals import all_layers, drops_mask, is_keras_own
 from sparktf.model.keras_versions import has_16_bits
 from sparktf.model.libraries import is_a
+
+TRIED_ROWS = 8
+# Without padding and with it. A single position shows what a maximum over many would hide.
+TRIED_LENGTHS = (1, 4), (3, 5), (8, 13)
+_ID_LIMITS = (120, 8, 3)
 
 
 def may_mask(model: keras.Model) -> bool:
@@ -39,3 +46,31 @@ def agree(model: keras.Model, plain: list[Any], padded: list[Any]) -> bool:
 def _may_make_mask(layer: keras.Layer) -> bool:
     masks = is_a(layer, "layers.Masking") or getattr(layer, "mask_zero", False)
     return bool(masks) or not is_keras_own(type(layer).compute_mask)
+
+
+def varied_rows(
+    inputs: Sequence[tuple[Sequence[int], str]],
+    mask: int | None,
+    call: Callable[[list[np.ndarray]], Any],
+) -> list[np.ndarray]:
+    """Invents arrays of these shapes and types, in which a model that feels padding will show it.
+
+    The first ids of a vocabulary are special, and may have no embedding. So each input gets the
+    widest range of ids for which `call` works. None is 0, and the input at `mask` has only ones.
+    """
+    random, found = np.random.default_rng(0), []
+    for at, (shape, dtype) in enumerate(inputs):
+        if dtype == "string":
+            found.append(np.full(shape, "a", object))
+        else:
+            is_quantity = "float" in dtype and at != mask
+            values = random.uniform(1, 2, shape) if is_quantity else np.ones(shape)
+            found.append(values.astype(dtype))
+    for at, (shape, dtype) in enumerate(inputs):
+        for limit in _ID_LIMITS if at != mask and dtype not in ("string", "bool") else ():
+            ids = random.integers(1, limit, shape).astype(dtype)
+            with suppress(Exception):
+                call([*found[:at], ids, *found[at + 1 :]])
+                found[at] = ids
+                break
+    return found

@@ -107,6 +107,7 @@ class Recovery:
             "optimizers": self._copies_of(replica.optimizer_state),
             "rank-0/seeds": values_of(replica.seeds),
             "others": values_of(replica.others),
+            "packed": [replica.packed.pack()] if replica.packed else [],
             # Were the rows to catch up now, their last bits would depend on when checkpoints fall.
             "backlog": self._tables.backlog(),
         }
@@ -147,6 +148,8 @@ class Recovery:
             _assign(replica.others, checkpoint.arrays["others"])
         if backlog := checkpoint.arrays.get("backlog"):
             self._tables.take_backlog(backlog)
+        if replica.packed and checkpoint.arrays.get("packed"):
+            replica.packed.unpack(checkpoint.arrays["packed"][0])
         rows_seen, own_rank = state["rows_seen"], self._collectives.rank
         ranks = range(len(rows_seen))
         metrics = [checkpoint.arrays[f"rank-{rank}/metrics"] for rank in ranks]

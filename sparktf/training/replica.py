@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from sparktf.backends.base import Steps
+from sparktf.backends.base import PackedState, Steps
 from sparktf.errors import SparkTFError
 from sparktf.exchange.collectives import Collectives
 from sparktf.model import keras_internals
@@ -62,6 +62,7 @@ class Replica:
         exact: bool,
         seeds: Sequence[Any] = (),
         others: Sequence[Any] = (),
+        packed: PackedState | None = None,
     ) -> None:
         """`seeds` are all states of random numbers, and `others` what Keras lists nowhere."""
         self.model, self._collectives = model, collectives
@@ -70,7 +71,7 @@ class Replica:
         self.optimizer_state = _unique(
             each for one in optimizers for each in optimizer_variables(one)
         )
-        self.seeds, self.others = _unique(seeds), list(others)
+        self.seeds, self.others, self.packed = _unique(seeds), list(others), packed
         self.statistics = _unique(
             variable
             for layer in keras_internals.all_layers(model)

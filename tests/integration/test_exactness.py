@@ -8,7 +8,7 @@ import pytest
 
 from tests.exactness.common_cases import CASES, COMMON
 from tests.support import custom_models as custom
-from tests.support.models import assert_same_weights, frame_of
+from tests.support.models import assert_same_weights, dense, frame_of, quiet, table
 from tests.support.references import ROWS, Case, assert_divided_as_stated, assert_trained_as
 
 pytestmark = pytest.mark.timeout(180)
@@ -69,3 +69,13 @@ def test_a_step_that_cannot_be_divided_trains_on_one_worker_and_says_why(spark, 
     assert line.startswith("The model's train_step may compare or mix the rows")
     assert "reduce in " in line and "custom_models.py, line" in line
     assert_same_weights(model.keras_model.get_weights(), case.in_keras()[0])
+
+
+def test_a_sequential_model_gets_the_labels_that_preprocess_makes(ranks):
+    rows = table(24)
+    columns = {"feature_cols": list(rows)[:2], "batch_size": 12, "epochs": 2}
+    estimator = quiet(dense(), preprocess=lambda x: (x["features"], x["label"] * 2), **columns)
+    assert "returns the labels too" in ranks.fit(estimator, rows, 1).error
+
+    outcome = ranks.fit(estimator.setParams(label_cols=[]), rows, 1)
+    assert_trained_as(outcome, *Case(dense, rows | {"label": rows["label"] * 2}).in_keras())

@@ -1,10 +1,12 @@
 """KerasHub's tasks with small random backbones, which need no download, and rows for them."""
 
+import io
 import string
 
 import keras
 import keras_hub
 import numpy as np
+import sentencepiece
 import tensorflow as tf
 from keras_hub import models
 
@@ -80,6 +82,24 @@ def image_classifier():
     converter = keras_hub.layers.ResNetImageConverter(image_size=(8, 8), scale=1 / 255)
     preprocessor = models.ResNetImageClassifierPreprocessor(converter)
     return with_sgd(models.ResNetImageClassifier(backbone, 3, preprocessor))
+
+
+def with_sentence_pieces():
+    proto, special = (
+        io.BytesIO(),
+        {"pad_piece": "<pad>", "bos_piece": "[CLS]", "eos_piece": "[SEP]"},
+    )
+    ids = {"pad_id": 0, "unk_id": 1, "bos_id": 2, "eos_id": 3, "user_defined_symbols": "[MASK]"}
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter([" ".join(WORDS)] * 3),
+        model_writer=proto,
+        **{"vocab_size": 17, "model_type": "WORD", "minloglevel": 2, **special, **ids},
+    )
+    tokenizer = models.AlbertTokenizer(proto.getvalue())
+    keras.utils.set_random_seed(1)
+    backbone = models.AlbertBackbone(20, 1, 2, 4, 8, 16, max_sequence_length=LENGTH)
+    preprocessor = models.AlbertTextClassifierPreprocessor(tokenizer, sequence_length=LENGTH)
+    return with_sgd(models.AlbertTextClassifier(backbone, 2, preprocessor))
 
 
 def batches(*parts, size=12):

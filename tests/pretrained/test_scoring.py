@@ -52,6 +52,23 @@ def test_a_task_with_lora_is_fitted_scored_saved_and_trained_on(spark, tmp_path,
     further.backbone.save_lora_weights(str(tmp_path / "adapter.lora.h5"))
 
 
+def test_a_task_with_sentence_pieces_is_fitted_and_scored(spark, worker_here):
+    frame, expected = frame_of(spark, REVIEWS, 1), tasks.with_sentence_pieces()
+    expected.fit(batches(TEXT, LABEL), verbose=0)
+    model = quiet(tasks.with_sentence_pieces(), feature_cols=["text"], batch_size=12).fit(frame)
+    assert_scores_as(model, frame, expected, TEXT, "rawPrediction")
+
+
+@pytest.mark.full
+def test_a_quantized_task_with_lora_is_exported(tmp_path):
+    task = tasks.text_classifier()
+    task.backbone.quantize("int8")
+    task.backbone.enable_lora(2)
+    KerasModel(model=task, feature_cols=["text"]).export(tmp_path / "task.keras")
+    found = keras.saving.load_model(tmp_path / "task.keras").predict(batches(TEXT), verbose=0)
+    np.testing.assert_allclose(found, task.predict(batches(TEXT), verbose=0), atol=1e-3)
+
+
 def test_an_embedder_scores_untrained_in_the_order_of_the_rows(spark):
     task, texts = tasks.embedder(), tasks.texts(400)
     model = KerasModel(model=task, feature_cols=["text"])

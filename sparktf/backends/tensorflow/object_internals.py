@@ -60,6 +60,22 @@ def vocabulary_table_parts(table: Any) -> tuple[Any, int, tf.DType]:
     return table._table, table._num_oov_buckets, table.key_dtype
 
 
+def attributes_of_resource(resource: Any) -> dict[str, Any]:
+    """Those from which it makes its handle, such as the model of a SentencePiece tokenizer."""
+    if type(resource)._initialize is not tf.saved_model.experimental.TrackableResource._initialize:
+        raise TypeError(f"cannot copy the state of a {type(resource).__name__}")
+    own = vars(resource).items()
+    return {name: x for name, x in own if not name.startswith(("_self_", "_resource_handle"))}
+
+
+def resource_from(kind: type, attributes: dict[str, Any]) -> Any:
+    made: Any = object.__new__(kind)
+    tf.saved_model.experimental.TrackableResource.__init__(made)
+    vars(made).update(attributes)
+    made._resource_handle = made._create_resource()
+    return made
+
+
 def without_traces(function: Any) -> tuple[Any, ...]:
     """What pickle needs to make a tf.function anew. One that has been called cannot be pickled."""
     return partial(tf.function, **options_of(function)), (function.python_function,)

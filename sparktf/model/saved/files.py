@@ -8,6 +8,7 @@ from typing import IO
 SIGNATURE = "signature.json"
 SAVED_MODEL = "saved_model"  # `preprocess` and the model; all that prediction needs
 PREPROCESS = "preprocess"  # a SavedModel of `preprocess` alone, to evaluate and to train on
+TORCH_MODEL = "torch_model"  # on PyTorch, in place of both and of KERAS_FILE: see network_files.py
 NOTES = "notes.json"
 OBJECTS = "objects.zip"  # a Snapshot; saved only if KERAS_FILE is not the whole model
 KERAS_FILE = "model.keras"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import keras
 
@@ -9,7 +10,7 @@ from sparktf.columns.feeds import LARGEST_EXACT_FLOAT32, Feed, joined_shape
 from sparktf.errors import SparkTFError
 from sparktf.model import masks, tasks
 from sparktf.model.keras_internals import all_layers
-from sparktf.model.keras_versions import declared_input, dtype_of
+from sparktf.model.keras_versions import declared_input, dtype_of, stated_inputs
 from sparktf.model.libraries import is_a
 from sparktf.model.signature import ColumnSpec, Signature, assign
 from sparktf.staging.tables import Prepared
@@ -36,6 +37,16 @@ def declared_signature(model: keras.Model, feature_cols: ColumnSpec) -> Signatur
         for (name, each), columns in zip(inputs.items(), groups, strict=True)
     ]
     return Signature(tuple(feeds), form)
+
+
+def with_or_without_labels(model: keras.Model, columns: Signature, result: Any) -> list[Signature]:
+    """The ways to read a `result` of `preprocess`. A tuple may be (x, y), or several inputs."""
+    inputs, labels = (replace(columns, label_maker=each) for each in (None, "preprocess"))
+    if not (isinstance(result, tuple) and len(result) in (2, 3)):
+        return [inputs]
+    # A Sequential can be called on a tuple, and then passes over all but its first entry.
+    taken = len(stated_inputs(model)) or is_a(model, "Sequential")
+    return [labels] if taken == len(keras.tree.flatten(result[0])) else [inputs, labels]
 
 
 def guesses(model: keras.Model, feature_cols: ColumnSpec, data: Prepared) -> Iterator[Signature]:

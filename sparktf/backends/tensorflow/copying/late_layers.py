@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from sparktf.backends.tensorflow.copying.custom_objects import compile_again
 from sparktf.errors import SparkTFError
+from sparktf.model import tasks
 from sparktf.model.keras_internals import all_layers, is_keras_own, own_layers
 from sparktf.model.keras_versions import declared_input
 from sparktf.model.libraries import is_a, is_legacy
@@ -69,7 +70,10 @@ def build_from_record(layer: keras.Layer, record: dict[str, Any]) -> None:
 
 
 def _has_dropped_weights(model: keras.Model, keras_file: Path) -> bool:
-    if not model.built or all(layer.built for layer in all_layers(model)):
+    # A task's preprocessor has no weights, and is built by its first call.
+    own = getattr(model, "preprocessor", None) if tasks.is_task(model) else None
+    weightless = all_layers(own) if is_a(own, "Layer") else []
+    if not model.built or all(each.built or each in weightless for each in all_layers(model)):
         return False
     with tempfile.TemporaryDirectory(prefix="sparktf-") as directory:
         with zipfile.ZipFile(keras_file) as archive:

@@ -44,6 +44,8 @@ class ObjectPickler(KerasPickler):
             return _make_table, (is_static, *value.export(), internals.default_of(value))
         if kind is tf.lookup.StaticVocabularyTable:
             return _make_vocabulary_table, internals.vocabulary_table_parts(value)
+        if issubclass(kind, tf.saved_model.experimental.TrackableResource):
+            return _make_resource, (kind, internals.attributes_of_resource(value))
         if kind is internals.TF_FUNCTION:
             return internals.without_traces(value)
         if issubclass(kind, tf.Tensor) and tf.is_symbolic_tensor(value):
@@ -101,6 +103,11 @@ def _make_variable(
     copies.addresses[address] = id(variable)
     copies.keys[key] = internals.key_of(variable)
     return variable
+
+
+def _make_resource(kind: type, attributes: dict[str, Any]) -> Any:
+    with tf.init_scope():
+        return internals.resource_from(kind, attributes)
 
 
 def _make_table(is_static: bool, keys: tf.Tensor, values: tf.Tensor, default: tf.Tensor) -> Any:

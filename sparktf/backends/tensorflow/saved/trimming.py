@@ -79,20 +79,27 @@ class Trimming:
         return tf.nest.pack_sequence_as(inputs, [x[:, :length] if cut else x for x, cut in pairs])
 
     def _changes_nothing(self, model: keras.Model, like: Any) -> bool:
-        """Tries a short row and a long one, with arbitrary values under their padding."""
-        flat, random = tf.nest.flatten(like), np.random.default_rng(0)
+        """Tries rows of several lengths, with zeros and with arbitrary ids under their padding."""
+        flat = tf.nest.flatten(like)
         whole = flat[self.mask].shape[1] or _TRIED_LENGTH
-        for length in (min(3, whole), whole - whole // 4):
-            shapes = [[1, *(size or whole for size in each.shape[1:])] for each in flat]
-            # Zeros and ones are valid as ids of tokens and of segments.
-            values: list[Any] = [random.integers(0, 2, shape) for shape in shapes]
-            values[self.mask] = np.arange(whole)[None] < length
-            row = [tf.cast(x, each.dtype) for x, each in zip(values, flat, strict=True)]
-            padded = tf.nest.pack_sequence_as(like, row)
-            short, long = (
-                tf.nest.flatten(self.call(x)) for x in (self._cut(padded, length), padded)
-            )
-            if not masks.agree(model, short, long):
+
+        def outputs(arrays: list[np.ndarray], length: int) -> list[Any]:
+            tensors = [tf.constant(x, each.dtype) for x, each in zip(arrays, flat, strict=True)]
+            cut = self._cut(tf.nest.pack_sequence_as(like, tensors), length)
+            return tf.nest.flatten(self.call(cut))
+
+        inputs = [
+            ([masks.TRIED_ROWS, *(n or whole for n in x.shape[1:])], x.dtype.name) for x in flat
+        ]
+        rows = masks.varied_rows(inputs, self.mask, partial(outputs, length=min(8, whole)))
+        # Many rows at the whole length would take a large model a minute.
+        trials = [(slice(None), *each) for each in masks.TRIED_LENGTHS if each[1] <= whole]
+        trials += [(slice(1), 1, whole), (slice(1), whole - whole // 4, whole)]
+        for chosen, length, longer in trials:
+            padded = [each[chosen].copy() for each in rows]
+            for at in np.flatnonzero(self.trimmed):
+                padded[at][:: 1 if at == self.mask else 2, length:] = 0
+            if not masks.agree(model, outputs(padded, length), outputs(padded, longer)):
                 return False
         return True
 

@@ -12,7 +12,6 @@ from sparktf.backends.tensorflow import gpus
 from sparktf.backends.tensorflow.copying import snapshot
 from sparktf.backends.tensorflow.copying.keras_files import open_model_file
 from sparktf.backends.tensorflow.copying.source import ModelSource
-from sparktf.backends.tensorflow.parts import Part
 from sparktf.backends.tensorflow.proof import steps
 from sparktf.backends.tensorflow.proof.expectation import Expectation
 from sparktf.backends.tensorflow.saved import keras_parts, writing
@@ -27,6 +26,7 @@ from sparktf.errors import SparkTFError
 from sparktf.model import adaptable, tasks
 from sparktf.model.libraries import is_a
 from sparktf.model.locking import lock
+from sparktf.model.parts import Part
 from sparktf.model.signature import ColumnSpec, Signature
 from sparktf.store.locating import locate
 

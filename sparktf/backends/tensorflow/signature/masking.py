@@ -5,13 +5,13 @@ from contextlib import suppress
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from sparktf.backends.tensorflow.signature.fixed_batch import predict
 from sparktf.model.keras_versions import stated_inputs
-from sparktf.model.masks import agree, may_mask
+from sparktf.model.masks import TRIED_LENGTHS, TRIED_ROWS, agree, may_mask, varied_rows
 
-_TRIED_LENGTHS = [(8, 13), (3, 5), (1, 2)]  # without padding and with it
 _TEXT = "a b c d e f g h"
 
 
@@ -32,14 +32,25 @@ def ignores_padding(model: keras.Model, specs: Any, call: Any = None) -> bool:
     """Making a mask is not enough, since a convolution drops it. So the model is also tried."""
     if not may_mask(model) and mask_position(model, specs) is None:
         return False
-    for length, padded_length in _TRIED_LENGTHS:
-        with suppress(ValueError, tf.errors.OpError):  # it may have too few positions for these
-            plain, padded = (
-                tf.nest.flatten(predict(model, _example(specs, length, total), call))
-                for total in (length, padded_length)
-            )
-            return agree(model, plain, padded)
-    return False
+    flat, verdicts = tf.nest.flatten(specs), []
+
+    def outputs(arrays: list[np.ndarray]) -> list[Any]:
+        tensors = [tf.constant(x, spec.dtype) for x, spec in zip(arrays, flat, strict=True)]
+        return tf.nest.flatten(predict(model, tf.nest.pack_sequence_as(specs, tensors), call))
+
+    for length, longer in TRIED_LENGTHS:
+        with suppress(ValueError, tf.errors.OpError):  # it may need fewer positions, or more
+            shapes = [[TRIED_ROWS, *(size or length for size in x.shape[1:])] for x in flat]
+            inputs = list(zip(shapes, (x.dtype.name for x in flat), strict=True))
+            plain = varied_rows(inputs, mask_position(model, specs), outputs)
+            padded = [_padded(*each, longer - length) for each in zip(plain, flat, strict=True)]
+            verdicts.append(agree(model, outputs(plain), outputs(padded)))
+    return bool(verdicts) and all(verdicts)
+
+
+def _padded(rows: np.ndarray, spec: tf.TensorSpec, amount: int) -> np.ndarray:
+    amounts = [(0, 0), *((0, 0 if size else amount) for size in spec.shape[1:])]
+    return np.pad(rows, amounts, constant_values="" if rows.dtype == object else 0)
 
 
 def feels_longer_texts(model: keras.Model, specs: Any) -> bool:
@@ -51,7 +62,7 @@ def feels_longer_texts(model: keras.Model, specs: Any) -> bool:
                 return tf.concat([row, row], 0)
             return tf.concat([tf.fill(row.shape, _TEXT), tf.fill(row.shape, text)], 0)
 
-        rows = tf.nest.map_structure(with_neighbour, _example(specs, 8, 8))
+        rows = tf.nest.map_structure(lambda spec: with_neighbour(_example(spec)), specs)
         return [each[:1] for each in tf.nest.flatten(predict(model, rows))]
 
     try:
@@ -60,12 +71,6 @@ def feels_longer_texts(model: keras.Model, specs: Any) -> bool:
         return False
 
 
-def _example(specs: Any, length: int, padded_length: int) -> Any:
-    def one(spec: tf.TensorSpec) -> tf.Tensor:
-        filled = [1, *(size or length for size in spec.shape[1:])]
-        is_text = spec.dtype == tf.string
-        values = tf.fill(filled, "a") if is_text else tf.ones(filled, spec.dtype)
-        padding = [[0, 0], *([0, 0 if size else padded_length - length] for size in spec.shape[1:])]
-        return tf.pad(values, padding, constant_values="" if is_text else tf.zeros([], spec.dtype))
-
-    return tf.nest.map_structure(one, specs)
+def _example(spec: tf.TensorSpec) -> tf.Tensor:
+    shape = [1, *(size or 8 for size in spec.shape[1:])]
+    return tf.fill(shape, "a") if spec.dtype == tf.string else tf.ones(shape, spec.dtype)

@@ -1,6 +1,6 @@
 """Works out a model's signature on the driver, by matching columns to inputs and tracing it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -26,6 +26,7 @@ from sparktf.model.signature.candidates import (
     declared_signature,
     guesses,
     own_feed,
+    with_or_without_labels,
 )
 from sparktf.model.signature.targets import check_feed
 from sparktf.staging.tables import Prepared
@@ -47,7 +48,7 @@ def plan_training(
         feeds = [
             own_feed(name, (name,), data, own_type=True) for name in flat_columns(feature_cols)
         ]
-        candidates = list(_with_or_without_labels(Signature(tuple(feeds), "columns"), preprocess))
+        candidates = _with_or_without_labels(model, Signature(tuple(feeds), "columns"), preprocess)
     elif tasks.has_preprocessor(model):
         feed_for = partial(own_feed, data=data, own_type=True)
         candidates = [preprocessor.raw_signature(feature_cols, feed_for)]
@@ -92,7 +93,9 @@ def plan_trained(
             "where `inputs` are keras.Input objects."
         )
     failures = []
-    for each in _with_or_without_labels(candidate, preprocess) if preprocess else [candidate]:
+    for each in (
+        _with_or_without_labels(model, candidate, preprocess) if preprocess else [candidate]
+    ):
         try:
             with gpus.without_cudnn(model):
                 return tracing.completed(model, each, preprocess)
@@ -128,10 +131,14 @@ def makes_own_labels(
     return False
 
 
-def _with_or_without_labels(columns: Signature, preprocess: Preprocess) -> Iterator[Signature]:
-    yield columns
-    if tracing.may_return_labels(columns, preprocess):
-        yield replace(columns, label_maker="preprocess")
+def _with_or_without_labels(
+    model: keras.Model, columns: Signature, preprocess: Preprocess
+) -> list[Signature]:
+    try:
+        result = tensors.traced(preprocess, tensors.serving_spec(columns)).structured_outputs
+    except Exception:  # `tracing.completed` says why
+        return [columns]
+    return with_or_without_labels(model, columns, result)
 
 
 def check_scoring_is_not_random(preprocess: Preprocess, signature: Signature) -> None:

@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -148,14 +147,6 @@ def _widest(graph: tf.Graph) -> int:
     shapes = [output.shape for op in graph.get_operations() for output in op.outputs]
     by_row = [shape[1:] for shape in shapes if shape.rank and shape[0] is None]
     return max((math.prod(n or _TYPICAL_LENGTH for n in shape) for shape in by_row), default=1)
-
-
-def may_return_labels(signature: Signature, preprocess: Preprocess) -> bool:
-    """Whether it returns a tuple, which may be (x, y) or the model's several inputs."""
-    with suppress(Exception):  # `completed` says why
-        result = tensors.traced(preprocess, tensors.serving_spec(signature)).structured_outputs
-        return isinstance(result, tuple) and len(result) in (2, 3)
-    return False
 
 
 def _preprocessed_spec(

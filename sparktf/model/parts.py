@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import keras
-import tensorflow as tf
 
 from sparktf.errors import SparkTFError
 from sparktf.model import keras_internals
@@ -66,7 +65,7 @@ def _outputs(whole: keras.Model, name: str) -> list[Any]:
             f"The model uses {name!r} {len(uses)} times, so it has no one output. Wrap that layer "
             "in a keras.Model of its own."
         )
-    return tf.nest.flatten(uses[0])
+    return list(keras.tree.flatten(uses[0]))
 
 
 def _unwrapped(values: Sequence[Any]) -> Any:

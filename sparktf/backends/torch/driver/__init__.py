@@ -1,0 +1,1 @@
+"""What the engine and the interfaces ask of PyTorch on the driver."""

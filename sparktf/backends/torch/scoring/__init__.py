@@ -1,0 +1,1 @@
+"""Scores columns, in Spark's Python workers and in a served model."""

@@ -1,0 +1,106 @@
+"""Objects as they were at one moment, in a file from which any process can make copies.
+
+It is a file of `torch.save`, whose pickle has Keras's objects and PyTorch's modules attribute by
+attribute, and the user's code by value. Saved files name the function below.
+"""
+
+import pickle
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+from typing import IO, Any
+
+import torch
+
+from sparktf.backends.torch.split.tensors import Split, Term
+from sparktf.copying.keras_pickling import KerasPickler, KerasUnpickler
+from sparktf.copying.own_classes import OwnClasses
+from sparktf.errors import SparkTFError
+
+
+def write(objects: Any, path: Path, what: str, left_out: Collection[Any] = ()) -> OwnClasses:
+    """`what` names the objects in errors. The tensors in `left_out` come back without values."""
+    with suppress(Exception):  # a module's code may name something that cannot be sent
+        return _write(objects, path, left_out, whole_modules=True)
+    try:
+        return _write(objects, path, left_out, whole_modules=False)
+    except Exception as error:
+        raise SparkTFError(
+            f"Cannot copy {what}: {type(error).__name__}: {error}. It must not hold or refer to a "
+            "SparkSession, a DataFrame or an open file."
+        ) from error
+
+
+def read(path: Path, device: Any, own_classes: Mapping[str, type] | None = None) -> Any:
+    """On a CPU, the tensors take memory only once they are used."""
+
+    class Unpickler(KerasUnpickler):
+        def __init__(self, file: IO[bytes], **_: Any) -> None:
+            super().__init__(file, own_classes or {})
+
+    module = SimpleNamespace(Unpickler=Unpickler, __name__=__name__)
+    try:
+        return torch.load(path, device, module, weights_only=False, mmap=True)
+    except (AttributeError, ImportError) as error:
+        raise SparkTFError(
+            f"The model needs a module, or a version of one, that is not here. {error}"
+        ) from error
+
+
+def _write(objects: Any, path: Path, left_out: Collection[Any], whole_modules: bool) -> OwnClasses:
+    classes, valueless = dict[str, type](), set(map(id, left_out))
+
+    class Pickler(KerasPickler):
+        def __init__(self, file: IO[bytes], protocol: int) -> None:
+            super().__init__(file, whole_modules)
+            self.classes = classes
+
+        def reducer_override(self, value: Any) -> Any:
+            kind = type(value)
+            if id(value) in valueless:
+                return _parameter_like, (value.new_zeros(()), value.shape, value.requires_grad)
+            if issubclass(kind, Split):  # left over from the last step
+                is_whole = kind is Term and value.part_of.is_complete
+                return (torch.clone, (value.own,)) if is_whole else (type(None), ())
+            if issubclass(kind, torch.nn.Module) and not issubclass(kind, torch.jit.ScriptModule):
+                return self.by_attributes(value)
+            return super().reducer_override(value)
+
+    module = SimpleNamespace(Pickler=Pickler, __name__=__name__)
+    torch.save(objects, path, module, pickle.HIGHEST_PROTOCOL)
+    return OwnClasses(classes)
+
+
+def _parameter_like(like: torch.Tensor, shape: Any, requires_grad: bool) -> torch.nn.Parameter:
+    return torch.nn.Parameter(like.new_empty(shape), requires_grad)
+
+
+class Snapshot:
+    """One in a temporary file, which lives as long as it does."""
+
+    def __init__(self, fill: Callable[[IO[bytes]], Any] = lambda file: None) -> None:
+        directory = tempfile.mkdtemp(prefix="sparktf-")
+        weakref.finalize(self, shutil.rmtree, directory, ignore_errors=True)
+        self.path, self.own_classes = Path(directory, "objects.pt"), OwnClasses()
+        with self.path.open("w+b") as file:
+            fill(file)
+
+    @classmethod
+    def of(cls, objects: Any, what: str) -> "Snapshot":
+        snapshot = cls()
+        snapshot.own_classes = write(objects, snapshot.path, what)
+        return snapshot
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Snapshot":
+        return cls(lambda file: file.write(content))
+
+    def load(self, device: Any = "cpu", with_own_classes: bool = False) -> Any:
+        return read(self.path, device, self.own_classes.unchanged() if with_own_classes else None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Snapshot.from_bytes, (self.path.read_bytes(),)

@@ -1,0 +1,97 @@
+"""Puts one worker's model, rows and steps together."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import keras
+
+from sparktf.backends.torch import arrays, generators, keras_internals
+from sparktf.backends.torch.arrays import Preprocess
+from sparktf.backends.torch.step.batches import Batches
+from sparktf.backends.torch.step.module_state import ModuleState
+from sparktf.backends.torch.step.steps import Steps, TimedTransport
+from sparktf.batches.reader import Reader
+from sparktf.exchange.collectives import Collectives
+from sparktf.model import state_access
+from sparktf.model.keras_internals import seed_states
+from sparktf.model.libraries import is_a, overrides
+from sparktf.model.reachable import reachable
+from sparktf.model.signature import Signature
+from sparktf.model.signature.targets import Targets
+from sparktf.training.replica import Replica, metric_state_of, restoring
+from sparktf.training.step_runner import StepRunner
+
+_SAMPLE_ROWS = 4
+
+
+@dataclass(frozen=True)
+class Assembly:
+    model: keras.Model
+    preprocess: Preprocess | None
+    signature: Signature
+    targets: Targets
+    collectives: Collectives
+    exact: bool = True
+
+    def runners(self, readers: dict[bool, Reader]) -> tuple[Replica, dict[bool, StepRunner]]:
+        """The keys tell training from validation."""
+        model, transport = self.model, TimedTransport(self.collectives.transport)
+        described = self.signature, self.targets, self.preprocess
+        batches = {x: Batches(*described, x, Collectives(transport), self.exact) for x in readers}
+        seeds = [
+            x for one in batches.values() if one.preprocessing for x in one.preprocessing.seeds
+        ]
+        for training, reader in readers.items():
+            parts = reader.sample(range(_SAMPLE_ROWS))
+            values = list(map(arrays.from_parts, batches[training].feeds, parts))
+            with generators.untouched(), restoring(seeds):
+                data = batches[training].of_all_rows(values).data
+            batches[training].wait_for_copies()
+            self._build(training, data)
+        seeds += seed_states(model)
+        replica = Replica(model, self.collectives, exact=True, seeds=seeds)
+        replica.packed = state = ModuleState(model, replica.variables + replica.metric_state)
+        replica.align()
+        steps = partial(Steps, state=state, transport=transport, metric_state=replica.metric_state)
+        return replica, {
+            training: StepRunner(
+                steps(model, training, batches[training]), reader, replica, self.collectives
+            )
+            for training, reader in readers.items()
+        }
+
+    def _build(self, training: bool, data: Any) -> None:
+        """Makes all variables, which a checkpoint must find."""
+        model = self.model
+        if keras_internals.has_unbuilt_parts(model):
+            generators.draw_for_iterators(1)
+        keras_internals.build_as_fit_does(model, data)
+        if overrides(model, "train_step" if training else "test_step"):
+            self._dry_run(training, data)
+        model.reset_metrics()
+
+    def _dry_run(self, training: bool, data: Any) -> None:
+        """A step of the user's own may build further optimizers and metrics as it first runs."""
+        model = self.model
+        optimizers = [each for each in reachable(model) if is_a(each, "Optimizer")]
+        changing = [*model.variables, *seed_states(model)]
+        listed = [x for each in optimizers for x in each.variables] + metric_state_of(model)
+        state = ModuleState(model, changing + listed)
+        packed = state.pack()
+        for optimizer in optimizers:
+            vars(optimizer)["apply"] = partial(_build_only, optimizer)
+        try:
+            # If it fails, so does the real step, with a traceback that makes sense.
+            with generators.untouched(), restoring(changing), suppress(Exception):
+                (model.train_step if training else model.test_step)(data)
+        finally:
+            for optimizer in optimizers:
+                del vars(optimizer)["apply"]
+            state.unpack(packed)
+
+
+def _build_only(optimizer: keras.Optimizer, grads: Any, trainable_variables: Any = None) -> None:
+    if not optimizer.built:
+        state_access.build(optimizer, trainable_variables)
