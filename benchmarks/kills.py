@@ -31,25 +31,30 @@ def network():
     return dense(*middle, activation="sigmoid", optimizer=optimizer, loss="binary_crossentropy")
 
 
-def throughput(spark, frame):
-    """Steps take a fixed time, so that the host's changing speed does not enter the ratio."""
+def throughput(spark, frame, victims, epochs):
+    """Steps take a fixed time, so that the host's changing speed does not enter the ratio.
+
+    Each fit has three kills, which are closer together if it has fewer than three epochs.
+    """
 
     def seconds(victim):
         def acts(disturber):
             disturber.wait_for_workers()
             began = time.monotonic()
             for number in range(3 if victim else 0):
-                time.sleep(began + (number + 0.5) * KILL_SECONDS - time.monotonic())
+                time.sleep(began + (number + 0.5) * KILL_SECONDS * epochs / 3 - time.monotonic())
                 getattr(disturber, f"kill_{victim}")()
 
         with disturbed(spark, 0, acts, step_seconds=0.1) as (pace, disturber):
             began = time.monotonic()
-            quiet(network(), callbacks=[pace], num_workers=2, batch_size=6, epochs=3).fit(frame)
+            quiet(network(), callbacks=[pace], num_workers=2, batch_size=6, epochs=epochs).fit(
+                frame
+            )
             return time.monotonic() - began, disturber.relaunches
 
-    quiet(network(), num_workers=SLOTS).fit(frame)
+    quiet(network(), num_workers=2).fit(frame)  # to warm up
     unbroken, _ = seconds(None)
-    for victim in ("worker", "executor"):
+    for victim in victims:
         broken, losses = seconds(victim)
         cost = (broken - unbroken) / losses
         print(
@@ -135,10 +140,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=["throughput", "schedules", "plot"])
     parser.add_argument("--seeds", type=int, nargs=2, default=(0, 100), metavar=("FIRST", "END"))
+    parser.add_argument("--victims", nargs="+", default=["worker", "executor"])
+    parser.add_argument("--epochs", type=int, default=3)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as store, start_cluster(store) as spark:
         seeded = partial(schedules, seeds=range(*arguments.seeds))
-        measures = {"throughput": throughput, "schedules": seeded, "plot": plot}
+        killing = partial(throughput, victims=arguments.victims, epochs=arguments.epochs)
+        measures = {"throughput": killing, "schedules": seeded, "plot": plot}
         measures[arguments.measure](spark, frame_of(spark, ROWS))
 
 

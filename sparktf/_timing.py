@@ -28,4 +28,5 @@ class Times:
     least_driver_silence = _Seconds(60)
     full_store = _Seconds(10)  # a checkpoint that does not fit fills the store for a moment
     growth_delay = _Seconds(8)  # for a newcomer's imports, and for more newcomers
+    spare_look = _Seconds(8)  # for idle executors, which a shorter fit leaves alone
     first_cause = _Seconds(10)  # after a worker has lost a peer, for the peer's own report

@@ -8,13 +8,21 @@ from pyspark.sql import SparkSession
 from sparktf._spark import compat
 
 
+def registered(spark: SparkSession) -> set[str]:
+    """Returns their ids. In local mode, Spark would log a warning."""
+    context = compat.context_of(spark)
+    if context is None or context._jsc is None:
+        return set()
+    return set(context._jsc.sc().getExecutorIds().mkString(" ").split())
+
+
 def present_and_leaving(spark: SparkSession, executors: Iterable[str]) -> tuple[set[str], set[str]]:
     """Those that are registered, and those of them that Spark is decommissioning."""
     context, asked = compat.context_of(spark), set(executors)
     if context is None or not asked or context._jsc is None:
         return set(), set()
     scala = context._jsc.sc()
-    known = asked.intersection(scala.getExecutorIds().mkString(" ").split())
+    known = asked & registered(spark)
     state_of = scala.taskScheduler().getExecutorDecommissionState
     return known, {each for each in known if state_of(each).isDefined()}
 

@@ -1,5 +1,6 @@
 """What a worker process starts with: its variables, its GPUs and a directory."""
 
+import functools
 import os
 import socket
 import sys
@@ -22,6 +23,16 @@ def default_in_this_process(**variables: str) -> None:
         _not_inherited.add(name)
 
 
+@functools.cache
+def cpu_defaults() -> dict[str, str]:
+    """Turns oneDNN on wherever it has AVX2. TensorFlow does so only for the newest processors."""
+    try:
+        has_avx2 = "avx2" in Path("/proc/cpuinfo").read_text().split()
+    except OSError:
+        return {}
+    return {"TF_ENABLE_ONEDNN_OPTS": "1"} if has_avx2 else {}
+
+
 def variables_at_start() -> dict[str, str]:
     """What Spark gave this process. Empty on systems other than Linux."""
     try:
@@ -42,6 +53,7 @@ def library_environment(
         "TF_NUM_INTRAOP_THREADS": threads,
         "TF_NUM_INTEROP_THREADS": str(min(cpus, 2)),
         **GPU_DEFAULTS,
+        **cpu_defaults(),
         **{name: value for name, value in inherited.items() if name not in _not_inherited},
         "OMP_NUM_THREADS": threads,
         "KERAS_BACKEND": "tensorflow",

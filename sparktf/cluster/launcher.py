@@ -63,7 +63,7 @@ def launch(
             attempt.create()
             task = partial(run_task, attempt, key, warm)
             tasks = SparkAction(spark.range(0, count, 1, count), task, description, barrier)
-            watcher = Watcher(spark, attempt, key, tasks, wait, on_event)
+            watcher = Watcher(spark, attempt, key, tasks, wait, on_event, warm)
             ending = watcher.run()
             if ending is None:
                 return list(map(pickle.loads, watcher.results()))

@@ -43,6 +43,13 @@ def run_task(
     return _Task(attempt, key, warm, context).run()
 
 
+def warm_up(warm: WarmPlan, batches: Iterator[object]) -> None:
+    """Is for an idle slot. It leaves a warm process, and a Python worker with this module."""
+    for _ in batches:
+        pass
+    warm.start()
+
+
 class _Task:
     def __init__(
         self, attempt: Attempt, key: Key, warm: WarmPlan | None, context: TaskContext

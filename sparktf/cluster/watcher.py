@@ -22,6 +22,8 @@ from sparktf.cluster.membership import Membership
 from sparktf.cluster.posts import Receiver
 from sparktf.cluster.protocol import Attempt, Event, Roster, TaskId, TaskReport
 from sparktf.cluster.slot_wait import SlotWait
+from sparktf.cluster.warm.plan import WarmPlan
+from sparktf.cluster.warm.spares import Spares
 from sparktf.errors import SparkTFError
 from sparktf.store.failures import NoTokenError, StoreError
 
@@ -49,8 +51,10 @@ class Watcher:
         job: SparkAction,
         wait: SlotWait,
         on_event: Callable[[Event], Any],
+        warm: WarmPlan | None,
     ) -> None:
         self.has_advanced = False
+        self._spares = Spares(spark, attempt.resources, warm)
         self._spark, self._attempt, self._key, self._job = spark, attempt, key, job
         self._wait, self._on_event, self._resources = wait, on_event, attempt.resources
         self._receiver = Receiver(attempt.posts, key)
@@ -108,6 +112,7 @@ class Watcher:
             self._reports = self._job.results_so_far()
         finally:
             self._job.cancel()
+            self._spares.close()
 
     def _pass_on_tokens(self) -> None:
         """Spark renews them well before the old ones expire, so the tasks can still fetch them."""
@@ -174,6 +179,8 @@ class Watcher:
         if not team.is_idle:
             if not self._is_pausing and (team.should_grow(now) or self._should_move()):
                 self._ask_to_pause()
+            elif team.is_pausable:
+                self._spares.tend([task.place["executor"] for task in team.members])
             return None
         if self._should_move():
             rank = next(rank for rank, task in enumerate(team.members) if task.is_leaving)

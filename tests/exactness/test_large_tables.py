@@ -71,6 +71,9 @@ LAZY = {
     ),
     "mixed precision": on_pairs(in_half_precision, tolerance=2e-3),
     "excluded from decay": on_pairs(without_decay_of_the_table),
+    "unbuilt towers": on_pairs(
+        lambda: recommenders.built_by_its_step(keras, Adam(0.01, epsilon=1e-3))
+    ),
     "trained before": on_pairs(trained_before),
 }
 DENSE = {

@@ -1,14 +1,19 @@
 """Executors in processes of their own, with low limits on what Spark may carry."""
 
 import os
+import time
 from pathlib import Path
 
 import keras
 import numpy as np
+import psutil
 import pytest
 
 from sparktf import KerasModel, SparkTFError
-from sparktf._spark import tasks
+from sparktf._spark import executors, tasks
+from sparktf._timing import Times
+from sparktf.cluster.protocol import Resources
+from sparktf.cluster.warm.plan import WarmPlan
 from tests.support.faults import Fault
 from tests.support.models import (
     assert_same_weights,
@@ -19,7 +24,9 @@ from tests.support.models import (
     quiet,
     table,
 )
+from tests.support.plain_jobs import launch_job
 from tests.support.processes import kill_executor
+from tests.support.servers import wait_until
 
 ROOT = str(Path(__file__).parents[2])
 LIMITS = {"spark.rpc.message.maxSize": "8", "spark.driver.maxResultSize": "8m"}
@@ -68,3 +75,28 @@ def test_a_lone_worker_on_a_secured_cluster_opens_no_port(sessions, tmp_path, mo
     monkeypatch.setattr(tasks.sparktf, "__version__", "99.0")
     with pytest.raises(SparkTFError, match=r"The executor on \S+ has sparktf .* driver has 99\.0"):
         estimator.fit(frame)
+
+
+def test_an_idle_executor_gets_a_warm_process_while_the_workers_train(
+    sessions, tmp_path, monkeypatch
+):
+    spark = sessions.get("local-cluster[2,1,1024]", LIMITS | {"spark.executorEnv.PYTHONPATH": ROOT})
+    wait_until(lambda: len(executors.registered(spark)) == 2, "both executors")
+    monkeypatch.setattr(Times, "spare_look", 0)
+    # With a library of its own, so that no earlier test has left such a process.
+    resources, preload = Resources(1, max_retries=1), "gc:enable"
+
+    def job(worker):
+        def warm_processes():
+            commands = [each.info["cmdline"] or [] for each in psutil.process_iter(["cmdline"])]
+            return {each[6] for each in commands if each[-1:] == [preload]}  # by executor
+
+        worker.announce_pausable()
+        deadline = time.monotonic() + 60
+        while len(warm_processes()) < 2 and time.monotonic() < deadline:
+            time.sleep(0.2)
+        return len(warm_processes())
+
+    assert launch_job(spark, tmp_path, job, resources, WarmPlan.of(spark, resources, preload)) == [
+        2
+    ]

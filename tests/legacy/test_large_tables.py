@@ -20,6 +20,9 @@ MODELS = {
             optimizers.Adam(optimizers.schedules.CosineDecay(0.01, 12), amsgrad=True)
         ),
     ),
+    "unbuilt": lambda: recommenders.built_by_its_step(
+        tf_keras, optimizers.Adam(0.01, epsilon=1e-3)
+    ),
     "legacy": lambda: recommenders.scorer(tf_keras, optimizers.legacy.Adam(0.01)),
 }
 

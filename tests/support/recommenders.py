@@ -105,6 +105,33 @@ def own_step(keras, optimizer, decorate=lambda step: step):
     return model
 
 
+def built_by_its_step(keras, optimizer):
+    """Two towers with in-batch negatives and no `call`, as in TensorFlow Recommenders."""
+
+    class Towers(keras.Model):
+        def __init__(self):
+            super().__init__()
+            starts = [keras.initializers.RandomNormal(seed=seed) for seed in (1, 2)]
+            self.users, self.items = (keras.layers.Embedding(ITEMS, WIDTH, x) for x in starts)
+            self.tracker = keras.metrics.Mean(name="mean")
+
+        def compute_loss(self, x, **_):
+            scores = tf.matmul(self.users(x[:, 0]), self.items(x[:, 1]), transpose_b=True)
+            return -tf.reduce_mean(tf.linalg.diag_part(tf.nn.log_softmax(scores)))
+
+        def train_step(self, data):
+            with tf.GradientTape() as tape:
+                loss = self.compute_loss(data[0])
+            weights = self.trainable_weights
+            self.optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
+            self.tracker.update_state(loss)
+            return {"mean": self.tracker.result()}
+
+    model = Towers()
+    model.compile(optimizer)
+    return model
+
+
 def meddling(keras):
     class Meddling(keras.callbacks.Callback):
         """Changes the rate at each step, and now and then reads, scores with or sets the table."""

@@ -34,10 +34,9 @@ class LazyTables:
     def __init__(self, model: keras.Model) -> None:
         self.steps_behind = 0
         self._model = model
-        large = filter(_is_large, model.trainable_weights)
-        self._large = {key_of(backend_variable(each)): each for each in large}
-        self._by_handle = {id(backend_variable(x).handle): key for key, x in self._large.items()}
-        self._looked_up: set[str] = set()
+        self._large: dict[str, Any] = {}  # the weights, by their keys
+        self._by_handle: dict[int, str] = {}
+        self._looked_up: dict[int, Any] = {}  # the handles of variables, by their ids
         self._lazy: dict[str, tuple[Any, LazyTable]] = {}  # with its optimizer
         self._dense: dict[str, str | None] = {}  # with the reason, if the user should hear it
         self._trials: dict[int, bool] = {}
@@ -45,13 +44,10 @@ class LazyTables:
 
     def traced(self, trace: Callable[[Step], StepGraph], step: Step) -> StepGraph:
         """Traces the step, and again if that shows that other tables should have been lazy."""
-        for layer in keras_internals.all_layers(self._model):
-            if is_a(layer, "layers.Embedding"):
-                self._note_embedding(layer)
         self._choose()
         while True:
             try:
-                steps = trace(partial(self._run, step) if self._large else step)
+                steps = trace(partial(self._run, step))
             except Exception as error:
                 if not self._lazy:
                     raise
@@ -146,20 +142,27 @@ class LazyTables:
             )
         return optimizers.lazy_table(found[0], weight)
 
-    def _note_embedding(self, layer: Any) -> None:
-        keys = {key_of(backend_variable(each)) for each in layer.trainable_weights}
-        for key in keys & self._large.keys():
-            self._looked_up.add(key)
-            if getattr(layer, "lora_enabled", False):
-                self._dense[key] = "with LoRA, Keras computes the whole table to look rows up"
-            elif getattr(layer, "embeddings_regularizer", None):
-                self._dense[key] = "it has a regularizer"
+    def _find_large(self) -> None:
+        """A trace may have built more. An Embedding's table is known without one."""
+        large = filter(_is_large, weights_of(self._model))
+        self._large = {key_of(backend_variable(each)): each for each in large}
+        self._by_handle = {id(_handle_of(each)): key for key, each in self._large.items()}
+        for layer in keras_internals.all_layers(self._model):
+            for weight in layer.trainable_weights if is_a(layer, "layers.Embedding") else ():
+                if key := self._by_handle.get(id(handle := _handle_of(weight))):
+                    self._looked_up[id(handle)] = handle
+                    if getattr(layer, "lora_enabled", False):
+                        self._dense[key] = "with LoRA, Keras computes all of it to look rows up"
+                    elif layer.embeddings_regularizer:
+                        self._dense[key] = "it has a regularizer"
 
     def _choose(self) -> bool:
         """Makes lazy each table against which nothing is known. Returns whether any has changed."""
         before = set(self._lazy)
+        self._find_large()
         for key, weight in self._large.items():  # in the same order on every worker
-            is_open = key in self._looked_up and key not in self._dense and key not in self._lazy
+            is_open = key not in self._dense and key not in self._lazy
+            is_open = is_open and id(_handle_of(weight)) in self._looked_up
             # A custom step's optimizer is built by the first trace.
             if not (is_open and (found := self._optimizers_of(weight))):
                 continue
@@ -215,9 +218,9 @@ class LazyTables:
             return step(data)
 
     def _look_up(self, source: tf.Tensor, ids: tf.Tensor, gather: Any, name: Any) -> Any:
-        key = self._by_handle.get(id(readers.handle_behind(source)))
-        if key is not None:
-            self._looked_up.add(key)
+        handle = readers.handle_behind(source)
+        self._looked_up[id(handle)] = handle
+        key = self._by_handle.get(id(handle))
         if key not in self._lazy:
             return gather(name=name)
         if source.dtype != tf.resource and source.op.type in ("Cast", "Identity"):
@@ -230,4 +233,10 @@ class LazyTables:
 
 
 def _is_large(weight: Any) -> bool:
-    return len(weight.shape) == 2 and math.prod(weight.shape) >= SMALLEST_VALUES
+    return (
+        weight.trainable and len(weight.shape) == 2 and math.prod(weight.shape) >= SMALLEST_VALUES
+    )
+
+
+def _handle_of(weight: Any) -> tf.Tensor:
+    return backend_variable(weight).handle

@@ -20,6 +20,7 @@ from sparktf.backends.tensorflow.patches.imports import let_tensorflow_find_kera
 from sparktf.backends.tensorflow.scoring.errors import may_be_a_rows_fault, reason_for
 from sparktf.cluster.environment import (
     GPU_DEFAULTS,
+    cpu_defaults,
     default_in_this_process,
     no_gpu_error,
     scratch_directory,
@@ -117,6 +118,7 @@ def _import_tensorflow(use_gpu: bool, is_local: bool) -> Any:
             TF_NUM_INTRAOP_THREADS=str(context.cpus() if context else 1),
             TF_NUM_INTEROP_THREADS="1",
             **GPU_DEFAULTS,
+            **cpu_defaults(),
         )
         _gpu = gpu
         with _showing(gpu) if gpu else nullcontext(), _without_native_chatter():
