@@ -221,7 +221,7 @@ def test_rows_catch_up_for_code_that_uses_them_and_for_no_other():
         for trainer in (ours, plain):
             trainer.train(*batches(20))
         with ours.tables.catching_up_on_use():
-            ours.model.optimizer.learning_rate = float(ours.model.optimizer.learning_rate)
+            ours.model.optimizer.learning_rate = ours.model.optimizer.learning_rate.numpy()
             assert ours.tables.steps_behind == 20
             np.testing.assert_allclose(use(ours), use(plain), atol=1e-6)
     assert_same_state(ours, plain, 1e-5)
