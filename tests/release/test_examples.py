@@ -20,6 +20,7 @@ from tests.support.snippets import snippet
 ROOT = Path(__file__).parents[2]
 # In this order, since each uses names of those before it.
 TOPICS = ["training", "columns", "faults", "elastic", "tables", "experiments", "saving", "keras2"]
+TOPICS += ["time-series"]
 PAGES = ["README.md", *(f"docs/{topic}.md" for topic in TOPICS)]
 
 
@@ -85,6 +86,14 @@ def test_the_tutorial(spark, tmp_path, own_mlflow):
 @pytest.mark.full
 def test_flights(accuracy_of, own_mlflow):
     assert accuracy_of("flights.py", 2) > 0.75
+
+
+@pytest.mark.full
+def test_departures(spark, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["departures.py"])
+    runpy.run_path(str(ROOT / "examples/departures.py"), run_name="__main__")
+    own, naive = re.search(r"RMSE: ([\d.]+), and ([\d.]+)", capsys.readouterr().out).groups()
+    assert float(own) < 0.9 * float(naive)
 
 
 @pytest.mark.full
