@@ -82,7 +82,8 @@ class Applying:
 
 def equals_keras(optimizer: Any) -> bool:
     """Tries a few lazy steps beside Keras's own, in case its arithmetic has changed."""
-    settings = optimizers.settings_of(optimizer) | {"learning_rate": 0.1, "name": "trial"}
+    settings = optimizers.settings_of(optimizer)
+    settings.update(learning_rate=0.1, name="trial")
     settings["weight_decay"] = None if optimizer.weight_decay is None else 0.5
     # One column is so small that epsilon counts.
     values = np.outer([1, 0.5, -2], [1, 10 * settings.get("epsilon", 1)]).astype("float32")

@@ -72,8 +72,8 @@ class LazyTable:
             weights -= weights * weight_decay * rate
             decay = tf.cast(weight_decay, tf.float64) * tf.cast(rate, tf.float64)
             self._history.assign(self._history * (1 - decay))
-        change, slots = self._rule.update(tf, slots, gradient, size)
-        self._write(rows, [weights - change, *slots])
+        change, new_slots = self._rule.update(tf, slots, gradient, size)
+        self._write(rows, [weights - change, *new_slots])
         now = self._clock + 1
         self._clock.assign(now)
         self._last.scatter_update(tf.IndexedSlices(now, rows))
