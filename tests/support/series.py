@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import tensorflow as tf
+import pytest
 
 from tests.support.library import SGD, keras, layers
+from tests.support.models import assert_same_weights, quiet
 
 
 def sales(lengths=(23, 4, 31, 17), seed=0):
@@ -88,18 +89,63 @@ def forecaster(length=5, columns=2, horizon=3, first=(), **compile):
     return model
 
 
-def fit_in_keras(model, batch, training, validation=None, orders=None, batch_size=8, **options):
+def fit_in_keras(model, batch, training, validation=None, orders=None, **options):
     """The weights and the history. `batch` makes (x, y) of a `Cut`; `orders` has one per epoch."""
 
-    def batches(cut):
-        return tf.data.Dataset.from_tensor_slices(batch(cut)).batch(batch_size)
+    def arrays(cut):
+        def taken(x):  # `fit` takes text only as a tensor
+            return keras.ops.convert_to_tensor(x.tolist(), "string") if x.dtype.kind == "U" else x
 
-    history = {}
+        return keras.tree.map_structure(taken, batch(cut))
+
+    history, given = {}, validation and arrays(validation)
     for order in orders or [slice(None)] * 2:
-        given = batches(validation) if validation else None
+        data = dict(zip(["x", "y", "sample_weight"], arrays(training[order]), strict=False))
         fit = model.fit(
-            batches(training[order]), validation_data=given, shuffle=False, verbose=0, **options
+            **data, batch_size=8, validation_data=given, shuffle=False, verbose=0, **options
         )
         for name, values in fit.history.items():
             history[name] = history.get(name, []) + values
     return model.get_weights(), history
+
+
+BOTH = ["sales", "price"]
+WINDOW = {"by": ["store"], "order": "day", "length": 5, "horizon": 3}
+TABLE = sales()
+
+
+def long_frame(spark, table=TABLE):
+    """In no order, with each row's label in the table's index as `row`."""
+    shuffled = table.assign(row=table.index).sample(frac=1, random_state=0)
+    return spark.createDataFrame(shuffled.to_dict("records"))
+
+
+def estimator(model=None, window=WINDOW, **params):
+    options = {"feature_cols": BOTH, "label_cols": ["sales"], "batch_size": 8, "epochs": 2}
+    return quiet(model or forecaster(), window=window, **options | params)
+
+
+def batch(cut):
+    return cut.x(*BOTH), cut.y("sales")
+
+
+def assert_fitted_as(model, weights, history):
+    assert_same_weights(model.keras_model.get_weights(), weights)
+    assert model.history == {name: pytest.approx(each, 1e-5) for name, each in history.items()}
+
+
+def forecasts_of(scored, name="prediction"):
+    rows = scored.select("row", name).collect()
+    assert len(rows) == len(dict(rows))
+    return dict(rows)
+
+
+def by_hand(network, table=TABLE, **window):
+    rows = spans(table, 5, **window)
+    windows = table[BOTH].to_numpy("f")[rows]
+    pairs = zip(rows[:, -1], keras.ops.convert_to_numpy(network(windows)), strict=True)
+    return dict.fromkeys(table.index) | {
+        row: pytest.approx(each.tolist(), abs=1e-5)
+        for row, each in pairs
+        if np.isfinite(each).all()
+    }

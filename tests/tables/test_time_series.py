@@ -19,54 +19,21 @@ from tests.support.library import keras, layers
 from tests.support.models import assert_same_weights, quiet
 from tests.support.references import functional
 from tests.support.series import (
+    BOTH,
+    TABLE,
+    WINDOW,
     Cut,
+    assert_fitted_as,
+    batch,
+    by_hand,
+    estimator,
     fit_in_keras,
     forecaster,
+    forecasts_of,
     last_of_each_series,
+    long_frame,
     sales,
-    spans,
 )
-
-BOTH = ["sales", "price"]
-WINDOW = {"by": ["store"], "order": "day", "length": 5, "horizon": 3}
-TABLE = sales()
-
-
-def long_frame(spark, table=TABLE):
-    """In no order, with each row's label in the table's index as `row`."""
-    shuffled = table.assign(row=table.index).sample(frac=1, random_state=0)
-    return spark.createDataFrame(shuffled.to_dict("records"))
-
-
-def estimator(model=None, window=WINDOW, **params):
-    options = {"feature_cols": BOTH, "label_cols": ["sales"], "batch_size": 8, "epochs": 2}
-    return quiet(model or forecaster(), window=window, **options | params)
-
-
-def batch(cut):
-    return cut.x(*BOTH), cut.y("sales")
-
-
-def assert_fitted_as(model, weights, history):
-    assert_same_weights(model.keras_model.get_weights(), weights)
-    assert model.history == {name: pytest.approx(each, 1e-5) for name, each in history.items()}
-
-
-def forecasts_of(scored, name="prediction"):
-    rows = scored.select("row", name).collect()
-    assert len(rows) == len(dict(rows))
-    return dict(rows)
-
-
-def by_hand(network, table=TABLE, **window):
-    rows = spans(table, 5, **window)
-    windows = table[BOTH].to_numpy("f")[rows]
-    pairs = zip(rows[:, -1], np.asarray(network(windows)), strict=True)
-    return dict.fromkeys(table.index) | {
-        row: pytest.approx(each.tolist(), abs=1e-5)
-        for row, each in pairs
-        if np.isfinite(each).all()
-    }
 
 
 @pytest.fixture
