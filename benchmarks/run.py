@@ -35,7 +35,7 @@ def measure(python, *arguments):
     if "horovod" in arguments:  # it tries every network interface
         command = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "-", *command]
     environment = os.environ | {"PYSPARK_PYTHON": str(python), "SPARK_LOCAL_IP": "127.0.0.1"}
-    environment.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # for every contender
+    environment.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # for the peers, as sparktf has it
     run = subprocess.run(command, env=environment, capture_output=True, text=True)
     if run.returncode:
         sys.exit(f"{arguments} failed:\n{run.stderr[-3000:]}")

@@ -140,7 +140,7 @@ def gigabit(folder, rounds, *workloads):
 
 def main(suite, rounds="3", *workloads):
     suites = {each.__name__: each for each in (machine, embeddings, hosts, guard, gigabit)}
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # for every contender
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # for the peers, as sparktf has it
     found = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
         for name, milliseconds in suites[suite](folder, int(rounds), *workloads):
