@@ -1,12 +1,15 @@
 """Models whose tables are updated lazily, on real workers, against Keras in one process."""
 
+import io
 import os
 import shutil
 import signal
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import redirect_stdout
 from functools import partial
 
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 from keras.optimizers import SGD, Adam, AdamW, Nadam, RMSprop
@@ -14,8 +17,8 @@ from keras.optimizers import SGD, Adam, AdamW, Nadam, RMSprop
 from sparktf.store.location import Location
 from sparktf.training import checkpoints
 from tests.support import recommenders
-from tests.support.faults import Fault
-from tests.support.models import assert_same_weights
+from tests.support.faults import Fault, own_rank
+from tests.support.models import assert_same_weights, column, frame_of, quiet
 from tests.support.recommenders import HISTORIES, PAIRS, meddling, on_pairs
 from tests.support.references import assert_trained_as
 
@@ -118,6 +121,56 @@ def test_a_table_that_needs_keras_update_gets_it_and_the_log_says_why(ranks, nam
     assert_trained_as(outcome, *case.in_keras())
     (note,) = notes_of(outcome)
     assert name in note.partition("because")[2]
+
+
+WRAPPERS = {
+    "function": tf.function,
+    "condition": lambda f: lambda x: tf.cond(tf.size(x) > 0, lambda: f(x), lambda: f(x * 0)),
+    "loop": lambda f: partial(tf.map_fn, f, fn_output_signature=tf.float32),
+}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_a_lookup_within_another_graph_ends_as_in_keras(ranks, name):
+    case = on_pairs(lambda: recommenders.looking_up_within(keras, Adam(0.01), WRAPPERS[name]))
+
+    outcome = case.on(ranks, 1)
+
+    assert_trained_as(outcome, *case.in_keras())
+    assert len(notes_of(outcome)) == (name == "loop")
+
+
+@pytest.mark.full
+def test_a_callback_on_one_of_three_workers_sees_the_true_table_and_all_keep_the_same_bits(ranks):
+    class Peeking(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs=None):
+            if batch == 4 and own_rank() == 0:
+                print("sum", np.abs(self.model.get_weights()[0][:6]).sum())
+
+    case = on_pairs(lambda: scorer(AdamW(0.01, 0.5)), callbacks=lambda _: [Peeking()])
+
+    outcome = case.on(ranks, 3)  # one of which has no row in the last batch
+
+    with redirect_stdout(io.StringIO()) as printed:
+        assert_trained_as(outcome, *case.in_keras())
+    ours, plain = (
+        [float(line[4:]) for line in lines if line.startswith("sum ")]
+        for lines in (outcome.printed, printed.getvalue().splitlines())
+    )
+    assert len(ours) == 2 and ours == pytest.approx(plain, rel=1e-5)
+
+
+@pytest.mark.full
+def test_a_fitted_model_scores_and_trains_on_as_in_keras(spark, worker_here):
+    frame, plain = frame_of(spark, PAIRS), on_pairs(lambda: scorer(Adam(0.01)))
+    first = plain.estimator(epochs=1).fit(frame)
+
+    second = quiet(first, batch_size=12).fit(frame)
+
+    assert_same_weights(second.keras_model.get_weights(), plain.in_keras()[0])
+    scores = second.keras_model.predict(PAIRS["features"], verbose=0)[:, 0]
+    np.testing.assert_allclose(column(second.transform(frame), "prediction"), scores, atol=1e-6)
 
 
 def test_after_a_kill_the_same_workers_end_with_the_same_bits_and_others_with_the_same_model(

@@ -7,7 +7,6 @@ import tensorflow as tf
 from keras import layers
 from keras.optimizers import SGD
 
-from sparktf.copying import seeds
 from tests.support.custom_models import WorstError
 from tests.support.faults import Fault
 from tests.support.models import assert_same_weights, dense, frame_of, quiet, table
@@ -110,7 +109,7 @@ def test_an_elastic_transform_keeps_each_rows_own_image(ranks):
 
 @pytest.mark.usefixtures("worker_here")
 def test_seed_alone_fixes_dropout_in_a_program_that_never_seeded_keras(spark, monkeypatch):
-    monkeypatch.setattr(seeds, "is_program_seeded", lambda: False)
+    monkeypatch.setattr("sparktf.backends.tensorflow.seeding.is_program_seeded", lambda: False)
     frame = frame_of(spark, table(48))
 
     def fitted(arbitrary, seed):

@@ -81,6 +81,19 @@ def tied(keras, optimizer):
     return model_of(keras, Tied(ITEMS, WIDTH), optimizer)
 
 
+def looking_up_within(keras, optimizer, wrap):
+    """`wrap` puts the lookup into a function, a condition or a loop."""
+
+    class Wrapped(keras.layers.Embedding):
+        def call(self, ids):
+            return wrap(lambda ids: tf.gather(self.embeddings, ids))(ids)
+
+    def make(ids):
+        return keras.layers.Dense(1)(keras.layers.Flatten()(Wrapped(ITEMS, WIDTH)(ids)))
+
+    return model_of(keras, make, optimizer)
+
+
 def own_step(keras, optimizer, decorate=lambda step: step):
     """The table has an optimizer of its own, and the step clips by itself."""
 
