@@ -45,7 +45,7 @@ test-tf-keras: .venv/ready
 
 # What test and test-more leave out for time, besides test-generated.
 test-slow: .venv/ready .venv-keras-hub/ready
-	$(call run,.venv) $(IN_PAIRS) -m full tests/integration tests/faults tests/legacy tests/release
+	$(call run,.venv) $(IN_PAIRS) -m full tests/unit tests/integration tests/faults tests/legacy tests/release
 	$(call run,.venv-keras-hub) $(IN_PAIRS) -m full tests/pretrained
 
 test-generated: .venv/ready

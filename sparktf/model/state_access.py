@@ -39,8 +39,9 @@ def backend_variable(variable: Any) -> Any:
 
 def view_of(variable: Any) -> np.ndarray:
     """Returns its value, on a CPU without a copy. Do not hold it over an update."""
-    with suppress(TypeError):  # PyTorch shares neither a GPU's memory nor bfloat16 with NumPy
-        return np.asarray(keras.ops.stop_gradient(backend_variable(variable)))
+    if variable.dtype != "string":  # a single text would become an object, which is not saved
+        with suppress(TypeError):  # PyTorch shares neither a GPU's memory nor bfloat16 with NumPy
+            return np.asarray(keras.ops.stop_gradient(backend_variable(variable)))
     return np.asarray(variable.numpy())
 
 

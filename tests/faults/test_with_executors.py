@@ -77,6 +77,7 @@ def test_a_lone_worker_on_a_secured_cluster_opens_no_port(sessions, tmp_path, mo
         estimator.fit(frame)
 
 
+@pytest.mark.full
 def test_an_idle_executor_gets_a_warm_process_while_the_workers_train(
     sessions, tmp_path, monkeypatch
 ):
