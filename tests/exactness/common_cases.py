@@ -1,11 +1,10 @@
 """Models that every version of Keras can make, tf_keras included, with their rows."""
 
 import numpy as np
-import tensorflow as tf
 from packaging.version import Version
 
 from tests.support import custom_models as custom
-from tests.support.library import IS_LEGACY, SGD, keras, layers, losses
+from tests.support.library import IS_LEGACY, SGD, keras, layers, losses, tf
 from tests.support.models import classifier, dense, table
 from tests.support.references import SHORT, Case, functional
 

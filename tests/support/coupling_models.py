@@ -1,11 +1,11 @@
 """Code whose result for a row depends on the other rows, or on random numbers."""
 
 import keras
-import tensorflow as tf
 from keras import layers, ops
 
 import sparktf
 from tests.support.custom_models import OwnStep, Subclassed
+from tests.support.library import tf
 
 
 def rmse(y_true, y_pred):

@@ -1,8 +1,6 @@
 """Models with code of their own, of the kinds that Keras's guides teach."""
 
-import tensorflow as tf
-
-from tests.support.library import keras, layers
+from tests.support.library import keras, layers, tf
 
 
 def update(optimizer, gradients, weights):

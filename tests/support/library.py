@@ -7,7 +7,8 @@ import pytest
 
 keras = import_module(os.environ.get("TESTED_KERAS", "keras"))
 layers, losses, callbacks, SGD = keras.layers, keras.losses, keras.callbacks, keras.optimizers.SGD
-IS_LEGACY = keras.__name__ == "tf_keras"
+IS_LEGACY, IS_TORCH = keras.__name__ == "tf_keras", keras.backend.backend() == "torch"
+tf = import_module("tests.support.tf_on_torch" if IS_TORCH else "tensorflow")
 
 
 def keras_3_only(what):

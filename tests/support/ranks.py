@@ -17,13 +17,13 @@ from types import SimpleNamespace
 import numpy as np
 import pyarrow as pa
 
-from sparktf import _pickling
-from sparktf.backends.tensorflow.collectives.tensors import TensorCollectives
+from sparktf import _backend, _pickling
 from sparktf.cluster.environment import library_environment
 from sparktf.cluster.protocol import PeerLostError, Resources
 from sparktf.columns import in_memory
 from sparktf.exchange import shared_memory
 from sparktf.exchange.by_machine import with_shared_memory
+from sparktf.exchange.collectives import Collectives
 from sparktf.exchange.tls.transport import TlsTransport
 from sparktf.exchange.transport import Alone
 from sparktf.training.undividable import UndividableError
@@ -49,7 +49,9 @@ class Outcome:
 class Ranks:
     def __init__(self):
         self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload([__name__, "sparktf.backends.tensorflow.worker.jobs"])
+        self._context.set_forkserver_preload(
+            [__name__, f"sparktf.backends.{_backend.in_use()}.worker.jobs"]
+        )
         self._pools = []
 
     def fit(self, estimator, rows, workers, machines=None, conf=None, run=None):
@@ -150,9 +152,12 @@ def _train_rank(job, mesh, machines):
         worker = stand_in_worker(Path(scratch), KEY, emit, mesh.rank, size)
         try:
             job = pickle.loads(job)
-            if mesh.rank:  # they would repeat the first's comparison with the driver's model
-                job = replace(job, expected=SimpleNamespace(check=lambda *_: None))
-            model, _, history = job.train(worker, TensorCollectives(transport))
+            collectives = Collectives(transport)
+            if _backend.in_use() == "tensorflow":
+                collectives = _backend.module("collectives.tensors").TensorCollectives(transport)
+                if mesh.rank:  # they would repeat the first's comparison with the driver's model
+                    job = replace(job, expected=SimpleNamespace(check=lambda *_: None))
+            model, _, history = job.train(worker, collectives)
             outcome = Outcome([model.get_weights()], [history], transport=transport.name)
         except Exception:
             outcome.error = traceback.format_exc()

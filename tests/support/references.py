@@ -4,9 +4,8 @@ import re
 from dataclasses import dataclass, field
 
 import numpy as np
-import tensorflow as tf
 
-from tests.support.library import SGD, keras
+from tests.support.library import IS_TORCH, SGD, keras, tf
 from tests.support.models import assert_same_weights, quiet, table
 
 ROWS = table(101)
@@ -48,6 +47,8 @@ class Case:
         if not isinstance(model, keras.Model):
             keras.utils.set_random_seed(0)  # as on the workers
             model = model({})
+        elif IS_TORCH:  # whose unseeded dropout follows the fit's seed
+            keras.utils.set_random_seed(0)
         held = self.rows.get(self.params.get("validation_col"), np.zeros(self._count, bool))
         history = model.fit(
             self._batches(np.flatnonzero(~held)),
@@ -67,6 +68,8 @@ class Case:
     def _batches(self, numbers):
         size = self.options["batch_size"]
         batches = [self._batch(numbers[at : at + size]) for at in range(0, len(numbers), size)]
+        if IS_TORCH:
+            return _Listed(batches)
         varies = isinstance(self.rows["features"], list)
 
         def spec(array):
@@ -88,6 +91,18 @@ class Case:
         if self.weighs_positions:
             weights = [np.ones(labels[0].shape[:2], "float32")]
         return data["features"], labels[0] if len(labels) == 1 else labels, *weights
+
+
+class _Listed(getattr(keras.utils, "PyDataset", object)):
+    def __init__(self, batches):
+        super().__init__()
+        self._batches = batches
+
+    def __len__(self):
+        return len(self._batches)
+
+    def __getitem__(self, at):
+        return self._batches[at]
 
 
 def _padded(values, numbers):

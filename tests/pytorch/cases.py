@@ -1,0 +1,133 @@
+"""The cases that TensorFlow runs, and models with plain torch modules."""
+
+import keras
+import numpy as np
+import torch
+from keras import layers
+from torch import nn
+
+from tests.exactness import common_cases, everyday_cases
+from tests.pytorch.support import ONLY_ON_TENSORFLOW
+from tests.support.models import dense
+from tests.support.references import SHORT, Case
+
+_ALL = common_cases.CASES | everyday_cases.CASES
+SHARED = {name: case for name, case in _ALL.items() if name not in ONLY_ON_TENSORFLOW}
+assert ONLY_ON_TENSORFLOW.keys() <= _ALL.keys()
+
+IMAGES = everyday_cases.IMAGES
+IDS = common_cases.IDS
+
+
+class Holder(keras.Model):
+    def __init__(self, module):
+        super().__init__()
+        self.module = module
+
+    def call(self, x):
+        return self.module(x)
+
+
+def holding(make, kind=Holder, rate=0.02):
+    def model():
+        made = kind(make())
+        made.compile(keras.optimizers.SGD(rate), "mse")
+        return made
+
+    return model
+
+
+class ChannelsFirst(nn.Module):
+    def forward(self, x):
+        return x.permute(0, 3, 1, 2)
+
+
+def convolutional():
+    stack = [nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(inplace=True), nn.Dropout2d(0.2)]
+    head = [nn.MaxPool2d(2), nn.Dropout(0.3), nn.Flatten(), nn.Linear(16, 1)]
+    return nn.Sequential(ChannelsFirst(), *stack, *head)
+
+
+def encoder():
+    block = nn.TransformerEncoderLayer(4, 2, 8, dropout=0.2, batch_first=True)
+    return nn.Sequential(nn.Embedding(9, 4), block, nn.Flatten(), nn.Linear(16, 1))
+
+
+class Remembers(nn.Module):
+    """Has state in a buffer that it replaces, in an attribute, and under a parametrization."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.utils.parametrizations.spectral_norm(nn.Linear(4, 3))
+        self.register_buffer("centre", torch.zeros(4))
+        self.calls = 0
+
+    def forward(self, x):
+        if self.training:
+            self.centre, self.calls = x.mean(0), self.calls + 1
+        noise = torch.randn_like(x) / (1 + self.calls) if self.training else 0
+        return self.linear(x - self.centre + noise).sum(1, keepdim=True)
+
+
+class OwnOptimizer(Holder):
+    """Trains as PyTorch's own tutorials do."""
+
+    def __init__(self, module):
+        super().__init__(module)
+        self.adam = torch.optim.Adam(module.parameters(), 0.01, eps=1e-3)
+        self.schedule = torch.optim.lr_scheduler.ExponentialLR(self.adam, 0.9)
+
+    def train_step(self, data):
+        x, y = data
+        self.adam.zero_grad()
+        loss = (self(x, training=True).flatten() - y.flatten()).square().sum() / len(x) ** 0.5
+        loss.backward()
+        nn.utils.clip_grad_norm_(self.module.parameters(), 0.5)
+        self.adam.step()
+        self.schedule.step()
+        self.metrics[0].update_state(loss.item())
+        return {"loss": self.metrics[0].result()}
+
+
+def distilbert():
+    import transformers
+
+    sizes = {"n_layers": 1, "n_heads": 2, "dim": 8, "hidden_dim": 16, "max_position_embeddings": 24}
+    config = transformers.DistilBertConfig(vocab_size=40, **sizes)
+    return transformers.DistilBertForSequenceClassification(config)
+
+
+class TextClassifier(Holder):
+    def call(self, tokens):
+        return self.module(**tokens).logits
+
+
+def text_classifier():
+    model = TextClassifier(distilbert())
+    model.compile(keras.optimizers.SGD(0.1), keras.losses.SparseCategoricalCrossentropy(True))
+    return model
+
+
+def tokenize(columns):
+    """Pads to the longest text of its batch, with an id that is not 0."""
+    words = [[2 + len(word) for word in text.split()] for text in columns["text"]]
+    lengths = np.array(list(map(len, words)))
+    ids = keras.utils.pad_sequences(words, padding="post", value=1, dtype="int64")
+    return {"input_ids": ids, "attention_mask": np.arange(ids.shape[1]) < lengths[:, None]}
+
+
+_random = np.random.default_rng(0)
+_words = [["a" * n for n in _random.integers(1, 30, size)] for size in _random.integers(1, 20, 26)]
+REVIEWS = {"text": np.array(list(map(" ".join, _words)), object), "label": np.arange(26) % 2}
+
+MODULES = {
+    "convolutions, batch norm and dropout": Case(holding(convolutional), IMAGES),
+    "attention dropout": Case(holding(encoder), IDS),
+    "state of its own": Case(holding(Remembers), SHORT),
+    "optimizer of torch": Case(holding(lambda: nn.Linear(4, 1), OwnOptimizer), SHORT),
+    "in a Sequential": Case(
+        lambda: dense(layers.TorchModuleWrapper(nn.Sequential(nn.Linear(4, 5), nn.Dropout(0.3)))),
+        everyday_cases.VALIDATED,
+        {"validation_col": "held"},
+    ),
+}
