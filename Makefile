@@ -11,6 +11,7 @@ INSTALL = .venv/bin/uv pip install --quiet --compile-bytecode --python .venv/bin
 
 # Most tests keep one core busy, so two files run at a time, each in its own Spark.
 IN_PAIRS = -m pytest --numprocesses=2 --dist=loadfile
+ON_TORCH = KERAS_BACKEND=torch OMP_NUM_THREADS=1 $(call run,.venv-torch)
 SLOW_TOO = -m 'not gpu'
 CORE_TESTS = tests/faults/test_resuming.py $(patsubst %,tests/integration/test_%.py,\
 	exactness transform columns saving parquet) \
@@ -21,7 +22,7 @@ OLDEST = databricks-15.4
 STACKS = $(basename $(notdir $(wildcard tests/stacks/*.txt)))
 
 .PHONY: demo test test-faults test-interfaces test-oldest test-stacks test-release test-more bench lint
-.PHONY: docs test-pretrained
+.PHONY: docs test-pretrained test-pytorch
 .PHONY: test-slow test-legacy test-tf-keras test-tables test-exactness test-generated test-cloud test-cluster test-packing test-gpu downloads
 
 demo: .venv/ready
@@ -44,9 +45,10 @@ test-tf-keras: .venv/ready
 		tests/integration/test_exactness.py tests/integration/test_saving.py
 
 # What test and test-more leave out for time, besides test-generated.
-test-slow: .venv/ready .venv-keras-hub/ready
+test-slow: .venv/ready .venv-keras-hub/ready .venv-torch/ready
 	$(call run,.venv) $(IN_PAIRS) -m full tests/unit tests/integration tests/faults tests/legacy tests/release
 	$(call run,.venv-keras-hub) $(IN_PAIRS) -m full tests/pretrained
+	$(ON_TORCH) $(IN_PAIRS) -m full tests/pytorch
 
 test-generated: .venv/ready
 	$(call run,.venv) -m pytest --numprocesses=2 tests/exactness -m full
@@ -68,6 +70,16 @@ test-pretrained: .venv-keras-hub/ready
 	.venv/bin/uv venv --quiet --clear --python .venv/bin/python .venv-keras-hub
 	$(INSTALL:.venv/bin/python=.venv-keras-hub/bin/python) --editable . \
 		--requirement tests/pretrained/requirements.txt --constraint tests/constraints.txt
+	@touch $@
+
+test-pytorch: .venv-torch/ready
+	$(ON_TORCH) $(IN_PAIRS) tests/pytorch
+
+# Databricks 19's versions, and no TensorFlow. Needs micromamba.
+.venv-torch/ready: setup.py tests/pytorch/requirements.txt | .venv/ready
+	.venv/bin/uv venv --quiet --clear --python "$$(scripts/conda-python 3.12)" .venv-torch
+	.venv/bin/uv pip install --quiet --python .venv-torch --requirement tests/pytorch/requirements.txt
+	.venv/bin/uv pip install --quiet --python .venv-torch --no-deps --editable .
 	@touch $@
 
 # Needs an NVIDIA GPU and its driver. With two GPUs it also covers NCCL.
@@ -119,7 +131,7 @@ test-cloud: .venv/gcp-ready .cache/kubernetes/bin/kubelet
 	@touch $@
 
 # What the later lanes would otherwise fetch when they first need it.
-downloads: .venv/ready .venv-$(OLDEST)/ready .venv-keras-hub/ready
+downloads: .venv/ready .venv-$(OLDEST)/ready .venv-keras-hub/ready .venv-torch/ready
 	$(call run,.venv) -m tests.support.downloads
 
 # Needs root, Maven, npm, micromamba or conda to install SeaweedFS, and from Debian: iproute2

@@ -50,6 +50,7 @@ setup(
         "s3": ["boto3>=1.28"],
         "tensorboard": ["tensorboard"],
         "tf-keras": ["tf-keras>=2.16"],
+        "torch": ["torch>=2.12"],
         "test": [
             "alembic",
             "boto3",

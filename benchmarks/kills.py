@@ -15,7 +15,6 @@ import numpy as np
 
 from benchmarks.disturbances import SLOTS, disturbed, start_cluster
 from sparktf import SparkTFError
-from sparktf.cluster import membership
 from tests.support.models import dense, frame_of, quiet, table
 
 ROWS = table(3000)
@@ -77,7 +76,7 @@ def follow_schedule(is_elastic, names, disturber):
 
 
 def schedules(spark, frame, seeds):
-    membership.GROWTH_DELAY_SECONDS = 0  # only to save time
+
     options = {"batch_size": 32, "epochs": 6, "validation_split": 0.1, "shuffle": True}
     estimator = quiet(network(), max_retries=3, timeout=20, **options)
     spark.conf.set("spark.sparktf.checkpointSeconds", "0.3")

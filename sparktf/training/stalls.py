@@ -5,13 +5,14 @@ import sys
 import threading
 import time
 import traceback
+from fnmatch import fnmatch
 from pathlib import Path
 
 from sparktf.cluster.worker import Worker
 
 _PACKAGE = Path(__file__).parents[1]
 # A worker that is here waits for the others, or computes.
-_SHARED_WORK = (_PACKAGE / "collectives", _PACKAGE / "training" / "step")
+_SHARED_WORK = ("exchange/*", "backends/*/collectives/*", "backends/*/step/*", "backends/*/split/*")
 
 
 class StallWatch:
@@ -44,7 +45,8 @@ class StallWatch:
             at for at, frame in enumerate(stack) if Path(frame.filename).is_relative_to(_PACKAGE)
         ]
         text = f"No step has been done for timeout={self._timeout:g} s."
-        if not any(map(Path(stack[own[-1]].filename).is_relative_to, _SHARED_WORK)):
+        place = Path(stack[own[-1]].filename).relative_to(_PACKAGE).as_posix()
+        if not any(fnmatch(place, pattern) for pattern in _SHARED_WORK):
             text += " This rank is at:\n" + "".join(traceback.format_list(stack[own[-1] :]))
         elif self._worker.rank == 0:
             text += " This rank is in a step, or waits for another."

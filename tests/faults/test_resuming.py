@@ -112,8 +112,8 @@ class TestNamedRuns:
         estimator = quiet(dense(), run_id="r", store=store, epochs=2)
         estimator.fit(frame)
         (run,) = store.iterdir()
-        latest = sorted(run.glob("checkpoint-*"))[-1]
-        latest.write_bytes(latest.read_bytes()[:500])
+        (whole,) = run.glob("checkpoint-*")
+        (run / "checkpoint-000001000.zip").write_bytes(whole.read_bytes()[:500])
         first_epoch = Fault(tmp_path / "never", crash)
         model = estimator.setParams(epochs=3, callbacks=[first_epoch]).fit(frame)
         reference = dense()

@@ -24,7 +24,7 @@ class Holder(keras.Model):
         super().__init__()
         self.module = module
 
-    def call(self, x):
+    def call(self, x, training=None):
         return self.module(x)
 
 
@@ -98,7 +98,7 @@ def distilbert():
 
 
 class TextClassifier(Holder):
-    def call(self, tokens):
+    def call(self, tokens, training=None):
         return self.module(**tokens).logits
 
 

@@ -6,3 +6,12 @@ ONLY_ON_TENSORFLOW = {
     "centred words": "TextVectorization",
     "replica context": "tf.distribute",
 }
+
+
+def table():
+    """Each case that is not listed above runs on both backends."""
+    needs = sorted(set(ONLY_ON_TENSORFLOW.values()))
+    rows = [f"| `{each}` | Yes | No |" for each in needs]
+    head = ["| Exactness is tested with | TensorFlow | PyTorch |", "|---|---|---|"]
+    both = "| Layers, losses, metrics, optimizers and `train_step`, also your own | Yes | Yes |"
+    return "\n".join([*head, both, *rows, "| `torch.nn.Module`, `torch.optim` | No | Yes |"])

@@ -1,5 +1,7 @@
 """On PyTorch, real workers give the weights and the history of Keras in one process."""
 
+import re
+
 import keras
 import numpy as np
 import pytest
@@ -14,6 +16,8 @@ from tests.support.references import assert_trained_as
 
 pytestmark = pytest.mark.timeout(180)
 CASES = SHARED | MODULES
+# Keras's AUC, its masked RNNs and padded labels gather arrays that have a few numbers for a row.
+SMALL_GATHERS = {"index_select", "scatter_reduce", "unbind", "index", "index_put"}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -22,7 +26,7 @@ def test_three_workers_train_the_model_of_one_process(ranks, name):
     outcome = case.on(ranks, 3, machines="aab")
     assert_trained_as(outcome, *case.in_keras(), case.tolerance)
     if not (case.coupled or case.undivided):
-        assert not outcome.coupled
+        assert set(re.findall(r"\w+", outcome.coupled.partition(":")[2])) <= SMALL_GATHERS
 
 
 @pytest.mark.parametrize("name", MODULES)
@@ -121,6 +125,15 @@ def with_own_fit():
     return model
 
 
+class NeverTold(cases.Holder):
+    def call(self, x):
+        return self.module(x)
+
+
+def never_told(module):
+    return cases.holding(lambda: torch.nn.Sequential(module, torch.nn.Linear(4, 1)), NeverTold)
+
+
 def stateful():
     model = keras.Sequential([keras.Input((4, 1), 12), keras.layers.SimpleRNN(1, stateful=True)])
     model.compile("sgd", "mse")
@@ -142,6 +155,8 @@ TEXT = {"feature_cols": ["text"]}
     [
         (lambda: torch.nn.Linear(4, 1), {}, "Call the torch module from within a keras.Model"),
         (with_own_fit, {}, "overrides fit()"),
+        (never_told(torch.nn.Dropout(0.5)), {}, "a parameter `training=None`"),
+        (never_told(torch.nn.BatchNorm1d(4)), {}, "a parameter `training=None`"),
         (stateful, {}, "is stateful"),
         (lambda: dense(keras.layers.Normalization()), {}, "has not been adapted"),
         (cases.text_classifier, TEXT, "Tokenize or decode them in `preprocess`"),

@@ -1,6 +1,6 @@
 """Models with code of their own, of the kinds that Keras's guides teach."""
 
-from tests.support.library import keras, layers, tf
+from tests.support.library import IS_TORCH, keras, layers, tf
 
 
 def update(optimizer, gradients, weights):
@@ -54,6 +54,8 @@ class Gan(keras.Model):
             [keras.Input((2,)), layers.Dense(4, "tanh"), layers.Dense(1)]
         )
         self.trackers = [keras.metrics.Mean("d_loss"), keras.metrics.Mean("g_loss")]
+        if IS_TORCH:  # as in Keras's guide, or its fit() asks for a call()
+            self.built = True
 
     def compile(self, critic_optimizer, generator_optimizer):
         super().compile()

@@ -9,14 +9,16 @@ import keras
 import numpy as np
 import torch
 
+from sparktf._options import has_parameter
 from sparktf.backends.torch import arrays, generators
 from sparktf.backends.torch.arrays import Preprocess, Values
-from sparktf.backends.torch.network import Probe, as_tensors, flat_predictions, predicted
+from sparktf.backends.torch.network import Probe, as_tensors, flat_predictions, predicted, to_numpy
 from sparktf.backends.torch.signature.trace import Trace
 from sparktf.columns.feeds import Feed
 from sparktf.copying.memento import objects_within
 from sparktf.errors import SparkTFError
 from sparktf.model import masks
+from sparktf.model.keras_internals import all_layers
 from sparktf.model.libraries import overrides
 from sparktf.model.signature import Signature
 from sparktf.model.signature.outputs import describe_outputs
@@ -169,6 +171,8 @@ def _tried(
     if called and [x.shape for x in called.outputs] != [x.shape for x in signature.outputs]:
         outputs = [replace(x, loss="none", logits=False) for x in signature.outputs]
         signature = replace(signature, outputs=tuple(outputs))
+    if not overrides(model, "predict_step"):
+        _check_modules_stop_training(model, short)
     first, again = (flat_predictions(model, short) for _ in range(2))
     is_random, ignores_padding = not _are_equal(first, again), True
     if arrays.shapes_of(short) != arrays.shapes_of(long) and not is_random:
@@ -179,6 +183,24 @@ def _tried(
         ignores_padding = masks.agree(model, [x[:same] for x in first], [x[:same] for x in padded])
     signature = replace(signature, as_called=called, is_random=is_random)
     return Trial(signature, values, Probe.like(short), digest), ignores_padding
+
+
+def _check_modules_stop_training(model: keras.Model, inputs: Any) -> None:
+    """Keras keeps a torch module in training mode unless it is called with training=False."""
+    has_modules = any(isinstance(x, keras.layers.TorchModuleWrapper) for x in all_layers(model))
+    if not has_modules or has_parameter(model.call, "training"):
+        return
+
+    def result(**mode: bool) -> list[np.ndarray]:
+        with torch.no_grad(), generators.untouched(seed=0):
+            return list(map(to_numpy, keras.tree.flatten(model(as_tensors(inputs), **mode))))
+
+    if not masks.agree(model, result(training=False), result()):
+        raise SparkTFError(
+            f"Give {type(model).__name__}.call a parameter `training=None`. Without one, Keras "
+            "leaves its torch modules in training mode when it validates and predicts, with their "
+            "dropout on and BatchNorm on the statistics of the batch."
+        )
 
 
 def _described(

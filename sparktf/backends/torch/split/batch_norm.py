@@ -1,4 +1,4 @@
-"""Rules for PyTorch's fused batch normalization, which take one small sum each way."""
+"""Rules for batch normalization, which take one small sum each way."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +11,26 @@ from sparktf.backends.torch.split.tensors import whole
 _aten = torch.ops.aten
 
 
+def _of_all_rows(
+    call: Call, mean: torch.Tensor, variance: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Gives the batch's mean and variance, from those of this worker's rows."""
+    moments = torch.stack([mean.double(), variance.double() + mean.double() ** 2])
+    moments *= call.share.count / call.share.total
+    call.share.add_up([moments])
+    return moments[0].to(mean.dtype), (moments[1] - moments[0] ** 2).clamp(min=0).to(mean.dtype)
+
+
+def variance_over_rows(call: Call) -> Any:
+    """Keras's own BatchNormalization takes its variance so."""
+    axes = call.axes_in("dim")
+    if call["correction"] != 0 or call.lead.dtype != torch.float32 or call.schema.changed:
+        return NotImplemented
+    own = call.own(call.lead, call.at)
+    variance, mean = torch.var_mean(own, axes, correction=0, keepdim=bool(call["keepdim"]))
+    return _of_all_rows(call, mean, variance)[1]
+
+
 def _forward(call: Call) -> Any:
     if call.name != "input" or call.at:
         return NotImplemented
@@ -19,11 +39,7 @@ def _forward(call: Call) -> Any:
     own, epsilon = call.own(call.lead, 0), call["eps"] or call["epsilon"]
     momentum = call["momentum"] or call["exponential_average_factor"] or 0
     wide = own.to(torch.promote_types(own.dtype, torch.float32))
-    mean, variance = (x.double() for x in _aten.batch_norm_update_stats(wide, None, None, 0.0))
-    moments = torch.stack([mean, variance + mean**2]) * (call.share.count / call.share.total)
-    call.share.add_up([moments])
-    mean = moments[0].to(wide.dtype)
-    variance = (moments[1] - moments[0] ** 2).clamp(min=0).to(wide.dtype)
+    mean, variance = _of_all_rows(call, *_aten.batch_norm_update_stats(wide, None, None, 0.0))
     if call["running_mean"] is not None:
         count = call.lead.numel() / len(mean)
         for name, value in ("running_mean", mean), ("running_var", variance * count / (count - 1)):

@@ -13,6 +13,7 @@ from sparktf.backends.torch.split.tensors import Axis, Rows, Split, whole
 from sparktf.errors import SparkTFError
 
 _RESHAPING_IN_PLACE = ("squeeze_", "unsqueeze_", "t_", "transpose_")
+_GATHERING_BY_CHOICE = ("embedding_dense_backward",)  # since that sends less
 
 
 def as_batch(own: torch.Tensor, share: Share) -> torch.Tensor:
@@ -52,7 +53,7 @@ def _first_with_rows(given: dict[str, Any]) -> tuple[str, Rows | None]:
 
 def _on_whole_batch(call: Call) -> Any:
     schema = call.schema
-    if not call.lead.is_gathered:
+    if not call.lead.is_gathered and schema.name not in _GATHERING_BY_CHOICE:
         call.share.gathering_operations.add(schema.name)
     for name in (*schema.changed, *schema.viewed):
         for each in call[name] if isinstance(call[name], list | tuple) else [call[name]]:

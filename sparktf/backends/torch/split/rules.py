@@ -71,6 +71,10 @@ def _mean(call: Call) -> Any:
     return call.placed(own * (call.share.count / call.share.total), TERM)
 
 
+def _variance(call: Call) -> Any:
+    return batch_norm.variance_over_rows(call) if call.at in call.axes_in("dim") else _along(call)
+
+
 def _on_last(count: Callable[[Call], int], call: Call) -> Any:
     if call.at >= call.lead.ndim - count(call):
         return NotImplemented
@@ -230,11 +234,12 @@ _RULES: dict[str, Rule] = {
     **_for_each(
         """_softmax _safe_softmax _log_softmax _softmax_backward_data _log_softmax_backward_data
         cumsum cumprod sort topk flip roll glu glu_backward gather scatter scatter_add cat max min
-        amax amin argmax argmin any all prod var std var_mean logsumexp linalg_vector_norm""",
+        amax amin argmax argmin any all prod std var_mean logsumexp linalg_vector_norm""",
         _along,
     ),
     "sum": _sum,
     "mean": _mean,
+    "var": _variance,
     **_for_each("tril triu", partial(_on_last, lambda call: 2)),
     "constant_pad_nd": partial(_on_last, lambda call: _padded_axes(call["pad"])),
     **_for_each("native_layer_norm native_layer_norm_backward", _layer_norm),
