@@ -205,7 +205,8 @@ class TrainingParams(SharedParams):
         "preprocess",
         None,
         to.function,
-        "A TensorFlow function from a dict of column name to batch tensor to the model's input. "
+        "A function from a dict of column name to batch to the model's input: of TensorFlow "
+        "operations, or on PyTorch of NumPy arrays. "
         "It runs in fit and in transform, and is saved with the model. If it has a parameter "
         "training, that is true only for training steps.",
     )

@@ -7,4 +7,10 @@ freshness.py  whether what it has imported is still what a new process would imp
 meeting.py    where a task and the process find each other, and what they say
 
 It only saves time. Whenever it cannot give a worker, the task starts one cold.
+
+Workers are forked. A process that has imported TensorFlow but has run no operation is safe to fork.
+Each executor keeps one, and a task hands it the pipes, variables, directory and module path that a
+new Python would have started with. Before each fork it checks that a new Python would import the
+same files, and makes way for a successor if not. It only saves time: on any doubt the task starts a
+new Python.
 """
