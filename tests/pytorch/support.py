@@ -5,6 +5,7 @@ ONLY_ON_TENSORFLOW = {
     "attention on text": "TextVectorization",
     "centred words": "TextVectorization",
     "replica context": "tf.distribute",
+    "synchronized, not exact": "synchronized=True",
 }
 
 

@@ -18,6 +18,8 @@ pytestmark = pytest.mark.timeout(180)
 CASES = SHARED | MODULES
 # Keras's AUC, its masked RNNs and padded labels gather arrays that have a few numbers for a row.
 SMALL_GATHERS = {"index_select", "scatter_reduce", "unbind", "index", "index_put"}
+# These draw from the rows' values, or loop over the rows.
+GATHERS = {"keras.random": {"multinomial"}, "augmentation": {"select"}}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -26,7 +28,8 @@ def test_three_workers_train_the_model_of_one_process(ranks, name):
     outcome = case.on(ranks, 3, machines="aab")
     assert_trained_as(outcome, *case.in_keras(), case.tolerance)
     if not (case.coupled or case.undivided):
-        assert set(re.findall(r"\w+", outcome.coupled.partition(":")[2])) <= SMALL_GATHERS
+        gathering = set(re.findall(r"\w+", outcome.coupled.partition(":")[2]))
+        assert gathering - SMALL_GATHERS == GATHERS.get(name, set())
 
 
 @pytest.mark.parametrize("name", MODULES)

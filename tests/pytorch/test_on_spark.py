@@ -161,9 +161,9 @@ def test_the_cluster_is_found_ready(spark, capsys):
 
 def test_a_model_of_tensorflow_says_which_backend_it_needs(spark):
     with pytest.raises(SparkTFError, match="KERAS_BACKEND=tensorflow"):
-        PipelineModel.load("tests/fixtures/format-2/pipeline-model").stages[-1].transform(
-            frame_of(spark, ROWS)
-        )
+        PipelineModel.load("tests/fixtures/format-2/pipeline-model").stages[
+            -1
+        ].keras_model.summary()
 
 
 @pytest.mark.parametrize("use", ["sparktf.run", "__import__('sparktf.orca')"])

@@ -248,6 +248,9 @@ class InPairs(layers.Layer):
         pairs = ops.reshape(x, (2, ops.shape(x)[0] // 2, 5))
         return ops.reshape(pairs - ops.mean(pairs, 0) / 2, (-1, 5))
 
+    def compute_output_shape(self, shape):
+        return shape
+
 
 class FillsIn(layers.Layer):
     """Only a batch with a missing value shows that it mixes rows."""

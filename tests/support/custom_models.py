@@ -62,6 +62,7 @@ class Gan(keras.Model):
         self.critic_optimizer, self.generator_optimizer = critic_optimizer, generator_optimizer
 
     def train_step(self, rows):
+        rows = rows[0] if isinstance(rows, list) else rows  # as Keras passes a PyDataset's on
         real, noise = rows[:, :2], rows[:, 2:]
         with tf.GradientTape() as tape:
             with tf.GradientTape() as inner:

@@ -49,6 +49,7 @@ class Case:
             model = model({})
         elif IS_TORCH:  # whose unseeded dropout follows the fit's seed
             keras.utils.set_random_seed(0)
+            model.jit_compile = False  # as in sparktf
         held = self.rows.get(self.params.get("validation_col"), np.zeros(self._count, bool))
         history = model.fit(
             self._batches(np.flatnonzero(~held)),

@@ -10,8 +10,9 @@ import torch
 from sparktf.backends.torch import arrays, generators
 from sparktf.backends.torch.arrays import Preprocess
 from sparktf.errors import SparkTFError
-from sparktf.model.keras_internals import all_layers
+from sparktf.model.keras_internals import all_layers, seed_states
 from sparktf.model.keras_versions import has_16_bits
+from sparktf.training.replica import restoring
 
 _ROWS = 2
 
@@ -59,8 +60,7 @@ class Probe:
 
     def of(self, model: keras.Model) -> "Probe":
         try:
-            with generators.untouched():
-                return replace(self, outputs=flat_predictions(model, self.inputs))
+            return replace(self, outputs=self._predictions(model))
         except Exception:  # it needs rows of another kind
             return replace(self, outputs=None)
 
@@ -68,8 +68,7 @@ class Probe:
         """`problem` is the message if the copy predicts something else."""
         if self.outputs is None:
             return
-        with generators.untouched():
-            found = flat_predictions(copy, self.inputs)
+        found = self._predictions(copy)
         # A GPU may use TF32, and the outputs may be from one.
         tolerance = 5e-2 if any(map(has_16_bits, all_layers(copy))) else 1e-2
         for expected, own in zip(self.outputs, found, strict=True):
@@ -78,6 +77,11 @@ class Probe:
                 own, expected, rtol=0, atol=tolerance * size, equal_nan=True
             ):
                 raise SparkTFError(problem)
+
+    def _predictions(self, model: keras.Model) -> list[np.ndarray]:
+        """They must not use up numbers that training would draw."""
+        with generators.untouched(), restoring(seed_states(model)):
+            return flat_predictions(model, self.inputs)
 
 
 @dataclass(frozen=True)

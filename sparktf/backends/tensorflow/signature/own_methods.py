@@ -122,7 +122,8 @@ def _hands_on(model: keras.Model, method: str, specs: tuple[Any, ...]) -> bool:
         memento, expected = Memento(model), repr(result)
         try:
             with in_this_thread(stock, method, stock_method):
-                is_returned = repr(_called(model, method, rows, options)) == expected
+                call = _call_task if tasks.is_task(model) else _call
+                is_returned = repr(call(model, method, rows, options)) == expected
         except _Reached:
             is_returned = True
         except Exception:
@@ -132,12 +133,16 @@ def _hands_on(model: keras.Model, method: str, specs: tuple[Any, ...]) -> bool:
     return verdicts == [True] and is_returned and is_unchanged
 
 
-def _called(model: keras.Model, method: str, rows: dict[str, Any], options: dict[str, Any]) -> Any:
-    """A model's preprocessor must be applied once, and is replaced by one that changes nothing."""
-    if not tasks.is_task(model):
-        x, *labels = list(rows.values())[:2]
-        weights = {"sample_weight": rows["sample_weight"]} if len(rows) > 2 else {}
-        return getattr(model, method)(x, *labels, **weights, **options)
+def _call(model: keras.Model, method: str, rows: dict[str, Any], options: dict[str, Any]) -> Any:
+    x, *labels = list(rows.values())[:2]
+    weights = {"sample_weight": rows["sample_weight"]} if len(rows) > 2 else {}
+    return getattr(model, method)(x, *labels, **weights, **options)
+
+
+def _call_task(
+    model: keras.Model, method: str, rows: dict[str, Any], options: dict[str, Any]
+) -> Any:
+    """Its preprocessor must be applied once, and is replaced by one that changes nothing."""
     calls = []
 
     def unchanged(_: keras.Model, x: Any, y: Any = None, sample_weight: Any = None) -> Any:

@@ -1,5 +1,6 @@
 """Puts one worker's model, rows and steps together."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -44,12 +45,8 @@ class Assembly:
             x for one in batches.values() if one.preprocessing for x in one.preprocessing.seeds
         ]
         for training, reader in readers.items():
-            parts = reader.sample(range(_SAMPLE_ROWS))
-            values = list(map(arrays.from_parts, batches[training].feeds, parts))
-            with generators.untouched(), restoring(seeds):
-                data = batches[training].of_all_rows(values).data
-            batches[training].wait_for_copies()
-            self._build(training, data)
+            sample = partial(_sample, reader, batches[training], seeds)
+            self._build(training, sample, reader.schedule.batch_size)
         seeds += seed_states(model)
         replica = Replica(model, self.collectives, exact=True, seeds=seeds)
         replica.packed = state = ModuleState(model, replica.variables + replica.metric_state)
@@ -62,12 +59,18 @@ class Assembly:
             for training, reader in readers.items()
         }
 
-    def _build(self, training: bool, data: Any) -> None:
+    def _build(self, training: bool, sample: Callable[[int], Any], batch_size: int) -> None:
         """Makes all variables, which a checkpoint must find."""
         model = self.model
         if keras_internals.has_unbuilt_parts(model):
             generators.draw_for_iterators(1)
-        keras_internals.build_as_fit_does(model, data)
+        states = [(each, each.numpy().copy()) for each in seed_states(model)]
+        try:
+            keras_internals.build_as_fit_does(model, data := sample(_SAMPLE_ROWS))
+        except RuntimeError:  # it may need more rows, as a loss of the hardest eight does
+            for state, value in states:
+                state.assign(value)
+            keras_internals.build_as_fit_does(model, data := sample(batch_size))
         if overrides(model, "train_step" if training else "test_step"):
             self._dry_run(training, data)
         model.reset_metrics()
@@ -90,6 +93,14 @@ class Assembly:
             for optimizer in optimizers:
                 del vars(optimizer)["apply"]
             state.unpack(packed)
+
+
+def _sample(reader: Reader, batches: Batches, seeds: list[Any], rows: int) -> Any:
+    values = list(map(arrays.from_parts, batches.feeds, reader.sample(range(rows))))
+    with generators.untouched(), restoring(seeds):
+        data = batches.of_all_rows(values).data
+    batches.wait_for_copies()
+    return data
 
 
 def _build_only(optimizer: keras.Optimizer, grads: Any, trainable_variables: Any = None) -> None:
