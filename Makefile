@@ -22,7 +22,7 @@ OLDEST = databricks-15.4
 STACKS = $(basename $(notdir $(wildcard tests/stacks/*.txt)))
 
 .PHONY: demo test test-faults test-interfaces test-oldest test-stacks test-release test-more bench lint
-.PHONY: docs test-pretrained test-pytorch
+.PHONY: docs test-pretrained test-pytorch test-gpu-tensorflow test-gpu-pytorch
 .PHONY: test-slow test-legacy test-tf-keras test-tables test-exactness test-generated test-cloud test-cluster test-packing test-gpu downloads
 
 demo: .venv/ready
@@ -83,8 +83,15 @@ test-pytorch: .venv-torch/ready
 	@touch $@
 
 # Needs an NVIDIA GPU and its driver. With two GPUs it also covers NCCL.
-test-gpu: .venv/gpu-ready
+test-gpu: test-gpu-tensorflow test-gpu-pytorch
+
+test-gpu-tensorflow: .venv/gpu-ready
 	$(call run,.venv) -m pytest tests/gpu -m gpu
+
+# Needs no Java. It takes $(PYTHON) as it is, with tests/pytorch/requirements.txt.
+test-gpu-pytorch:
+	KERAS_BACKEND=torch PYTORCH_NVML_BASED_CUDA_CHECK=1 $(PYTHON) -m pytest -m gpu \
+		tests/pytorch/test_on_gpus.py
 
 .venv/gpu-ready: .venv/ready
 	$(INSTALL) 'tensorflow[and-cuda]'

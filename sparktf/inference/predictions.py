@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from sparktf.columns.arrays import nest
 from sparktf.columns.feeds import size_of
+from sparktf.inference.probabilities import raw_and_probabilities
 from sparktf.model.signature import Output
 
 # Spark has no unsigned integers and no half-precision floats.
@@ -34,7 +35,7 @@ def to_arrays(
     if task == "regression":
         return [pa.array(scores[:, 0].astype(np.float64))]
     if vectors or scores.shape[1] == 1:
-        raw, scores = _classify(scores.astype(np.float64), outputs[0].logits)
+        raw, scores = raw_and_probabilities(scores.astype(np.float64), outputs[0].logits)
     # A NaN score must not pass for class 0.
     prediction = pa.array(np.where(nan_rows([scores]), np.nan, scores.argmax(axis=1)))
     wanted = [raw if name == "raw" else scores for name in vectors]
@@ -53,18 +54,6 @@ def nan_rows(values: list[np.ndarray]) -> np.ndarray:
         if each.dtype.kind in "fV" and np.isnan(each).any():
             found |= np.isnan(each).reshape(len(each), -1).any(axis=1)
     return found
-
-
-def _classify(scores: np.ndarray, logits: bool) -> tuple[np.ndarray, np.ndarray]:
-    if scores.shape[1] == 1 and logits:
-        raw = np.hstack([-scores, scores])
-        return raw, np.exp(-np.logaddexp(0, -raw))
-    if scores.shape[1] == 1:
-        scores = np.hstack([1 - scores, scores])
-    if not logits:
-        return scores, scores
-    powers = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return scores, powers / powers.sum(axis=1, keepdims=True)
 
 
 def _raw(output: Output, values: np.ndarray) -> pa.Array:

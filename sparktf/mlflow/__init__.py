@@ -77,9 +77,11 @@ def log_model(model: KerasModel, name: str = "model", **options: Any) -> Any:
         data, backend = Path(directory, "network"), trained.signature.backend
         loader = _copied(_PACKAGE / "mlflow" / "served.py", directory)
         runner = _copied(_PACKAGE / "backends" / backend / "saved" / "served.py", directory)
-        code = [loader, runner, *([_PACKAGE] if trained.scores_with_sparktf else [])]
+        probabilities = _copied(_PACKAGE / "inference" / "probabilities.py", directory)
+        code = [loader, runner, probabilities, *([_PACKAGE] if trained.scores_with_sparktf else [])]
         shutil.copytree(trained.directory / trained.scoring_files, data / trained.scoring_files)
-        described |= {"runner": runner.stem, "settings": trained.notes.settings}
+        described |= {"runner": runner.stem, "probabilities": probabilities.stem}
+        described["settings"] = trained.notes.settings
         (data / "columns.json").write_text(json.dumps(described))
         return mlflow.pyfunc.log_model(
             loader_module=loader.stem,

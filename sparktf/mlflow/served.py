@@ -29,6 +29,7 @@ class Served:
     def __init__(self, directory: Path) -> None:
         self._about = json.loads((directory / "columns.json").read_text())
         self._runner = import_module(self._about["runner"]).Runner(directory, self._about)
+        self._probabilities = import_module(self._about["probabilities"])
 
     def predict(self, rows: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         names, columns = self._about["names"], list(self._about["types"])
@@ -118,13 +119,7 @@ class Served:
             )
         if about["task"] == "regression":
             return [raw[:, 0]]
-        if raw.shape[1] == 1 and first["logits"]:
-            raw = np.hstack([-raw, raw])
-            probability = np.exp(-np.logaddexp(0, -raw))
-        else:
-            raw = np.hstack([1 - raw, raw]) if raw.shape[1] == 1 else raw
-            totals = np.logaddexp.reduce(raw, axis=1, keepdims=True)
-            probability = np.exp(raw - totals) if first["logits"] else raw
+        raw, probability = self._probabilities.raw_and_probabilities(raw, first["logits"])
         index = probability.argmax(axis=1)
         labels = [np.array(first["classes"], object)[index]] if first["classes"] else []
         return [raw.tolist(), probability.tolist(), index.astype(np.float64), *labels]

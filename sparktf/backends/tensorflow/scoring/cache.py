@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from pyspark import TaskContext
 
+from sparktf._backend import check_has_tensorflow
 from sparktf._imports import import_without
 from sparktf.backends.tensorflow.patches.imports import let_tensorflow_find_keras
 from sparktf.backends.tensorflow.scoring.errors import may_be_a_rows_fault, reason_for
@@ -113,6 +114,7 @@ def _import_tensorflow(use_gpu: bool, is_local: bool) -> Any:
         addresses, visible = assigned.addresses if assigned else [], os.environ.get(_VISIBLE)
         gpu = task_devices(addresses, visible, local_rank=0 if is_local else None)
     if "tensorflow" not in sys.modules:
+        check_has_tensorflow("This model", "Install it on the executors.")
         default_in_this_process(
             TF_CPP_MIN_LOG_LEVEL="3",
             TF_NUM_INTRAOP_THREADS=str(context.cpus() if context else 1),
