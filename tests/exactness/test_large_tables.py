@@ -56,7 +56,13 @@ def trained_before():
     return model
 
 
+def with_an_optimizer_for_the_tables():
+    by_name = keras.optimizers.OptimizerMap(RMSprop(0.01), {".*embeddings": Adam(0.01)})
+    return scorer(keras.optimizers.MultiOptimizer(by_name))
+
+
 LAZY = {
+    "an optimizer for the tables": on_pairs(with_an_optimizer_for_the_tables),
     "shared table": on_pairs(lambda: recommenders.shared_table(keras, AdamW(0.01, 0.5))),
     "meddling callback": on_pairs(lambda: scorer(Adam()), callbacks=lambda _: [meddling(keras)]),
     "early stopping": on_pairs(

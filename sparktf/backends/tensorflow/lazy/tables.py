@@ -182,7 +182,7 @@ class LazyTables:
         return [
             each
             for each in reachable(self._model)
-            if is_a(each, "Optimizer") and not hasattr(each, "inner_optimizer")
+            if is_a(each, "Optimizer") and not _only_hands_on(each)
             if any(weight is x for x in state_access.optimized_variables(each, weights))
         ]
 
@@ -240,3 +240,8 @@ def _is_large(weight: Any) -> bool:
 
 def _handle_of(weight: Any) -> tf.Tensor:
     return backend_variable(weight).handle
+
+
+def _only_hands_on(optimizer: Any) -> bool:
+    """As LossScaleOptimizer and MultiOptimizer do."""
+    return hasattr(optimizer, "inner_optimizer") or hasattr(optimizer, "_inner_optimizers")
