@@ -11,6 +11,7 @@ from sparktf.store.location import Location
 from sparktf.training import checkpoints
 from tests.pytorch import cases
 from tests.pytorch.cases import MODULES, REVIEWS, SHARED
+from tests.pytorch.habits import HABITS
 from tests.support.models import assert_same_weights, classifier, dense, quiet, table
 from tests.support.references import assert_trained_as
 
@@ -30,6 +31,11 @@ def test_three_workers_train_the_model_of_one_process(ranks, name):
     if not (case.coupled or case.undivided):
         gathering = set(re.findall(r"\w+", outcome.coupled.partition(":")[2]))
         assert gathering - SMALL_GATHERS == GATHERS.get(name, set())
+
+
+@pytest.mark.parametrize("name", HABITS)
+def test_so_do_they_with_code_that_bypasses_operations(ranks, name):
+    assert_trained_as(HABITS[name].on(ranks, 2), *HABITS[name].in_keras())
 
 
 @pytest.mark.parametrize("name", MODULES)
@@ -160,6 +166,7 @@ TEXT = {"feature_cols": ["text"]}
         (with_own_fit, {}, "overrides fit()"),
         (never_told(torch.nn.Dropout(0.5)), {}, "a parameter `training=None`"),
         (never_told(torch.nn.BatchNorm1d(4)), {}, "a parameter `training=None`"),
+        (cases.holding(lambda: torch.jit.script(torch.nn.Linear(4, 1))), {}, "torch.jit.script"),
         (stateful, {}, "is stateful"),
         (lambda: dense(keras.layers.Normalization()), {}, "has not been adapted"),
         (cases.text_classifier, TEXT, "Tokenize or decode them in `preprocess`"),

@@ -16,6 +16,7 @@ from typing import IO, Any
 
 import torch
 
+from sparktf.backends.torch.internals import hooks_of
 from sparktf.backends.torch.split.tensors import Split, Term
 from sparktf.copying.keras_pickling import KerasPickler, KerasUnpickler
 from sparktf.copying.own_classes import OwnClasses
@@ -66,6 +67,8 @@ def _write(objects: Any, path: Path, left_out: Collection[Any], whole_modules: b
             if issubclass(kind, Split):  # left over from the last step
                 is_whole = kind is Term and value.part_of.is_complete
                 return (torch.clone, (value.own,)) if is_whole else (type(None), ())
+            if issubclass(kind, torch.nn.Parameter) and any(hooks := hooks_of(value)):
+                return *value.__reduce_ex__(pickle.HIGHEST_PROTOCOL), hooks, None, None, _add_hooks
             if issubclass(kind, torch.nn.Module) and not issubclass(kind, torch.jit.ScriptModule):
                 return self.by_attributes(value)
             return super().reducer_override(value)
@@ -73,6 +76,17 @@ def _write(objects: Any, path: Path, left_out: Collection[Any], whole_modules: b
     module = SimpleNamespace(Pickler=Pickler, __name__=__name__)
     torch.save(objects, path, module, pickle.HIGHEST_PROTOCOL)
     return OwnClasses(classes)
+
+
+def _add_hooks(tensor: torch.Tensor, hooks: list[list[Any]]) -> None:
+    """PyTorch leaves them out of a pickle."""
+    was = tensor.requires_grad
+    tensor.requires_grad_(True)
+    for hook in hooks[0]:
+        tensor.register_hook(hook)
+    for hook in hooks[1]:
+        tensor.register_post_accumulate_grad_hook(hook)
+    tensor.requires_grad_(was)
 
 
 def _parameter_like(like: torch.Tensor, shape: Any, requires_grad: bool) -> torch.nn.Parameter:

@@ -44,6 +44,8 @@ def check_model(model: Any, preprocess: Any, methods: tuple[str, ...] = tuple(_I
             f"The layer {stateful[0]!r} is stateful, which sparktf supports only on TensorFlow. "
             "Give each row its own history, as the Param `window` does."
         )
+    if any(isinstance(each, torch.jit.ScriptModule) for each in model.modules()):
+        raise SparkTFError("Give the torch module as it was before torch.jit.script or trace.")
     if model.jit_compile:
         warnings.warn("On PyTorch, sparktf runs a model without jit_compile.", stacklevel=1)
 

@@ -36,6 +36,8 @@ class Trace(TorchFunctionMode):
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = function(*args, **(kwargs or {}))
+        if function is torch.Tensor.__deepcopy__:  # the keys of its memo cannot be sorted
+            args = args[:1]
         given = keras.tree.flatten([args, kwargs])
         origins = [self._made[id(each)][0] for each in given if id(each) in self._made]
         made = [each for each in keras.tree.flatten(result) if torch.is_tensor(each)]

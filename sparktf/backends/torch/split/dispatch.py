@@ -70,7 +70,8 @@ def _on_whole_batch(call: Call) -> Any:
 def _divided_again(call: Call, result: Any) -> Any:
     """Or all later operations would run on the whole batch too. Any division is a right one."""
     is_dense = isinstance(result, torch.Tensor) and result.layout == torch.strided
-    if is_dense and result.shape[call.at : call.at + 1] == (call.lead.shape[call.at],):
+    shape = result.shape if is_dense and not result.is_nested else ()
+    if shape[call.at : call.at + 1] == (call.lead.shape[call.at],):
         return call.placed(call.own(result, call.at).clone(), call.at)
     return result
 

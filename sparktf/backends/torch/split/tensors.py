@@ -42,6 +42,9 @@ class Split(torch.Tensor):
     def numpy(self, *, force: bool = False) -> Any:
         return self.whole().numpy(force=force)
 
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.detach().clone().requires_grad_(self.requires_grad)
+
     def tolist(self) -> Any:
         return self.whole().tolist()
 
@@ -94,6 +97,10 @@ class Rows(Split):
         before = math.prod(self.shape[: self.axis.at]) * self.axis.outer
         joined = self.share.gather(self.own.reshape(before, self.share.count, -1)).view(self.shape)
         return joined if self.is_contiguous() else self.like_the_batch().copy_(joined)
+
+    def numpy(self, *, force: bool = False) -> Any:
+        self.gather_memory()  # so that a change to the array reaches the tensor
+        return super().numpy(force=force)
 
     def gather_memory(self) -> None:
         """Afterwards `whole` gives a view, through which a change reaches all other views."""

@@ -11,6 +11,7 @@ import torch
 
 from sparktf.backends.base import Logs, Tables
 from sparktf.backends.torch import arrays
+from sparktf.backends.torch.split.data_attribute import following_data
 from sparktf.backends.torch.step import padding
 from sparktf.backends.torch.step.batches import Batch, Batches
 from sparktf.backends.torch.step.module_state import ModuleState
@@ -108,7 +109,11 @@ class Steps:
 
     def _step(self, batch: Batch) -> Logs:
         model = self._model
-        with torch.set_grad_enabled(self._training), padding.real_positions_only(model, batch.real):
+        with (
+            torch.set_grad_enabled(self._training),
+            padding.real_positions_only(model, batch.real),
+            following_data() if batch.share else nullcontext(),
+        ):
             logs = (model.train_step if self._training else model.test_step)(batch.data)
         found = {
             name: keras.ops.convert_to_numpy(value) if torch.is_tensor(value) else np.asarray(value)

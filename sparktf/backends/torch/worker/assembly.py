@@ -46,7 +46,7 @@ class Assembly:
         ]
         for training, reader in readers.items():
             sample = partial(_sample, reader, batches[training], seeds)
-            self._build(training, sample, reader.schedule.batch_size)
+            self._build(training, sample, min(reader.schedule.batch_size, reader.schedule.rows))
         seeds += seed_states(model)
         replica = Replica(model, self.collectives, exact=True, seeds=seeds)
         replica.packed = state = ModuleState(model, replica.variables + replica.metric_state)
@@ -65,8 +65,11 @@ class Assembly:
         if keras_internals.has_unbuilt_parts(model):
             generators.draw_for_iterators(1)
         states = [(each, each.numpy().copy()) for each in seed_states(model)]
+        data = sample(_SAMPLE_ROWS)
         try:
-            keras_internals.build_as_fit_does(model, data := sample(_SAMPLE_ROWS))
+            # Keras's build uses up a batch's numbers if the model draws any when it predicts.
+            is_random = self.signature.is_random
+            keras_internals.build_as_fit_does(model, sample(batch_size) if is_random else data)
         except RuntimeError:  # it may need more rows, as a loss of the hardest eight does
             for state, value in states:
                 state.assign(value)

@@ -1,0 +1,40 @@
+"""Follows `tensor.data = value`, which PyTorch does without an operation."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from sparktf.backends.torch.internals import DATA_ATTRIBUTE
+from sparktf.backends.torch.split.share import Sum
+from sparktf.backends.torch.split.tensors import Rows, Split, whole
+from sparktf.errors import SparkTFError
+
+
+@contextmanager
+def following_data() -> Iterator[None]:
+    """On all tensors, since a plain one may be given a worker's part."""
+    torch.Tensor.data = property(DATA_ATTRIBUTE.__get__, _set_data)
+    try:
+        yield
+    finally:
+        del torch.Tensor.data
+
+
+def _set_data(tensor: Any, value: Any) -> None:
+    if not isinstance(tensor, Split):
+        DATA_ATTRIBUTE.__set__(tensor, whole(value))
+        return
+    with torch.no_grad():
+        new = torch.empty_like(tensor) if type(tensor) is Rows else whole(value).detach()
+        layouts = {(x.shape, x.dtype, x.stride(), x.storage_offset()) for x in (tensor, new)}
+        if len(layouts) > 1 or (value.shape, value.dtype) != (tensor.shape, tensor.dtype):
+            raise SparkTFError(
+                "With several workers, `.data =` must keep a tensor's shape, type and strides. "
+                "Use the new tensor in place of the old one."
+            )
+        if type(tensor) is Rows:
+            vars(tensor).update(vars(new.copy_(value)))
+        else:
+            vars(tensor).update(own=new, part_of=Sum(new, is_complete=True))
