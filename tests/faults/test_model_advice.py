@@ -75,10 +75,10 @@ def test_a_model_without_a_config_gets_its_weights_from_the_saved_arrays(
     model.save(tmp_path / "model")
     assert_same_weights(KerasModel.load(tmp_path / "model").keras_model(X), model.keras_model(X))
     monkeypatch.setattr("sparktf.backends.tensorflow.copying.snapshot.VERSIONS", "others")
-    with pytest.raises(SparkTFError, match=r"set_weights\(\) with the arrays in the saved weights"):
-        KerasModel.load(tmp_path / "model").keras_model(X)
-    network = build({})
-    with np.load(tmp_path / "model/network/weights.npz") as arrays:
+    loaded, network = KerasModel.load(tmp_path / "model"), build({})
+    with pytest.raises(SparkTFError, match=r"set_weights\(\) with the arrays in /") as raised:
+        loaded.keras_model(X)
+    with np.load(str(raised.value).split()[-1].removesuffix(".")) as arrays:
         network.set_weights(list(arrays.values()))
     assert_same_weights(network.get_weights(), model.keras_model.get_weights(), 0)
 

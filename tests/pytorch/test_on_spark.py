@@ -4,6 +4,7 @@ import importlib.util
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -95,6 +96,13 @@ def test_a_saved_pipeline_scores_and_trains_on(spark, fitted, tmp_path):
     quiet(loaded.stages[-1], batch_size=12).save(str(tmp_path / "estimator"))
     further = KerasEstimator.load(str(tmp_path / "estimator")).fit(frame)
     assert_same_weights(further.keras_model.get_weights(), in_keras(3).get_weights())
+
+
+def test_what_format_3_saved_scores_and_trains(spark):
+    frame, folder = frame_of(spark, ROWS), Path(__file__).parents[1] / "fixtures/format-3"
+    assert_scores_as(KerasModel.load(str(folder / "torch-model")).transform(frame), in_keras(2))
+    refitted = KerasEstimator.load(str(folder / "torch-estimator")).fit(frame)
+    assert_same_weights(refitted.keras_model.get_weights(), in_keras(2).get_weights())
 
 
 def test_mlflow_scores_in_a_process_that_has_never_seen_the_classes(fitted, tmp_path, monkeypatch):
