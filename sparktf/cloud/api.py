@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sparktf import _options as to
+from sparktf._backend import check_has_tensorflow
 from sparktf.cloud.configs import DockerConfig, MachineConfig, checked_machine
 from sparktf.cloud.entry_point import check_replicas_train_together, find_entry_point
 from sparktf.cloud.program import remote
@@ -67,6 +68,8 @@ def run(
     if remote():
         return None
     to.refuse_unknown(run, unknown)
+    if docker_config is None:
+        check_has_tensorflow("sparktf.cloud", "Use KerasEstimator, which also runs on PyTorch.")
     worker_count = to.required("worker_count", to.whole(0), worker_count)
     stream_logs = to.required("stream_logs", to.flag, stream_logs)
     dry_run = to.required("dry_run", to.flag, dry_run)

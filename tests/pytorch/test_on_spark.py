@@ -174,8 +174,15 @@ def test_a_model_of_tensorflow_says_which_backend_it_needs(spark):
         ].keras_model.summary()
 
 
-@pytest.mark.parametrize("use", ["sparktf.run", "__import__('sparktf.orca')"])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda: sparktf.run,
+        lambda: importlib.import_module("sparktf.orca"),
+        lambda: importlib.import_module("sparktf.cloud").run("train.py"),
+    ],
+)
 def test_what_needs_tensorflow_names_the_alternative(use):
     assert importlib.util.find_spec("tensorflow") is None
     with pytest.raises(SparkTFError, match=r"needs TensorFlow.*Use KerasEstimator"):
-        eval(use)
+        use()

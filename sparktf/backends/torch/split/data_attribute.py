@@ -8,7 +8,7 @@ import torch
 
 from sparktf.backends.torch.internals import DATA_ATTRIBUTE
 from sparktf.backends.torch.split.share import Sum
-from sparktf.backends.torch.split.tensors import Rows, Split, whole
+from sparktf.backends.torch.split.tensors import Rows, Split, Term, whole
 from sparktf.errors import SparkTFError
 
 
@@ -34,7 +34,8 @@ def _set_data(tensor: Any, value: Any) -> None:
                 "With several workers, `.data =` must keep a tensor's shape, type and strides. "
                 "Use the new tensor in place of the old one."
             )
-        if type(tensor) is Rows:
-            vars(tensor).update(vars(new.copy_(value)))
-        else:
-            vars(tensor).update(own=new, part_of=Sum(new, is_complete=True))
+        if isinstance(tensor, Rows):
+            new.copy_(value)
+            tensor.own, tensor.axis, tensor.memory = new.own, new.axis, new.memory
+        elif isinstance(tensor, Term):
+            tensor.own, tensor.part_of = new, Sum(new, is_complete=True)
