@@ -49,7 +49,7 @@ def transformer():
 
 
 MODELS = {
-    "transformer": (transformer, "transform(sequence(1, 32), i -> long(rand(0) * 1000))"),
+    "transformer": (transformer, "transform(sequence(1, 32), i -> bigint(rand(0) * 1000))"),
     "resnet": (resnet, "transform(sequence(1, 3072), i -> float(randn(0)))"),
 }
 
