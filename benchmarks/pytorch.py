@@ -93,6 +93,7 @@ def ddp_loop(module, folder):
             nn.functional.cross_entropy(model(x[batch]), y[batch]).backward()
             optimizer.step()
     seconds = time.monotonic() - began
+    torch.distributed.barrier()
     torch.distributed.destroy_process_group()
     return seconds, module.state_dict()
 
@@ -100,7 +101,7 @@ def ddp_loop(module, folder):
 def with_distributor(make, frame):
     with tempfile.TemporaryDirectory() as folder:
         frame.write.parquet(folder, "overwrite")
-        return TorchDistributor(2, local_mode=False, use_gpu=False).run(ddp_loop, make(), folder)[0]
+        return TorchDistributor(2, local_mode=True, use_gpu=False).run(ddp_loop, make(), folder)[0]
 
 
 def training(rounds):
@@ -111,6 +112,7 @@ def training(rounds):
         frame.cache().count()
         for contender in [with_sparktf, with_distributor] * int(rounds):
             whole, epoch = timed(partial(contender, make, frame))
+            print(f"{name} {contender.__name__}: {whole:.1f} s", file=sys.stderr)
             found[name, "step, ms", contender.__name__].append(1000 * epoch / STEPS)
             found[name, "whole job, s", contender.__name__].append(whole)
     for key, values in sorted(found.items()):
