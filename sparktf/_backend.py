@@ -39,7 +39,7 @@ def libraries() -> dict[str, tuple[str, ...]]:
 
 def module(name: str, backend: str | None = None) -> Any:
     """Imports one of a backend's modules, by default of the backend in use."""
-    return import_module(f"sparktf.backends.{backend or in_use()}.{name}")
+    return import_module(f".backends.{backend or in_use()}.{name}", __package__)
 
 
 def check_in_use(backend: str, what: str) -> None:

@@ -6,8 +6,8 @@ driver.wrapping        wrap(...), which gives a Trained or a Waiting for a model
 driver.saved_code      parts(...) and restore(...), for the objects that a saved estimator holds
 driver.adaptation      observer_of_columns(...), for sparktf.adapt
 saved.trained_model    TrainedModel, a subclass of that in trained.py
-saved.served           a file that is copied into a model that MLflow serves
-scoring.scorer         load(scoring), which gives a Score
+scoring.scorer         load(scoring), which gives a Score in one of Spark's tasks
+scoring.served         Scorer, which scores without Spark for MLflow
 step.gathering         all_gather
 
 A job of the backend's own gives the training loop its Steps.

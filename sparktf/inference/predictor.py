@@ -4,9 +4,8 @@ import functools
 import logging
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -34,33 +33,46 @@ _RESULT_VALUES = 1 << 21
 _TYPICAL_LENGTH = 128
 
 
+def slice_rows(signature: Signature) -> int:
+    """Returns how many rows should go through the model at a time."""
+    widest = max(signature.widest, _widest_input(signature))
+    return max(1, min(max(_PREFERRED_VALUES // widest, _FEWEST_ROWS), _MOST_VALUES // widest))
+
+
+def load_in_task(scoring: Scoring, signature: Signature) -> Score:
+    """Loads a model that the driver has sent, to score the columns that `signature` names."""
+    scoring = replace(scoring, signature=signature, slice_rows=slice_rows(signature))
+    score: Score = _backend.module("scoring.scorer", signature.backend).load(scoring)
+    return score
+
+
+def _widest_input(signature: Signature) -> int:
+    return max(1, *(size_of(feed.shape) for feed in signature.features))
+
+
 @dataclass(frozen=True)
 class Predictor:
-    model_id: str
-    fetch: Callable[[], bytes]
+    load: Callable[[Signature], Score]  # is called once there are rows to score
     signature: Signature
     columns: tuple[str, ...]  # the user's name for each field of a batch
     rule: MissingRule
     task: str
-    result: pa.StructType
-    use_gpu: bool
-    is_local: bool
     vectors: tuple[str, ...] = ()  # see `predictions.to_arrays`
-    settings: Mapping[str, Any] | None = None  # those of the model's driver
+
+    @functools.cached_property
+    def result(self) -> pa.StructType:
+        return predictions.result_type(self.task, self.signature.outputs, self.vectors)
 
     def for_types(self, given: Sequence[ColumnType]) -> "Predictor":
-        """Once the type of each of `columns` is known."""
+        """Checks the type of each of `columns`, and returns the predictor for those types."""
         types = dict(zip(self.columns, given, strict=True))
         for feed in self.signature.features:
             feed.check_types(types)
         return replace(self, rule=MissingRule.of(self.rule.mode, types))
 
     def __call__(self, batches: Iterator[pa.StructArray]) -> Iterator[pa.StructArray]:
-        """Spark bounds the bytes of what it sends, but not of what comes back."""
-        options = self.use_gpu, self.is_local, self.settings, self._slice_rows
-        scoring = Scoring(self.model_id, self.fetch, self.signature, *options)
-        scorer = _backend.module("scoring.scorer", self.signature.backend)
-        serve = functools.cache(lambda: scorer.load(scoring))
+        """Yields the results in parts, since Spark bounds only the size of what it sends."""
+        serve = functools.cache(lambda: self.load(self.signature))
         for batch in batches:
             columns = dict(zip(self.columns, batch.flatten(), strict=True))
             complete, counts = self.rule.inspect(columns)
@@ -70,6 +82,14 @@ class Predictor:
             for start in range(0, len(batch), most):
                 part = {name: array.slice(start, most) for name, array in columns.items()}
                 yield self._predict_in_order(serve, part, complete[start : start + most])
+
+    def output_columns(self, predicted: pa.StructArray) -> list[pa.Array]:
+        """Returns one array for each column that `transform` appends, with arrays for Vectors."""
+        fields, first = predicted.flatten(), self.signature.outputs[0]
+        if self.task != "classification" or not predictions.has_two_classes(first):
+            return fields
+        end = 2 * len(self.vectors)
+        return [*map(predictions.paired, fields[0:end:2], fields[1:end:2]), *fields[end:]]
 
     def _predict_in_order(
         self, serve: Callable[[], Score], columns: Columns, complete: np.ndarray
@@ -112,24 +132,15 @@ class Predictor:
             longest = max([longest, *lengths])
         return max(1, sum(math.prod(size or longest for size in shape) for shape in shapes))
 
-    @property
-    def _slice_rows(self) -> int:
-        widest = max(self.signature.widest, self._widest_input)
-        return max(1, min(max(_PREFERRED_VALUES // widest, _FEWEST_ROWS), _MOST_VALUES // widest))
-
-    @property
-    def _widest_input(self) -> int:
-        return max(1, *(size_of(feed.shape) for feed in self.signature.features))
-
     def _groups(self, columns: Columns, rows: np.ndarray) -> list[np.ndarray]:
-        """The rows for each call."""
-        signature, most = self.signature, self._slice_rows
+        """Returns the rows for each call of the model."""
+        signature, most = self.signature, slice_rows(self.signature)
         if signature.entry:
             most = signature.entry.rows or most
         elif signature.trims_padding:
             most = _ROWS_TO_SORT
         elif signature.has_fixed_shapes:
-            most = max(most, _CALL_VALUES // self._widest_input)
+            most = max(most, _CALL_VALUES // _widest_input(signature))
         ragged = [feed for feed in signature.features if feed.ragged]
         # Rows of similar lengths need little padding.
         alike = [arrays.by_length(columns[ragged[0].columns[0]], rows) if ragged else rows]

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-import numpy as np
 import pyarrow as pa
 from pyspark.sql import SparkSession
 from pyspark.sql import types as T
@@ -17,7 +16,6 @@ from sparktf.columns import arrays
 from sparktf.columns.arrays import ColumnType
 from sparktf.columns.spark_columns import column_type
 from sparktf.errors import SparkTFError
-from sparktf.inference.predictions import has_two_classes
 from sparktf.inference.predictor import Predictor
 from sparktf.inference.transform import Transform, type_of
 from sparktf.staging import stored_types
@@ -79,11 +77,7 @@ class _Function:
         return column_type(name, stored_types.to_spark(array.type))
 
     def _named(self, predicted: pa.StructArray) -> pa.StructArray:
-        fields, predictor = predicted.flatten(), self.predictor
-        if predictor.task == "classification" and has_two_classes(predictor.signature.outputs[0]):
-            end = 2 * len(predictor.vectors)
-            pairs = [_paired(*fields[start : start + 2]) for start in range(0, end, 2)]
-            fields = [*pairs, *fields[end:]]
+        fields = self.predictor.output_columns(predicted)
         kept = [field for name, field in zip(self.names, fields, strict=True) if name]
         typed = [field.cast(kind.type) for field, kind in zip(kept, self.result, strict=True)]
         return pa.StructArray.from_arrays(typed, fields=list(self.result))
@@ -93,9 +87,3 @@ def _plain(array: pa.Array) -> pa.Array:
     """With dates and timestamps as numbers."""
     kind = None if arrays.is_vector(array) else stored_types.common([array.type])
     return array if kind is None else stored_types.converted(array, kind)
-
-
-def _paired(first: pa.Array, second: pa.Array) -> pa.Array:
-    values = np.stack([each.to_numpy(zero_copy_only=False) for each in (first, second)], axis=1)
-    offsets = pa.array(np.arange(len(first) + 1, dtype=np.int32) * 2)
-    return pa.ListArray.from_arrays(offsets, pa.array(values.ravel()), mask=first.is_null())

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -11,10 +12,11 @@ from pyspark.ml.functions import array_to_vector
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
-from pyspark.sql.pandas.types import to_arrow_schema
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from sparktf._spark import compat, udfs
 from sparktf._spark.tasks import checked
+from sparktf.backends.base import Scoring
 from sparktf.backends.trained import Trained
 from sparktf.cluster import preflight
 from sparktf.cluster.protocol import Resources
@@ -23,11 +25,10 @@ from sparktf.columns.spark_columns import FrameColumns, InSql, spark_type, struc
 from sparktf.errors import SparkTFError
 from sparktf.inference import forecasts
 from sparktf.inference.predictions import has_two_classes, spark_dtype
-from sparktf.inference.predictor import Predictor
+from sparktf.inference.predictor import Predictor, load_in_task
 from sparktf.model.signature import ColumnSpec, Output, flat_columns
 from sparktf.windows.spec import WindowSpec
 
-_DOUBLES = T.ArrayType(T.DoubleType())
 # Each model is sent to a cluster once.
 _shared: WeakKeyDictionary[Trained, tuple[object, Callable[[], bytes]]] = WeakKeyDictionary()
 
@@ -64,30 +65,28 @@ class Transform:
         return scored.drop(*helpers) if helpers else scored
 
     def predictor(self, spark: SparkSession, trained: Trained) -> tuple[Predictor, T.StructType]:
-        """With the type of its results."""
+        """Returns the function for the UDF, and Spark's type for its results."""
         trained.check_servable()
         preflight.check_cluster(spark, Resources(use_gpu=self.use_gpu))
         signature = trained.signature.bound_to(self.feature_cols)
         task = signature.resolve_task(self.task)
-        result = struct_of(self._result_fields(task, signature.outputs))
+        fetch, is_local = _fetcher(spark, trained), compat.is_local(spark)
+        scoring = Scoring(
+            trained.id, fetch, signature, self.use_gpu, is_local, trained.notes.settings
+        )
         predictor = Predictor(
-            trained.id,
-            _fetcher(spark, trained),
+            partial(load_in_task, scoring),
             signature,
             tuple(flat_columns(self.feature_cols)),
             MissingRule.of(self.missing, {}),
             task,
-            pa.struct(to_arrow_schema(result)),
-            self.use_gpu,
-            compat.is_local(spark),
-            tuple(self._vectors),
-            trained.notes.settings,
+            tuple(self.vectors),
         )
-        return predictor, result
+        return predictor, from_arrow_schema(pa.schema(list(predictor.result)))
 
     @property
-    def _vectors(self) -> dict[str, str]:
-        """A classifier's that are wanted. An empty name leaves a column out, as in Spark ML."""
+    def vectors(self) -> dict[str, str]:
+        """The names of a classifier's Vector columns. As in Spark ML, "" leaves one out."""
         named = {"raw": self.raw_prediction_col, "probability": self.probability_col}
         return {kind: name for kind, name in named.items() if name}
 
@@ -95,22 +94,8 @@ class Transform:
         name = self.prediction_col
         if task == "classification":
             label = [self.predicted_label_col] if _has_text(outputs) else []
-            return [*self._vectors.values(), name, *label]
+            return [*self.vectors.values(), name, *label]
         return [f"{name}_{each.name}" if len(outputs) > 1 and name else name for each in outputs]
-
-    def _result_fields(self, task: str, outputs: tuple[Output, ...]) -> list[T.DataType]:
-        """The types of what `predictions.to_arrays` gives."""
-        if task == "raw":
-            return [type_of(each, text=T.BinaryType()) for each in outputs]
-        if task == "regression":
-            return [T.DoubleType()]
-        fields: list[T.DataType] = []
-        for _ in self._vectors:
-            fields += [T.DoubleType()] * 2 if has_two_classes(outputs[0]) else [_DOUBLES]
-        fields.append(T.DoubleType())
-        if _has_text(outputs):
-            fields.append(T.StringType())
-        return fields
 
 
 def _scored(

@@ -4,7 +4,6 @@ import inspect
 import json
 import shutil
 import tempfile
-import zlib
 from importlib import metadata, util
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,6 @@ from sparktf.ml import tracking
 from sparktf.ml.model import KerasModel
 
 __all__ = ["autolog", "log_model"]
-
-_PACKAGE = Path(__file__).parents[1]
 
 
 def autolog(disable: bool = False) -> None:
@@ -58,8 +55,9 @@ def log_model(model: KerasModel, name: str = "model", **options: Any) -> Any:
     _check_installed()
     import mlflow
 
+    from sparktf.inference.served import DESCRIPTION
     from sparktf.inference.transform import Transform
-    from sparktf.mlflow import description
+    from sparktf.mlflow import bundling, description
 
     if not isinstance(model, KerasModel):
         raise SparkTFError(
@@ -74,32 +72,22 @@ def log_model(model: KerasModel, name: str = "model", **options: Any) -> Any:
     defaults = {"name" if has_name else "artifact_path": to.required("name", to.text, name)}
     requirements = [*_requirements(trained), *options.pop("extra_pip_requirements", ())]
     with tempfile.TemporaryDirectory(prefix="sparktf-") as directory:
-        data, backend = Path(directory, "network"), trained.signature.backend
-        loader = _copied(_PACKAGE / "mlflow" / "served.py", directory)
-        runner = _copied(_PACKAGE / "backends" / backend / "saved" / "served.py", directory)
-        probabilities = _copied(_PACKAGE / "inference" / "probabilities.py", directory)
-        code = [loader, runner, probabilities, *([_PACKAGE] if trained.scores_with_sparktf else [])]
+        data, loader = Path(directory, "network"), bundling.write_loader(Path(directory))
         shutil.copytree(trained.directory / trained.scoring_files, data / trained.scoring_files)
-        described |= {"runner": runner.stem, "probabilities": probabilities.stem}
-        described["settings"] = trained.notes.settings
-        (data / "columns.json").write_text(json.dumps(described))
+        bundling.write_package(data, keeps_name=trained.scores_with_sparktf)
+        described["settings"] = trained.notes.settings or {}
+        (data / DESCRIPTION).write_text(json.dumps(described))
         return mlflow.pyfunc.log_model(
             loader_module=loader.stem,
             data_path=str(data),
-            code_paths=list(map(str, code)),
+            code_paths=[str(loader)],
             **{**defaults, "signature": signature, "pip_requirements": requirements, **options},
         )
 
 
-def _copied(module: Path, directory: str) -> Path:
-    """Models of several releases may be loaded into one process, so each copy has its own name."""
-    name = f"served_{zlib.crc32(module.read_bytes()):08x}.py"
-    return Path(shutil.copyfile(module, Path(directory, name)))
-
-
 def _requirements(trained: Trained) -> list[str]:
     installed, modules = metadata.packages_distributions(), trained.signature.libraries
-    packages = [trained.signature.backend, "numpy", "pandas"]
+    packages = [trained.signature.backend, "numpy", "pandas", "pyarrow"]
     packages += [each.partition(".")[0] for each in modules]
     names = dict.fromkeys(installed[each][0] for each in packages if each in installed)
     return [f"{name}=={metadata.version(name)}" for name in names]

@@ -1,4 +1,4 @@
-"""What `served.py` and MLflow have to know of a model's columns."""
+"""What `inference/served.py` and MLflow have to know of a model's columns."""
 
 from dataclasses import asdict, replace
 from typing import Any
@@ -10,6 +10,7 @@ from mlflow.types.schema import Array, ColSpec, DataType, Schema
 from sparktf.columns.arrays import ColumnType
 from sparktf.columns.feeds import Feed, size_of
 from sparktf.errors import SparkTFError
+from sparktf.inference.served import FORMAT_VERSION
 from sparktf.inference.transform import Transform
 from sparktf.model.signature import Output, Signature
 
@@ -18,21 +19,22 @@ def of(trained: Signature, transform: Transform) -> tuple[dict[str, Any], ModelS
     signature = trained.bound_to(transform.feature_cols)
     task = signature.resolve_task(transform.task)
     names = transform.added_names(task, signature.outputs)
-    if task == "classification":  # with an empty name for a Vector that is left out
-        vectors = [transform.raw_prediction_col, transform.probability_col]
-        names = vectors + names[len(list(filter(None, vectors))) :]
     length = transform.window["length"] if transform.window else None
     types = {
         name: kind
         for feed in signature.features
         for name, kind in zip(feed.columns, _cell_types(feed, length), strict=True)
     }
-    described = asdict(signature) | {"task": task, "names": names, "missing": transform.missing}
-    described["window_length"], described["signature"] = length, signature.to_json()
-    described["types"] = {name: asdict(kind) for name, kind in types.items()}
-    described["features"] = [
-        asdict(feed) | {"ragged_rank": feed.ragged_rank} for feed in signature.features
-    ]
+    described = {
+        "version": FORMAT_VERSION,
+        "signature": signature.to_json(),
+        "types": {name: asdict(kind) for name, kind in types.items()},
+        "task": task,
+        "names": names,
+        "vectors": list(transform.vectors),
+        "missing": transform.missing,
+        "window_length": length,
+    }
     is_required = transform.missing == "error"
     inputs = [
         ColSpec(_input_type(kind, is_required), name, required=is_required)

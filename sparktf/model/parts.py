@@ -1,7 +1,8 @@
 """The part of a model that leads up to one of its layers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import keras
@@ -29,8 +30,17 @@ class Part:
         inputs = used if is_dict else _unwrapped(list(used.values()))
         return cls(library_of(whole).Model(inputs, _unwrapped(outputs)), list(named), kept)
 
+    def fed_by(self, columns: Any, preprocess: Any, selected: Any) -> tuple[Any, Any]:
+        """Returns the part's columns and `preprocess`, given those of the whole model.
+
+        `selected(select, preprocess, columns)` calls `preprocess` as its backend does.
+        """
+        if preprocess is None:
+            return self.select_columns(columns), None
+        return columns, partial(selected, replace(self, model=None).select_inputs, preprocess)
+
     def select_inputs(self, given: Any) -> Any:
-        """Of tensors for all inputs, those that the part takes."""
+        """Returns the tensors that the part takes, given those for all of the model's inputs."""
         if isinstance(given, Mapping):
             return {key: value for key, value in given.items() if key in self.kept_names}
         is_for_all = isinstance(given, list | tuple) and len(given) == len(self.names)

@@ -128,7 +128,7 @@ def test_the_model_cache_is_bounded_by_bytes(monkeypatch):
     monkeypatch.setattr(cache, "_loaded", OrderedDict())
     monkeypatch.setattr(cache, "_MOST_BYTES", 2.5 * len(packed))
     for name in "abac":
-        cache.load(name, lambda: packed, lambda serve: serve, False, True, trained.signature)
+        cache.load(name, lambda: packed, lambda serve: serve, False, trained.signature)
     assert [name for name, _ in cache._loaded] == ["a", "c"]
 
 
@@ -169,8 +169,8 @@ def test_ids_that_a_float_input_would_round_are_refused(spark):
 AFTER_PREDICTING = """
 import os
 from sparktf.cluster.environment import worker_environment
-from sparktf.backends.tensorflow.scoring import cache
-tf = cache._import_tensorflow(use_gpu=False, is_local=True)
+from sparktf.backends.tensorflow.scoring.importing import import_tensorflow
+tf = import_tensorflow(use_gpu=False, is_local=True)
 from tensorflow.keras.layers import Dense
 print(tf.keras.layers.Dense is Dense)
 print(worker_environment(os.environ, [], 3, None)["TF_NUM_INTRAOP_THREADS"])

@@ -22,9 +22,9 @@ with suppress(ImportError):  # one test's Python has no libraries
 
     # Spark gives the second variable only to the daemon that runs UDFs, not to that of RDDs.
     if {"IMPORT_TENSORFLOW", "SPARK_SIMPLIFIED_TRACEBACK"} <= os.environ.keys():
-        from sparktf.backends.tensorflow.scoring import cache
+        from sparktf.backends.tensorflow.scoring.importing import import_tensorflow
 
-        cache._import_tensorflow(use_gpu=False, is_local=True)
+        import_tensorflow(use_gpu=False, is_local=True)
 
 from pyspark import daemon  # noqa: E402
 

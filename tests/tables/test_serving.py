@@ -132,6 +132,31 @@ def test_times_mean_what_they_do_in_transform_in_any_zone(spark, set_conf, track
         served.predict(pd.DataFrame({"at": times, "di": 0}))
 
 
+def test_rows_fail_and_are_skipped_as_in_transform(tracking):
+    ids = keras.Input((None,), dtype="int32")
+    pooled = keras.layers.GlobalAveragePooling1D()(
+        keras.layers.Embedding(4, 1, mask_zero=True)(ids)
+    )
+    network, rows = (
+        keras.Model(ids, pooled),
+        pd.DataFrame({"features": [[1, 2], [0], [3]]}, [7, 7, 5]),
+    )
+
+    def served(missing):
+        logged = sparktf.mlflow.log_model(KerasModel(model=network, missing=missing))
+        return mlflow.pyfunc.load_model(logged.model_uri)
+
+    strict, skipping = served("error"), served("skip")
+    with pytest.raises(ValueError, match=r"predicts NaN for the row \{'features': \[0\]\}"):
+        strict.predict(rows)
+    with pytest.raises(ValueError, match="holds 1099511627776, which the model's int32 input"):
+        strict.predict(pd.DataFrame({"features": [[2**40]]}))
+    found, table = skipping.predict(rows), network.get_weights()[0][:, 0]
+    assert found.index.tolist() == [7, 7, 5]
+    assert found["prediction"].tolist() == pytest.approx([table[1:3].mean(), None, table[3]])
+    assert skipping.predict(rows[:0]).shape == (0, 1)
+
+
 def test_other_forms_of_input_and_output(spark, tracking):
     for model, frame, _ in served_models.of_other_forms(spark):
         served = mlflow.pyfunc.load_model(sparktf.mlflow.log_model(model).model_uri)

@@ -11,8 +11,9 @@ from typing import IO
 import numpy as np
 import tensorflow as tf
 
+from sparktf.backends.tensorflow import filling
+
 _HEADER, _SPECS = "header", "specs.json"
-_VALUES_IN_A_SLICE = 1 << 22
 
 
 def write(file: IO[bytes], header: bytes, tensors: Iterable[tf.Tensor]) -> None:
@@ -46,13 +47,6 @@ class TensorFile:
                 content = entry.read(math.prod(rows_shape) * dtype.size)
                 return np.frombuffer(content, dtype.as_numpy_dtype).reshape(rows_shape)
 
-            if math.prod(shape) <= _VALUES_IN_A_SLICE or dtype != tf.float32:
+            if math.prod(shape) <= filling.VALUES_IN_A_SLICE or dtype != tf.float32:
                 return tf.constant(next_rows(shape))
-            most = max(1, _VALUES_IN_A_SLICE // math.prod(shape[1:]))
-            with tf.device("/CPU:0"):
-                tensor = tf.raw_ops.Empty(shape=shape, dtype=dtype, init=False)
-                for start in range(0, shape[0], most):
-                    places = tf.range(start, min(start + most, shape[0]))
-                    rows = next_rows([len(places), *shape[1:]])
-                    tensor = tf.raw_ops.InplaceUpdate(x=tensor, i=places, v=rows)
-            return tensor
+            return filling.filled(shape, lambda start, end: next_rows([end - start, *shape[1:]]))

@@ -109,6 +109,10 @@ class Signature:
         ]
         return replace(self, features=tuple(feeds))
 
+    def with_classes(self, by_output: Sequence[tuple[str, ...]]) -> "Signature":
+        pairs = zip(self.outputs, by_output, strict=True)
+        return replace(self, outputs=tuple(replace(each, classes=own) for each, own in pairs))
+
     @property
     def classes(self) -> tuple[str, ...]:
         """Of a model with one output, whose labels were text."""

@@ -14,6 +14,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from sparktf.backends.tensorflow import filling
 from sparktf.backends.tensorflow.patches import saving as patches
 from sparktf.model.state_access import weights_of
 
@@ -35,7 +36,8 @@ def loading_in_slices() -> Iterator[None]:
         is_plain = (options.get("dtype") or layer.variable_dtype) == "float32"
         if not (is_large and is_plain and initializer and threading.get_ident() == thread):
             return patches.plain_add_weight(layer, *arguments, **options)
-        weight = patches.plain_add_weight(layer, *arguments, **options | {"initializer": _empty})
+        options["initializer"] = filling.empty
+        weight = patches.plain_add_weight(layer, *arguments, **options)
         unfilled[id(weight)] = weight, keras.initializers.get(initializer)
         undoing.enter_context(patches.assign(weight, partial(fill, weight)))
         return weight
@@ -52,16 +54,5 @@ def loading_in_slices() -> Iterator[None]:
         weight.assign(initializer(weight.shape, dtype=weight.dtype))
 
 
-def _empty(shape: Any, dtype: str) -> tf.Tensor:
-    """Takes no memory until it is written to."""
-    return tf.raw_ops.Empty(shape=shape, dtype=dtype, init=False)
-
-
 def _as_tensor(values: np.ndarray) -> tf.Tensor:
-    rows = max(1, _LARGE_VALUES // values[0].size)
-    with tf.device("/CPU:0"):
-        tensor = _empty(values.shape, values.dtype.name)
-        for start in range(0, len(values), rows):
-            part = values[start : start + rows]
-            tensor = tf.raw_ops.InplaceUpdate(x=tensor, i=start + tf.range(len(part)), v=part)
-    return tensor
+    return filling.filled(values.shape, lambda start, end: values[start:end])

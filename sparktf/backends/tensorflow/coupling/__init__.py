@@ -2,7 +2,9 @@
 
 recording.py        traces the step, without running it, and notes where each part begins and ends
 row_flow.py         follows the axis of rows through one operation, by operation_kinds.py
-judging.py          follows it through the step, and finds the smallest parts that mix rows
+exchanges.py        does so for the calls that sparktf replaces
+gatherings.py       plans how one part would get the whole batch
+judging.py          follows the rows through the step, and finds the smallest parts that mix rows
 
 Coupling is read from the code. `coupling/` traces the step at two prime numbers of rows, and never
 runs it. Each tensor then has an entry for each row, or is a sum, a mean, the same on all workers,

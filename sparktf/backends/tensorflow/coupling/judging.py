@@ -14,11 +14,12 @@ import tensorflow as tf
 
 from sparktf.backends.tensorflow import internals
 from sparktf.backends.tensorflow.coupling import operation_kinds as kinds
+from sparktf.backends.tensorflow.coupling.exchanges import flow_after_exchange
+from sparktf.backends.tensorflow.coupling.gatherings import gathering_for
 from sparktf.backends.tensorflow.coupling.recording import Call, Note, Recording, Role, Trust
 from sparktf.backends.tensorflow.coupling.row_flow import (
     BATCH,
     FREE,
-    GATHERED_ROWS,
     MEAN,
     MIXED,
     SIZE,
@@ -30,7 +31,7 @@ from sparktf.backends.tensorflow.coupling.row_flow import (
     joined,
 )
 from sparktf.backends.tensorflow.proof.operations import users_line
-from sparktf.backends.tensorflow.step.whole_batch import Gathering, Handling
+from sparktf.backends.tensorflow.step.whole_batch import Gathering
 
 # Of an operation's inputs, the first of these flows is the likeliest cause of a fault.
 _SUSPECTS = (MIXED, BATCH, SUM, SIZE, MEAN)
@@ -222,7 +223,9 @@ class _Walk:
             self._check_gradient(note, operation)
         else:
             for result in note.results:
-                self._set(result, self._exchanged(note, result), note.given)
+                self._set(
+                    result, flow_after_exchange(flow, note, result, self._is_eager), note.given
+                )
 
     def _check_gradient(self, note: Note, operation: tf.Operation) -> None:
         """A worker weights a number by its part of the rows, and sums a target that has rows."""
@@ -238,34 +241,6 @@ class _Walk:
             if not isinstance(flow.of(result), Rows):
                 self._set(result, MIXED, [])
 
-    def _exchanged(self, note: Note, result: tf.Tensor) -> Flow:
-        """The flow of a result that a worker's step makes that of the whole batch."""
-        flows, role = list(map(self._flow.of, note.given)), note.role
-        rows = {each for each in flows if isinstance(each, Rows)}
-        if set(flows) - rows - {FREE}:
-            return MIXED
-        if role is Role.MOMENTS:
-            return FREE
-        if role is Role.GATHER:
-            return FREE if rows and self._is_in_order(note.given[0]) else MIXED
-        if role in (Role.DRAW, Role.FIXED_DRAW):
-            return self._drawn(result, rows, is_fixed=role is Role.FIXED_DRAW)
-        is_gathered = note.given[0].shape[:1] == [GATHERED_ROWS] if note.given else False
-        if rows and isinstance(flows[0], Rows):
-            return MEAN
-        return MEAN if not rows and (is_gathered or role is Role.REDUCTION) else MIXED
-
-    def _drawn(self, result: tf.Tensor, parameters: set[Rows], is_fixed: bool) -> Flow:
-        """A worker takes its slice of a draw whose first axis it does not know while tracing."""
-        found = self._flow.by_shape(result)
-        if isinstance(found, Rows):
-            is_sliced = found == Rows(0) if self._is_eager else found.axis == 0
-            return found if is_sliced and parameters <= {found} else MIXED
-        if found is not FREE or parameters:
-            return MIXED
-        is_known = is_fixed or result.shape[:1] in ([1], [GATHERED_ROWS])
-        return FREE if result.shape.rank == 0 or (is_known and not self._is_eager) else MIXED
-
     def _begin(self, call: Call, operation: tf.Operation) -> None:
         parent, flow = self._frame, self._flow
         if parent and (parent.has_whole_batch or parent.adds_sums):
@@ -273,7 +248,7 @@ class _Walk:
             return
         tensors = [each for own in call.arguments for each in own]
         self._settle(tensors)
-        gathering = self._gathering(call)
+        gathering = gathering_for(call, flow, self._recording.rows)
         is_coupled = call.key in self._coupled
         if is_coupled and not self._adopt(call, gathering):
             self._blame([(parent, operation)])
@@ -325,43 +300,6 @@ class _Walk:
                 found = self._flow.by_shape(each)
                 self._flow.set(each, UNSEEN if found is MIXED else found)
 
-    def _gathering(self, call: Call) -> Gathering | None:
-        """How a worker would give the part the whole batch, and take its rows of the results."""
-        flow = self._flow
-
-        def of_argument(own: list[tf.Tensor]) -> Handling | None:
-            flows = list(map(flow.of, own))
-            if id(own) in call.ragged and UNSEEN in flows:
-                return Handling.ROWS
-            if not any(isinstance(each, Rows) or each in (UNSEEN, BATCH) for each in flows):
-                return Handling.AS_IT_IS
-            if not all(map(self._is_in_order, own)):
-                return None
-            return Handling.ROWS if any(each.consumers() for each in own) else Handling.SHAPE
-
-        def of_result(own: list[tf.Tensor]) -> Handling | None:
-            shapes = set(map(self._of_result, own))
-            if id(own) in call.ragged or shapes == {Handling.ROWS}:
-                return Handling.ROWS
-            return Handling.AS_IT_IS if shapes <= {Handling.AS_IT_IS} else None
-
-        found = [list(map(of_argument, call.arguments)), list(map(of_result, call.results))]
-        arguments, results = ([each for each in own if each] for own in found)
-        return Gathering(arguments, results) if call.may_gather and all(map(all, found)) else None
-
-    def _of_result(self, tensor: tf.Tensor) -> Handling | None:
-        """By the shape in one trace alone, since the walk has not come to the tensor yet."""
-        sizes = tensor.shape.as_list() if tensor.shape.is_fully_defined() else None
-        if sizes is None or any(size and size % self._recording.rows == 0 for size in sizes[1:]):
-            return None
-        has_rows = sizes and sizes[0] and sizes[0] % self._recording.rows == 0
-        return Handling.ROWS if has_rows else Handling.AS_IT_IS
-
-    def _is_in_order(self, tensor: tf.Tensor) -> bool:
-        """Whether joining the workers' tensors gives that of the batch."""
-        found = self._flow.of(tensor)
-        return isinstance(found, Rows) and found.axis == 0 and found == self._flow.by_shape(tensor)
-
     def _enter(self, frame: _Frame | None) -> None:
         self._frame, flow = frame, self._flow
         flow.has_whole_batch = bool(frame and frame.has_whole_batch)
@@ -369,7 +307,7 @@ class _Walk:
         if frame and frame.call.trust is Trust.UNLESS_SHOWN:
             # Trust is for rows as a layer usually gets them, and not for several sets end to end.
             dense = [x for own in frame.call.arguments for x in own if type(flow.of(x)) is Rows]
-            flow.is_trusting = all(map(self._is_in_order, dense))
+            flow.is_trusting = all(map(flow.is_in_order, dense))
 
     def _set(self, tensor: tf.Tensor, flow: Flow, inputs: Iterable[Any] | None = None) -> None:
         self._flow.set(tensor, flow)

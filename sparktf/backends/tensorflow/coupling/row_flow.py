@@ -68,6 +68,11 @@ class RowFlow:
     def pair(self, operation: tf.Operation, twin: tf.Operation) -> None:
         self._twins.update(zip(map(id, operation.outputs), twin.outputs, strict=True))
 
+    def is_in_order(self, tensor: tf.Tensor) -> bool:
+        """Returns whether joining the workers' tensors gives that of the batch."""
+        found = self.of(tensor)
+        return isinstance(found, Rows) and found.axis == 0 and found == self.by_shape(tensor)
+
     def is_sum(self, tensor: tf.Tensor) -> bool:
         return self.of(tensor) is SUM or self._grows_as(tensor, power=1)
 

@@ -9,6 +9,7 @@ from pyspark.sql import SparkSession
 
 from sparktf._spark import compat, udfs
 from sparktf.backends.tensorflow.scoring import cache
+from sparktf.backends.tensorflow.scoring.importing import import_tensorflow
 from sparktf.columns.arrays import Columns
 from sparktf.engine.request import Request
 from sparktf.model.signature import Signature
@@ -41,8 +42,8 @@ class SharedFunction:
         return cls(uuid.uuid4().hex, fetch, signature, use_gpu, compat.is_local(spark))
 
     def __call__(self, columns: Columns) -> Any:
-        options = self.use_gpu, self.is_local, self.signature
-        serve = cache.load(self.name, self.fetch, lambda plain: plain, *options)
+        import_tensorflow(self.use_gpu, self.is_local)
+        serve = cache.load(self.name, self.fetch, lambda plain: plain, self.use_gpu, self.signature)
         from sparktf.backends.tensorflow.signature import tensors
 
         return serve(tensors.converted(self.signature, columns))

@@ -1,6 +1,6 @@
 """Intercepts the calls of a step's parts: layers, losses, metrics and `compute_loss`."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,14 +68,22 @@ def part_calls(model: keras.Model, around: Around) -> Patch:
 
 def _methods(model: keras.Model) -> Iterator[tuple[Any, str]]:
     own = {type(each) for each in reachable(model) if not is_keras_own(type(each))}
-    stock = [each for module in classes("metrics") for each in vars(module).values()]
-    kinds = [*own, *classes("Loss"), *(each for each in stock if isinstance(each, type))]
-    for kind in {base for each in kinds for base in each.__mro__}:
-        for base, name in (("Loss", "__call__"), ("Metric", "update_state")):
-            if issubclass(kind, classes(base)) and name in vars(kind):
-                yield kind, name
-    for kind in classes("Layer"):
+    for kind in _defining("__call__", "Loss", [*own, *classes("Loss")]) | set(classes("Layer")):
         yield kind, "__call__"
+    for kind in metric_classes(own):
+        yield kind, "update_state"
+
+
+def metric_classes(own: Iterable[type]) -> set[Any]:
+    """Returns the classes that define an `update_state`, among Keras's metrics and `own`."""
+    members = [each for module in classes("metrics") for each in vars(module).values()]
+    stock = [each for each in members if isinstance(each, type)]
+    return _defining("update_state", "Metric", [*stock, *own])
+
+
+def _defining(method: str, base: str, kinds: Iterable[type]) -> set[Any]:
+    ancestors = {ancestor for kind in kinds for ancestor in kind.__mro__}
+    return {each for each in ancestors if issubclass(each, classes(base)) and method in vars(each)}
 
 
 def kind_of(part: Any) -> tuple[Any, int]:

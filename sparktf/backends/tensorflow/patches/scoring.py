@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from sparktf.backends.tensorflow.patches.parts import kind_of
+from sparktf.backends.tensorflow.patches.parts import kind_of, metric_classes
 from sparktf.backends.tensorflow.patches.replacing import (
     Replacement,
     as_in_fit,
@@ -96,20 +96,11 @@ def scoring(own_metrics: Iterable[type], around: Callable[[Scoring], Any]) -> It
         for kind in classes("Loss"):
             loss_call = intercepted(kind.__call__, is_function=True)
             stack.enter_context(replacing_in_step(kind, "__call__", loss_call))
-        for kind in _metric_classes(own_metrics):
+        for kind in filter(_takes_labels, metric_classes(own_metrics)):
             update = intercepted(kind.update_state, kind in classes("metrics.MeanMetricWrapper"))
             stack.enter_context(replacing_in_step(kind, "update_state", update))
         yield
 
 
-def _metric_classes(own: Iterable[type]) -> set[Any]:
-    """Those that define an `update_state` for labels and predictions."""
-    members = [each for module in classes("metrics") for each in vars(module).values()]
-    kinds = [each for each in members if isinstance(each, type)]
-    return {
-        base
-        for kind in [*kinds, *own]
-        for base in kind.__mro__
-        if "update_state" in vars(base)
-        and "values" not in inspect.signature(vars(base)["update_state"]).parameters
-    }
+def _takes_labels(metric_class: Any) -> bool:
+    return "values" not in inspect.signature(vars(metric_class)["update_state"]).parameters

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import keras
@@ -84,10 +83,7 @@ class Wrapping:
             _check_has_parts(model)
             part = Part.up_to(model, output)
             model = part.model
-            if preprocess is None:
-                feature_cols = part.select_columns(feature_cols)
-            else:
-                preprocess = partial(_selected, replace(part, model=None).select_inputs, preprocess)
+            feature_cols, preprocess = part.fed_by(feature_cols, preprocess, _selected)
         adaptable.report_missing_state(adaptable.without_state(model), model, is_trained=True)
         is_raw = tasks.has_preprocessor(model)
         columns = columns.bound_to(feature_cols) if columns and is_raw else columns
@@ -141,10 +137,7 @@ class Wrapping:
         signature = planning.plan_trained(copy, feature_cols, preprocess, self.columns)
         if signature.unservable:
             raise SparkTFError(signature.unservable)
-        if self.classes:
-            pairs = zip(signature.outputs, self.classes, strict=True)
-            outputs = tuple(replace(output, classes=classes) for output, classes in pairs)
-            signature = replace(signature, outputs=outputs)
+        signature = signature.with_classes(self.classes) if self.classes else signature
         if preprocess and not isinstance(preprocess, SavedPreprocess):
             planning.check_scoring_is_not_random(preprocess, signature)
         batches = BatchSpecs.of(copy, signature, preprocess).only("predict")

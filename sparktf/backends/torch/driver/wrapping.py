@@ -4,7 +4,6 @@ import os
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -47,10 +46,7 @@ def wrap(
     if output is not None:
         part = Part.up_to(model, output)
         model = part.model
-        if preprocess is None:
-            feature_cols = part.select_columns(feature_cols)
-        else:
-            preprocess = partial(_selected, replace(part, model=None).select_inputs, preprocess)
+        feature_cols, preprocess = part.fed_by(feature_cols, preprocess, _selected)
     adaptable.report_missing_state(adaptable.without_state(model), model, is_trained=True)
     with lock:
         snapshot = Snapshot.of((model, preprocess), "`model` or `preprocess`")
@@ -85,10 +81,7 @@ class Wrapping:
         with lock, keras.device("cpu"):
             trial = planning.plan_trained(load, feature_cols, preprocess, self.columns, self.rows)
             signature = trial.signature
-            if self.classes:
-                pairs = zip(signature.outputs, self.classes, strict=True)
-                outputs = tuple(replace(output, classes=classes) for output, classes in pairs)
-                signature = replace(signature, outputs=outputs)
+            signature = signature.with_classes(self.classes) if self.classes else signature
             network_files.write(
                 Network(copies[0], preprocess, trial.probe), signature, trained.directory
             )

@@ -14,6 +14,7 @@ from sparktf.backends.torch import arrays, settings
 from sparktf.backends.torch.arrays import Values
 from sparktf.backends.torch.network import as_tensors, predicted, to_numpy
 from sparktf.backends.torch.saved import network_files
+from sparktf.columns.arrays import Columns
 from sparktf.columns.failing_rows import RowError
 from sparktf.errors import SparkTFError
 from sparktf.model.keras_internals import seed_states
@@ -36,10 +37,13 @@ class Loaded:
         self._signature, self._settings, self._device = signature, chosen or {}, device
         with self._in_force():
             self._network = network_files.read(folder)
+            # Without new seeds, all tasks would draw the same numbers.
             for state in seed_states(self._network.model) if signature.is_random else ():
-                state.assign(
-                    [random.SystemRandom().randrange(1 << 30), 0]
-                )  # or all tasks draw alike
+                state.assign([random.SystemRandom().randrange(1 << 30), 0])
+
+    def score(self, bound: Signature, columns: Columns, slice_rows: int) -> list[np.ndarray]:
+        """`bound` is the model's signature with the names of these columns."""
+        return self.predict(arrays.converted(bound, columns), slice_rows)
 
     def predict(self, values: Values, slice_rows: int = 32) -> list[np.ndarray]:
         """Gives each output, in the order of the rows."""

@@ -5,10 +5,10 @@ import os
 import sys
 import weakref
 from collections import OrderedDict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
 from pyspark import TaskContext
 
 from sparktf.backends.base import Score, Scoring
@@ -20,7 +20,6 @@ from sparktf.cluster.environment import (
     scratch_directory,
     task_devices,
 )
-from sparktf.columns.arrays import Columns
 from sparktf.model.saved import files
 
 if TYPE_CHECKING:
@@ -32,7 +31,6 @@ _loaded: OrderedDict[tuple[str, str], "Loaded"] = OrderedDict()
 
 def load(scoring: Scoring) -> Score:
     prepare_process()
-    from sparktf.backends.torch import arrays
     from sparktf.backends.torch.scoring.loaded import Loaded
 
     device = _gpu(scoring.is_local) if scoring.use_gpu else "cpu"
@@ -45,12 +43,7 @@ def load(scoring: Scoring) -> Score:
         _loaded[key] = Loaded(Path(directory.name), scoring.signature, scoring.settings, device)
         weakref.finalize(_loaded[key], directory.cleanup)
     _loaded.move_to_end(key)
-    loaded = _loaded[key]
-
-    def score(columns: Columns) -> list[np.ndarray]:
-        return loaded.predict(arrays.converted(scoring.signature, columns), scoring.slice_rows)
-
-    return score
+    return partial(_loaded[key].score, scoring.signature, slice_rows=scoring.slice_rows)
 
 
 def prepare_process() -> None:
