@@ -93,6 +93,7 @@ def ddp_loop(module, folder):
             nn.functional.cross_entropy(model(x[batch]), y[batch]).backward()
             optimizer.step()
     seconds = time.monotonic() - began
+    del model  # if it outlived the process group, its destructor could deadlock
     torch.distributed.barrier()
     torch.distributed.destroy_process_group()
     return seconds, module.state_dict()
