@@ -11,7 +11,7 @@ VALUES_IN_A_SLICE = 1 << 22
 
 
 def empty(shape: Sequence[int], dtype: Any) -> tf.Tensor:
-    """Takes no memory until it is written to."""
+    """Returns an uninitialized tensor, which takes no memory until it is written to."""
     return tf.raw_ops.Empty(shape=shape, dtype=dtype, init=False)
 
 

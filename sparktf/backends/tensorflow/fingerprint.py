@@ -18,7 +18,10 @@ from sparktf.model.signature import Signature
 def fingerprint_before_format_3(
     model: keras.Model, config: Mapping[str, Any], is_from_function: bool
 ) -> str:
-    """Those runs described a model that was given as an object by its copy from a .keras file."""
+    """Returns the model's fingerprint as runs before format 3 computed it.
+
+    Those runs described a model that was given as an object by its copy from a .keras file.
+    """
     if not is_from_function:
         with tempfile.TemporaryDirectory(prefix="sparktf-") as directory:
             file = Path(directory, "model.keras")
@@ -29,7 +32,10 @@ def fingerprint_before_format_3(
 
 
 def preprocess_fingerprint(preprocess: Any, signature: Signature) -> dict[str, str]:
-    """By library version, so that an upgrade that traces it differently does not bar a resume."""
+    """Returns a digest of the traced `preprocess`, under a key that names the libraries' versions.
+
+    So an upgrade that traces it differently does not bar a resume.
+    """
     if preprocess is None:
         return {}
     traced = tensors.traced(preprocess, tensors.serving_spec(signature))

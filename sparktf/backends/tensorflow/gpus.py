@@ -13,7 +13,10 @@ _LOG = logging.getLogger("sparktf")
 
 
 def hide_from_driver() -> None:
-    """TensorFlow would take memory on each at its first operation, and workers may need it."""
+    """Hides the GPUs from the driver's TensorFlow, unless that has started already.
+
+    TensorFlow would take memory on each at its first operation, and workers may need it.
+    """
     if tf.config.get_visible_devices("GPU"):
         with suppress(RuntimeError):  # the user's own code has started TensorFlow, and keeps them
             tf.config.set_visible_devices([], "GPU")
@@ -22,7 +25,10 @@ def hide_from_driver() -> None:
 
 @contextmanager
 def without_cudnn(model: keras.Model) -> Iterator[None]:
-    """For tracing a graph that must run anywhere: cuDNN's operations exist on GPUs alone."""
+    """Keeps the model's recurrent layers off cuDNN for as long as the block lasts.
+
+    It is for tracing a graph that must run anywhere: cuDNN's operations exist on GPUs alone.
+    """
     settings = [(layer, layer.use_cudnn) for layer in _recurrent_layers(model)]
     for layer, _ in settings:
         layer.use_cudnn = False

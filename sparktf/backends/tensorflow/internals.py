@@ -36,7 +36,10 @@ def owners_of(handles: list[tf.Tensor]) -> list[Any]:
 
 @contextmanager
 def keeping_tensorflows_seed() -> Iterator[None]:
-    """Setting the old seed again would repeat the numbers that the program has drawn since."""
+    """Restores TensorFlow's global seed afterwards, with the state of its stream of seeds.
+
+    Setting the old seed again would repeat the numbers that the program has drawn since.
+    """
     context = private_names.find("tensorflow.python.eager.context:context")()
     seed, stream = context._seed, vars(context).get("_rng")
     try:
@@ -46,14 +49,20 @@ def keeping_tensorflows_seed() -> Iterator[None]:
 
 
 def check_tensorflow_has_not_started() -> None:
-    """Its threads and its view of the GPUs, once they exist, do not survive a fork."""
+    """Raises if TensorFlow has started in this process.
+
+    Its threads and its view of the GPUs, once they exist, do not survive a fork.
+    """
     context = private_names.find("tensorflow.python.eager.context:context_safe")()
     if context is not None and (context._initialized or context._physical_devices is not None):
         raise RuntimeError("importing the libraries has started TensorFlow")
 
 
 def uses_onednn() -> bool:
-    """TensorFlow chooses it by the processor, unless TF_ENABLE_ONEDNN_OPTS is set."""
+    """Returns whether TensorFlow uses oneDNN.
+
+    TensorFlow chooses it by the processor, unless TF_ENABLE_ONEDNN_OPTS is set.
+    """
     try:
         return bool(private_names.find("tensorflow.python.util._pywrap_util_port:IsMklEnabled")())
     except SparkTFError:

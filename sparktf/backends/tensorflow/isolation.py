@@ -13,9 +13,10 @@ Result = TypeVar("Result")
 def in_own_thread(
     action: Callable[[], Result], is_legacy: bool, chosen: settings.Settings | None = None
 ) -> Result:
-    """With the `chosen` settings, or else the caller's, who must not hold the lock.
+    """Runs `action` in a new thread, under the lock, and returns its result.
 
-    Keras keeps its scopes, its numbering of names and its default seed for each thread.
+    It has the `chosen` settings, or else those of the caller, who must not hold the lock. Keras
+    keeps its scopes, its numbering of names and its default seed for each thread.
     """
     with lock:
         wanted = {**settings.of_this_process(is_legacy), **(chosen or {})}

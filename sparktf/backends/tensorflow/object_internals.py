@@ -24,7 +24,10 @@ _FUNCTION_OPTIONS |= {"reduce_retracing": "_reduce_retracing", "input_signature"
 
 
 def public_name(function: Any) -> str | None:
-    """That of one of TensorFlow's functions, which is often not found where it says it is from."""
+    """Returns the name of a function within `tf`, or None if it is not in TensorFlow's API.
+
+    Such a function is often not found where it says it is from.
+    """
     for name in vars(function).get("_tf_api_names", ()):
         with suppress(AttributeError):
             if attrgetter(name)(tf) is function:
@@ -43,12 +46,12 @@ def own_variables(part: Any) -> list[tf.Variable]:
 
 
 def key_of(variable: tf.Variable) -> str:
-    """By which an optimizer knows it."""
+    """Returns the key by which an optimizer knows a variable."""
     return str(variable._unique_id)
 
 
 def cast_variable(variable: tf.Variable) -> tf.Variable | None:
-    """The variable within one that casts itself for tf_keras's mixed precision."""
+    """Returns the variable within an AutoCastVariable of tf_keras's mixed precision, or None."""
     return variable._variable if type(variable).__name__ == "AutoCastVariable" else None
 
 
@@ -61,7 +64,10 @@ def vocabulary_table_parts(table: Any) -> tuple[Any, int, tf.DType]:
 
 
 def attributes_of_resource(resource: Any) -> dict[str, Any]:
-    """Those from which it makes its handle, such as the model of a SentencePiece tokenizer."""
+    """Returns the attributes from which a resource makes its handle.
+
+    The model of a SentencePiece tokenizer is such an attribute.
+    """
     if type(resource)._initialize is not tf.saved_model.experimental.TrackableResource._initialize:
         raise TypeError(f"cannot copy the state of a {type(resource).__name__}")
     own = vars(resource).items()

@@ -27,7 +27,7 @@ def uniform(seed: Any, first: Any, shape: tf.Tensor, dtype: tf.DType) -> tf.Tens
 
 
 def normal(seed: Any, first: Any, shape: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    """Box and Muller's pairs."""
+    """Returns normal numbers from the index `first` on, in pairs by Box and Muller's method."""
     wide = dtype if dtype == tf.float64 else tf.float32
 
     def draw(start: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
@@ -40,7 +40,10 @@ def normal(seed: Any, first: Any, shape: tf.Tensor, dtype: tf.DType) -> tf.Tenso
 
 
 def _stretch(draw: Callable[..., tf.Tensor], first: Any, shape: tf.Tensor) -> tf.Tensor:
-    """`draw` gets multiples of four. No size depends on `first`, since XLA must know them all."""
+    """Returns the numbers of a draw from the index `first` on, in this shape.
+
+    `draw` gets multiples of four. No size depends on `first`, since XLA must know them all.
+    """
     first, count = tf.cast(first, tf.int64), tf.reduce_prod(shape)
     skipped = first % _WORDS_PER_COUNT
     values = draw(first - skipped, (count // _WORDS_PER_COUNT + 2) * _WORDS_PER_COUNT)
@@ -48,7 +51,7 @@ def _stretch(draw: Callable[..., tf.Tensor], first: Any, shape: tf.Tensor) -> tf
 
 
 def _fractions(seed: Any, start: tf.Tensor, count: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    """From the low bits of a word, or of two for a double."""
+    """Returns floats in [0, 1), each from the low bits of a word, or of two for a double."""
     if dtype == tf.float64:
         pairs = tf.reshape(_words(seed, 2 * start, 2 * count), [-1, 2])
         words = tf.bitcast(pairs[:, ::-1], tf.int64)

@@ -36,7 +36,7 @@ def of_this_process() -> dict[str, Any]:
 
 
 def differing(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of `settings` that this process has otherwise."""
+    """Returns the `settings` for which this process has another value."""
     present = of_this_process()
     return {
         name: settings[name]

@@ -21,7 +21,10 @@ def is_program_seeded() -> bool:
 
 @contextmanager
 def seeded_for_a_while(seed: int, is_legacy: bool) -> Iterator[None]:
-    """For `in_own_thread`, since Keras keeps the rest of its random state for each thread."""
+    """Seeds all random generators, and restores Python's, NumPy's and TensorFlow's afterwards.
+
+    Use it within `in_own_thread`, since Keras keeps the rest of its random state for each thread.
+    """
     python, numpy = random.getstate(), np.random.get_state()
     try:
         with keeping_tensorflows_seed():

@@ -23,7 +23,7 @@ def of_this_process(is_legacy: bool) -> dict[str, Any]:
 
 
 def adopt(settings: Settings, is_legacy: bool) -> None:
-    """Passes over the settings that this version of Keras lacks."""
+    """Gives this process the settings, except those that this version of Keras lacks."""
     for name, (read, change) in _accessors(is_legacy).items():
         if name in settings and settings[name] != read():
             change(settings[name])

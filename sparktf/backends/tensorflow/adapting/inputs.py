@@ -9,7 +9,11 @@ from sparktf.model.adaptable import LOOKUPS
 
 
 def observed(layer: keras.Layer, given: Any) -> list[tf.Tensor]:
-    """For a lookup: its distinct tokens, which each value is, each value's row, and the rows."""
+    """Returns the tensors that a pass over the rows needs from a layer's input.
+
+    For a lookup: its distinct tokens, which token each value is, each value's row, and the number
+    of rows. For any other layer: the values, as floats.
+    """
     if not isinstance(layer, LOOKUPS):
         values = given.flat_values if isinstance(given, tf.RaggedTensor) else given
         return [values if values.dtype == tf.float64 else tf.cast(values, tf.float32)]

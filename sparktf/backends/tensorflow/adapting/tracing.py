@@ -31,15 +31,21 @@ class Call:
         return graphs.upstream(_values(self.given), only_rearranged)
 
 
-class _Enough(BaseException):
-    """Not an Exception, which Keras would turn into one of its own."""
+class _AllCallsSeen(BaseException):
+    """Stops the model's call once the watched layers have all been called.
+
+    It is not an Exception, which Keras would turn into one of its own.
+    """
 
 
 class Trace:
     def __init__(
         self, model: keras.Model, signature: Signature, preprocess: Any, layers: list[keras.Layer]
     ) -> None:
-        """`layers` are the ones to watch, besides the embeddings. `model` is a built copy."""
+        """Traces the model, and records the calls of some layers.
+
+        `layers` are the ones to watch, besides the embeddings. `model` is a built copy.
+        """
         self._model, self._preprocess = model, preprocess and tensors.in_graph(preprocess)
         self._signature = signature
         self.calls: list[Call] = []
@@ -52,12 +58,12 @@ class Trace:
         return [call for call in self.calls if call.layer is layer]
 
     def follows(self, layer: keras.Layer, others: Sequence[keras.Layer]) -> bool:
-        """Whether its input depends on what one of the others returns."""
+        """Returns whether the layer's input depends on what one of `others` returns."""
         results = {call.last_operation for each in others for call in self.calls_of(each)}
         return any(results & call.upstream() for call in self.calls_of(layer))
 
     def weights_before(self, layer: keras.Layer) -> list[int]:
-        """The positions of the model's weights on which its input depends."""
+        """Returns the positions of the model's weights on which the layer's input depends."""
         before = {op for call in self.calls_of(layer) for op in call.upstream()}
         used = {id(handle) for handle, inner in self.graph.captures if inner.op in before}
         return [at for at, each in enumerate(self._model.weights) if id(each.value.handle) in used]
@@ -72,7 +78,10 @@ class Trace:
         ]
 
     def observer(self, layers: list[keras.Layer]) -> Callable[[Any], Any]:
-        """A function of the columns for `job.find_states`, which stops at the last of `layers`."""
+        """Returns a function of the columns that gives what `layers` get, for `job.find_states`.
+
+        That function stops the model at the last of `layers`.
+        """
         expected = sum(len(self.calls_of(layer)) for layer in layers)
 
         def observe(columns: Any) -> Any:
@@ -81,9 +90,9 @@ class Trace:
             def note(call: Call) -> None:
                 calls.append(call)
                 if len(calls) == expected:
-                    raise _Enough
+                    raise _AllCallsSeen
 
-            with _watching(layers, note), suppress(_Enough):
+            with _watching(layers, note), suppress(_AllCallsSeen):
                 self._call(columns)
             return [
                 [inputs.observed(layer, call.given) for call in calls if call.layer is layer]

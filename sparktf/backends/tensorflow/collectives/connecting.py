@@ -26,7 +26,10 @@ _NO_PORT = 0
 
 @contextmanager
 def connect(worker: Worker) -> Iterator[TensorCollectives]:
-    """Must come before any TensorFlow operation. A lone worker opens no port."""
+    """Connects a worker to its peers, and yields their collectives.
+
+    It must come before any TensorFlow operation. A lone worker opens no port.
+    """
     if worker.use_gpu and not tf.config.list_physical_devices("GPU"):
         raise no_gpu_error(os.environ.get("CUDA_VISIBLE_DEVICES"))
     with recognising_cluster_failures(worker.size):

@@ -15,7 +15,10 @@ _NAMES_A_PEER = re.compile(r"[Cc]ollective|/job:(worker|chief)")
 
 @contextmanager
 def recognising_cluster_failures(workers: int) -> Iterator[None]:
-    """TensorFlow raises the same classes for other causes, so the message has to tell."""
+    """Turns TensorFlow's errors for a taken port or a lost peer into sparktf's own.
+
+    TensorFlow raises the same classes for other causes, so the message has to tell.
+    """
     try:
         yield
     except tf.errors.UnknownError as error:

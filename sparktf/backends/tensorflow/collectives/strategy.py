@@ -15,7 +15,10 @@ class StrategyTransport:
     name = "strategy"
 
     def __init__(self, rank: int, size: int, group: int, on_gpu: bool = False) -> None:
-        """The strategy must exist already. Transports that live together need a `group` each."""
+        """Uses the strategy, which must exist already.
+
+        Transports that live together need a `group` each.
+        """
         self.rank, self.size, self._group = rank, size, group
         self._sites = 0
         self._eager_keys: dict[object, int] = {}
@@ -30,7 +33,10 @@ class StrategyTransport:
 
     @classmethod
     def start(cls, worker: Worker, on_gpu: bool) -> "StrategyTransport":
-        """After `strategy_setup.prepare`, and before any TensorFlow operation."""
+        """Forms the strategy with the other workers, and returns a transport on it.
+
+        Call it after `strategy_setup.prepare`, and before any TensorFlow operation.
+        """
         leave_failure_detection_to_sparktf()
         # It starts the server and sets up the collectives. Models stay outside its scope.
         tf.distribute.MultiWorkerMirroredStrategy()
@@ -89,9 +95,10 @@ class StrategyTransport:
 
 
 def group_of(worker: Worker) -> int:
-    """Its job's own, so that a worker of another job cannot be mistaken for a peer.
+    """Returns the key of the worker's collective group.
 
-    The next number is for its GPUs.
+    Each job has its own, so that a worker of another job cannot be mistaken for a peer. The next
+    number is for its GPUs.
     """
     return 1000 + 4 * int(worker.group_name[:7], 16)
 
@@ -103,7 +110,7 @@ def _time_of(tensor: tf.Tensor) -> tf.Tensor:
 
 
 def _next_power(size: tf.Tensor | int) -> tuple[tf.Tensor, tf.Tensor]:
-    """The exponent, and the power of two."""
+    """Returns the exponent and the value of the least power of two that is at least `size`."""
     powers = tf.constant([2**power for power in range(_KEYS_PER_SITE)], tf.int64)
     power = tf.searchsorted(powers, [tf.cast(size, tf.int64)])[0]
     return power, powers[power]

@@ -21,7 +21,10 @@ class TensorTransport(Protocol):
         """How long its sums and gathers have taken, with the waiting for the other workers."""
 
     def sum(self, tensor: tf.Tensor, bulk: bool) -> tf.Tensor:
-        """All give one shape. A `bulk` sum holds gradients, and may take a faster route."""
+        """Returns the sum of the workers' tensors, which must all have one shape.
+
+        A `bulk` sum holds gradients, and may take a faster route.
+        """
 
     def gather(self, vector: tf.Tensor, longest: tf.Tensor | int) -> tf.Tensor:
         """Returns a row for each rank: its vector, padded with zeros to at least `longest`."""
@@ -63,14 +66,17 @@ class AsArrays:
 
 class TensorCollectives(Collectives):
     def __init__(self, transport: Transport, tensors: TensorTransport | None = None) -> None:
-        """Tensors go over `transport` too, unless they are given another."""
+        """Sends arrays over `transport`, and tensors too unless `tensors` is given for them."""
         super().__init__(transport)
         self.tensors = tensors or AsArrays(transport)
         self.name = self.tensors.name
         self.calls = 0  # on tensors, made or traced so far
 
     def sum(self, tensor: tf.Tensor, bulk: bool = False) -> tf.Tensor:
-        """Differentiable. A `bulk` sum goes through NCCL where the workers have GPUs."""
+        """Returns the sum of the workers' tensors, and is differentiable.
+
+        A `bulk` sum goes through NCCL where the workers have GPUs.
+        """
 
         @tf.custom_gradient
         def differentiable(value: tf.Tensor) -> Any:

@@ -64,14 +64,20 @@ def complete(
 
 
 def _renew_optimizers(model: keras.Model) -> None:
-    """Keras has built them for the weights that it takes to be trainable."""
+    """Compiles each part that has a built optimizer again, to give it an unbuilt one.
+
+    Keras has built the old ones for the weights that it takes to be trainable.
+    """
     for part in all_layers(model):
         if state_access.is_built(getattr(part, "optimizer", None)):
             custom_objects.compile_again(part)
 
 
 def _loses_state(model: keras.Model, trainability: Trainability) -> bool:
-    """Keras zeroes LoRA's factors, and restores an optimizer only for the weights it expects."""
+    """Returns whether a .keras file may lose some of the model's state.
+
+    Keras zeroes LoRA's factors, and restores an optimizer only for the weights it expects.
+    """
     optimizer = getattr(model, "optimizer", None)
     layers = all_layers(model)
     if trainability.lora or custom_objects.has_own_defaults(model):

@@ -30,7 +30,10 @@ def closed_over(function: Any) -> list[keras.Layer]:
 
 
 def find(model: keras.Model) -> dict[str, Any]:
-    """By the names under which a .keras file written inside `named_lambdas` refers to them."""
+    """Returns the user's classes and functions in a model, by name.
+
+    The names are those under which a .keras file written inside `named_lambdas` refers to them.
+    """
     found: dict[str, Any] = {}
     for value in reachable(model):
         value = value if isinstance(value, FunctionType) else type(value)
@@ -48,7 +51,10 @@ def find(model: keras.Model) -> dict[str, Any]:
 
 @contextmanager
 def named_lambdas(objects: Mapping[str, Any]) -> Iterator[None]:
-    """Keras saves a lambda as bytecode without its globals, and a named function by its name."""
+    """Gives the lambdas among `objects` their keys as names, for as long as the block lasts.
+
+    Keras saves a lambda as bytecode without its globals, and a named function by its name.
+    """
     renamed = {
         name: (value, value.__name__)
         for name, value in objects.items()
@@ -64,7 +70,7 @@ def named_lambdas(objects: Mapping[str, Any]) -> Iterator[None]:
 
 
 def compile_again(model: keras.Model) -> None:
-    """With the same arguments, for an optimizer that is not yet tied to a list of weights."""
+    """Compiles the model with the same arguments, for an optimizer not yet tied to any weights."""
     objects = find(model)
     with named_lambdas(objects), library_of(model).saving.custom_object_scope(objects):
         compile_unbuilt(model, compile_config(model))
@@ -76,14 +82,20 @@ def compile_config(model: keras.Model) -> dict[str, Any]:
 
 
 def has_own_defaults(model: keras.Model) -> bool:
-    """Whether its own `compile` takes Keras's arguments, as a task's. Keras does not load those."""
+    """Returns whether the model overrides `compile` with Keras's arguments, as a task does.
+
+    Keras does not load the compilation of such a model.
+    """
     if not overrides(model, "compile") or overrides(model, "compile_from_config"):
         return False
     return has_parameter(model.compile, "optimizer") and has_parameter(model.compile, "loss")
 
 
 def compile_unbuilt(model: keras.Model, config: Mapping[str, Any]) -> None:
-    """Keras's own `compile_from_config` also makes the optimizer's variables."""
+    """Compiles the model from a config, and leaves its optimizer unbuilt where it can.
+
+    Keras's own `compile_from_config` also makes the optimizer's variables.
+    """
     if not overrides(model, "compile") or has_own_defaults(model):
         model.compile(**library_of(model).saving.deserialize_keras_object(config))
     else:

@@ -12,10 +12,13 @@ from sparktf.model.libraries import is_a, library_of
 
 
 class Donor:
-    """In a pickle, it becomes the second object."""
+    """A recipe for a second object like the original. Unpickling it gives that object."""
 
     def __init__(self, original: Any, names: Sequence[str]) -> None:
-        """Raises what `get_config` or `from_config` raises. `names` are those attributes."""
+        """Tries the recipe, and raises what `get_config` or `from_config` raises.
+
+        `names` are the attributes that cannot be pickled.
+        """
         self.original, self._names = original, names
         was_built = is_a(original, "Layer") and original.built
         built = original.get_build_config() if was_built else None
@@ -30,7 +33,11 @@ class Donor:
         self.variables = own if fits and self._given else []
 
     def replaced_in(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
-        """One that was assigned later is left out. If a step uses it, the proof fails."""
+        """Returns the attributes, with the donor's in place of those that cannot be pickled.
+
+        An attribute that was assigned later, which the donor lacks, is left out. If a step uses it,
+        the proof fails.
+        """
         kept = {name: value for name, value in attributes.items() if name not in self._names}
         return kept | {name: _Gift(self, name) for name in self._given}
 

@@ -66,12 +66,18 @@ def save(model: keras.Model, path: Path) -> dict[str, Any]:
 
 
 def _refers_to(config: str, function_name: str) -> bool:
-    """A layer may have the same name, as the second Lambda of a process has in "lambda_1"."""
+    """Returns whether a config refers to the function, and does not just have it as a "name".
+
+    A layer may have the same name, as the second Lambda of a process has in "lambda_1".
+    """
     return bool(re.search(f'(?<!"name"): {re.escape(json.dumps(function_name))}', config))
 
 
 def load(path: Path, objects: Mapping[str, Any], optimizer_state: bool = True) -> keras.Model:
-    """Without `optimizer_state`, which may be twice the weights' size, the optimizer is unbuilt."""
+    """Opens a .keras or .h5 file with these custom objects.
+
+    Without `optimizer_state`, which may be twice the weights' size, the optimizer is unbuilt.
+    """
     if legacy_files.is_own(path):
         with lock, without_warnings():
             return legacy_files.load(path, objects, optimizer_state)
@@ -99,7 +105,7 @@ def load(path: Path, objects: Mapping[str, Any], optimizer_state: bool = True) -
 
 
 def _in_scope(objects: Mapping[str, Any]) -> dict[str, Any]:
-    """With those of the caller's own scope, which a new one would hide."""
+    """Returns `objects` with those of the caller's custom object scope, which a new one hides."""
     return {**keras_internals.objects_in_scope(), **objects}
 
 
@@ -136,7 +142,10 @@ def _model_from_config(
 def load_for_user(
     path: Path, objects: Mapping[str, Any], optimizer_state: bool = True, as_legacy: bool = False
 ) -> keras.Model:
-    """A file from Keras 2 goes to tf_keras if that is asked for, or if Keras 3 cannot open it."""
+    """Opens a model's file, and raises a SparkTFError that says what to do if that fails.
+
+    A file from Keras 2 goes to tf_keras if that is asked for, or if Keras 3 cannot open it.
+    """
     is_old = legacy_files.is_from_keras_2(path) and not legacy_files.is_own(path)
     try:
         if is_old and not (as_legacy or libraries.switches()):
@@ -181,7 +190,10 @@ def open_model_file(file: Location) -> keras.Model:
 
 @contextmanager
 def without_warnings() -> Iterator[None]:
-    """Unbuilt models and optimizers are expected here, and a lost `compile` is reported."""
+    """Silences Keras's warnings about unbuilt models, skipped variables and `compile`.
+
+    Unbuilt models and optimizers are expected here, and a lost `compile` is reported.
+    """
     with warnings.catch_warnings():
         for start in ("You are saving a model that", "Skipping variable loading", r"`compile\(\)`"):
             warnings.filterwarnings("ignore", start)

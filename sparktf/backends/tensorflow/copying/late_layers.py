@@ -54,7 +54,10 @@ def build_without_a_shape(model: keras.Model, names: list[str]) -> None:
 
 
 def build_record(layer: keras.Layer) -> dict[str, Any]:
-    """As plain data, for `build_from_record`."""
+    """Returns the build configs of a layer and its inner layers, for `build_from_record`.
+
+    They are plain data.
+    """
     config = keras.saving.serialize_keras_object(layer.get_build_config())
     return {"config": config, "layers": [build_record(each) for each in own_layers(layer)]}
 

@@ -27,7 +27,10 @@ METADATA = "keras_metadata.pb"  # of a SavedModel that it can train
 
 def save(model: Any, path: Path) -> None:
     def by_name(layer: Any, function: Any, allow_raw: bool = False) -> Any:
-        """As Keras 3 does. Bytecode would lose the function's globals."""
+        """Saves a Lambda's function by its name, as Keras 3 does.
+
+        Bytecode would lose the function's globals.
+        """
         if isinstance(function, FunctionType):
             return library.saving.get_registered_name(function), "function", None
         return plain(layer, function, allow_raw)
@@ -41,7 +44,7 @@ def save(model: Any, path: Path) -> None:
 
 
 def is_own(path: Path) -> bool:
-    """Whether `save` wrote it."""
+    """Returns whether this module's `save` wrote the file."""
     if not zipfile.is_zipfile(path):
         return False
     with zipfile.ZipFile(path) as archive:
@@ -73,7 +76,10 @@ def load(path: Path, objects: Mapping[str, Any], optimizer_state: bool = True) -
 
 
 def reduced_layer(layer: Any) -> tuple[Any, ...]:
-    """For pickle, which fails on the tables of a lookup layer."""
+    """Returns how pickle is to remake a layer, from its config and its weights.
+
+    By itself, pickle fails on the tables of a lookup layer.
+    """
     built = layer.get_build_config() if layer.built else None
     return _make_layer, (type(layer), layer.get_config(), built, layer.get_weights())
 

@@ -18,7 +18,7 @@ _MARK = "shared_object_id"  # on each of a layer's configs but the first
 
 
 def take_from(config: Config) -> dict[Place, Place]:
-    """For each repeat of a layer, its first place. Keras's marks on them are removed."""
+    """Maps each repeat of a layer to its first place, and removes Keras's marks from `config`."""
     firsts: defaultdict[tuple[str, str], list[Place]] = defaultdict(list)
     marked: dict[int, Place] = {}
     repeats = {}
@@ -46,7 +46,10 @@ def are_marked(config: Any) -> bool:
 
 
 def tied(model: keras.Model, repeats: dict[Place, Place]) -> keras.Model:
-    """`model` has a layer of its own in each place. The result is not compiled."""
+    """Returns an uncompiled model in which each repeat is the layer from its first place.
+
+    `model` has a layer of its own in each place.
+    """
     firsts = {id(_at(model, place)): _at(model, first) for place, first in repeats.items()}
     rebuilt: dict[int, keras.Model] = {}
 

@@ -42,9 +42,10 @@ class Snapshot:
 
     @classmethod
     def of(cls, objects: Mapping[str, Any], whole_modules: bool) -> "Snapshot":
-        """The keys name the objects in errors. It takes no memory for the values of variables.
+        """Takes a snapshot of the objects, whose keys name them in errors.
 
-        With `whole_modules` it has the code of the user's modules, if all that names can be sent.
+        It takes no memory for the values of variables. With `whole_modules` it has the code of the
+        user's modules, if all that this code names can be sent.
         """
         if whole_modules:
             with suppress(SparkTFError):
@@ -77,13 +78,16 @@ class Snapshot:
 
     @classmethod
     def in_file(cls, path: Path) -> "Snapshot":
-        """Of a file that `write` has made."""
+        """Returns the snapshot in a file that `write` has made."""
         file = tensor_files.TensorFile(path)
         return cls(file.header, file.tensor_at, file.count)
 
     @classmethod
     def filled_by(cls, fill: Callable[[IO[bytes]], Any]) -> "Snapshot":
-        """`fill` writes what `write` wrote to a file, which lives as long as the snapshot."""
+        """Returns a snapshot that is kept in a temporary file, which lives as long as it does.
+
+        `fill` gets that file, and must put into it what `write` once wrote.
+        """
         directory = tempfile.mkdtemp(prefix="sparktf-")
         try:
             with Path(directory, "snapshot").open("w+b") as file:
@@ -104,11 +108,11 @@ class Snapshot:
         return buffer.getvalue()
 
     def open(self, own_classes: Mapping[str, type] | None = None) -> pickle.Unpickler:
-        """Each `load` gives a copy of the next object."""
+        """Returns an unpickler, each of whose `load` calls gives a copy of the next object."""
         return ObjectUnpickler(io.BytesIO(self._pickles), self._value_at, own_classes or {})
 
     def load_first(self, own_classes: Mapping[str, type] | None = None) -> Any:
-        """A copy of the first object. The one that `of` has tried is not wasted."""
+        """Returns a copy of the first object. The trial copy that `of` made is not wasted."""
         if self._trial is not None and not own_classes:
             trial, self._trial = self._trial, None
             return trial
@@ -153,7 +157,10 @@ def _has_config(value: object) -> bool:
 
 
 def _can_be_pickled(value: object) -> bool:
-    """Leaving aside the layers and the like that it holds, which have their own donors."""
+    """Returns whether a value can be pickled and unpickled.
+
+    It leaves aside the layers and the like that the value holds, which have their own donors.
+    """
 
     class Shallow(ObjectPickler):
         def persistent_id(self, inner: object) -> int | None:

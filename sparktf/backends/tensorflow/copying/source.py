@@ -20,7 +20,7 @@ from sparktf.model.reachable import reachable
 
 @dataclass(frozen=True)
 class ModelSource:
-    """It has a `snapshot` of the model, a function to `build` it, or else an `archive`."""
+    """A way to make copies of a model: a `snapshot`, a `build` function, or else an `archive`."""
 
     snapshot: Snapshot | None = None
     build: Callable[[Any], keras.Model] | None = None
@@ -37,13 +37,13 @@ class ModelSource:
 
     @classmethod
     def of(cls, model: keras.Model) -> "ModelSource":
-        """The model is left as it is."""
+        """Returns a source with a snapshot of the model, and leaves the model as it is."""
         with lock:
-            return cls(Snapshot.of({"`model`": model}, whole_modules=True), **_about(model))
+            return cls(Snapshot.of({"`model`": model}, whole_modules=True), **_source_fields(model))
 
     @classmethod
     def with_model(cls, given: Any, config: Mapping[str, Any]) -> tuple["ModelSource", keras.Model]:
-        """From a model or a function that builds one, with a first copy."""
+        """Returns a source and a first copy, for a model or a function that builds one."""
         if is_a(given, "Model"):
             source = cls.of(given)
             return source, source.load()
@@ -53,10 +53,13 @@ class ModelSource:
                 "tf_keras."
             )
         built = cls(build=given, config=config).load()
-        return cls(build=given, config=config, **_about(built)), built
+        return cls(build=given, config=config, **_source_fields(built)), built
 
     def load(self, with_own_classes: bool = False) -> keras.Model:
-        """A copy has new classes, which no later change reaches, unless `with_own_classes`."""
+        """Returns a copy of the model.
+
+        The copy has new classes, which no later change reaches, unless `with_own_classes`.
+        """
         with lock:
             model = self._copy(with_own_classes)
         if self.adapted:
@@ -81,8 +84,12 @@ class ModelSource:
         return model
 
 
-def _about(model: keras.Model) -> dict[str, Any]:
-    """Fields of a ModelSource. Each library would leave the other's weights untrained."""
+def _source_fields(model: keras.Model) -> dict[str, Any]:
+    """Returns the fields of a ModelSource that describe the model.
+
+    It raises if the model mixes Keras 3 and tf_keras: each would leave the other's weights
+    untrained.
+    """
     _backend.check_in_use("tensorflow", "This interface")
     for part in reachable(model):
         if is_a(part, "Layer", "Optimizer", "Metric"):

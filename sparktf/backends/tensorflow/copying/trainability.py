@@ -27,7 +27,7 @@ class Trainability:
     def of(cls, model: keras.Model) -> "Trainability":
         layers = [layer.trainable for layer in all_layers(model)]
         weights = weights_of(model)
-        excluded, names = decay_exclusions(_updating(model), weights)
+        excluded, names = decay_exclusions(_inner_optimizer_of(model), weights)
         flags = [weight.trainable for weight in weights]
         return cls(layers, flags, excluded, names, adapters.settings_of(model))
 
@@ -37,11 +37,17 @@ class Trainability:
 
     @property
     def was_set(self) -> bool:
-        """Whether it is more than layers' own weights that never train, as moving averages."""
+        """Whether the model has frozen layers, LoRA, or exclusions from weight decay.
+
+        A layer's own weights that never train, such as moving averages, do not count.
+        """
         return bool(self.lora or self.undecayed or self.undecayed_names) or not all(self.layers)
 
     def apply(self, copy: keras.Model) -> None:
-        """If anything changes, `copy` gets an optimizer without state, to be built for that."""
+        """Gives `copy` these flags, LoRA's settings and the exclusions from weight decay.
+
+        If anything changes, `copy` gets an optimizer without state, to be built for that.
+        """
         if len(all_layers(copy)) == len(self.layers):
             adapters.enable(copy, self.lora)
         own = Trainability.of(copy)
@@ -57,14 +63,16 @@ class Trainability:
         for part, flag in zip(parts, flags, strict=True):
             if part.trainable != flag:
                 part.trainable = flag
-        if is_built(_updating(copy)):
+        if is_built(_inner_optimizer_of(copy)):
             compile_again(copy)
         if (own.undecayed, own.undecayed_names) != (self.undecayed, self.undecayed_names):
             weights = weights_of(copy)
             excluded = [weights[position] for position in self.undecayed]
-            _updating(copy).exclude_from_weight_decay(excluded, list(self.undecayed_names))
+            _inner_optimizer_of(copy).exclude_from_weight_decay(
+                excluded, list(self.undecayed_names)
+            )
 
 
-def _updating(model: keras.Model) -> keras.Optimizer:
+def _inner_optimizer_of(model: keras.Model) -> keras.Optimizer:
     optimizer = getattr(model, "optimizer", None)
     return getattr(optimizer, "inner_optimizer", optimizer)

@@ -35,7 +35,10 @@ class PackedCode:
         preprocess: Any = None,
         callbacks: Sequence[Any] = (),
     ) -> None:
-        """`original` is the model that `source` has a snapshot of, if it has one."""
+        """Takes one snapshot of the model, `preprocess` and the callbacks.
+
+        `original` is the model that `source` has a snapshot of, if it has one.
+        """
         self._source = source
         library = import_legacy() if source.is_legacy else keras
         function = None if source.snapshot else source.build
@@ -66,7 +69,7 @@ class SentCode:
         return import_legacy() if self.is_legacy else keras
 
     def open(self) -> UserCode:
-        """Also gives this process the driver's settings."""
+        """Unpickles the user's code, and gives this process the driver's settings."""
         library = self.library  # before unpickling, whose error would not say where it is missing
         if self.is_legacy:
             from sparktf.backends.tensorflow.patches import legacy
@@ -89,7 +92,7 @@ class SentCode:
 
 
 def _registered(source: ModelSource, library: Any) -> dict[str, Any]:
-    """Those of Keras's custom objects that the model is made of, or has the names of."""
+    """Returns the registered custom objects that the model is made of, or has the names of."""
     used = list(map(id, source.objects.values()))
     return {
         name: value

@@ -35,7 +35,10 @@ def flow_after_exchange(flow: RowFlow, note: Note, result: tf.Tensor, is_eager: 
 def _drawn(
     found: Flow, result: tf.Tensor, parameters: set[Rows], is_fixed: bool, is_eager: bool
 ) -> Flow:
-    """A worker takes its slice of a draw whose first axis it does not know while tracing."""
+    """Returns the flow of a random draw, for which the shape alone suggests `found`.
+
+    A worker takes its slice of a draw whose first axis it does not know while tracing.
+    """
     if isinstance(found, Rows):
         is_sliced = found == Rows(0) if is_eager else found.axis == 0
         return found if is_sliced and parameters <= {found} else MIXED

@@ -13,7 +13,10 @@ from sparktf.backends.tensorflow.step.whole_batch import Gathering, Handling
 
 
 def gathering_for(call: Call, flow: RowFlow, rows: int) -> Gathering | None:
-    """Returns None if the part cannot be given the whole batch. The trace had so many `rows`."""
+    """Returns how to give a part the whole batch, or None if it cannot be given that.
+
+    `rows` is the number of rows in the trace.
+    """
 
     def of_argument(own: list[tf.Tensor]) -> Handling | None:
         flows = list(map(flow.of, own))
@@ -37,7 +40,10 @@ def gathering_for(call: Call, flow: RowFlow, rows: int) -> Gathering | None:
 
 
 def _of_result(tensor: tf.Tensor, rows: int) -> Handling | None:
-    """Goes by the shape in one trace alone, since the walk has not come to the tensor yet."""
+    """Returns how to handle one result of a part, or None if its shape allows no way.
+
+    It goes by the shape in one trace alone, since the walk has not come to the tensor yet.
+    """
     sizes = tensor.shape.as_list() if tensor.shape.is_fully_defined() else None
     if sizes is None or any(size and size % rows == 0 for size in sizes[1:]):
         return None

@@ -67,7 +67,10 @@ def judge(
     exact: bool,
     forced: Collection[Hashable] = (),
 ) -> Verdict:
-    """Parts of the `forced` kinds get the whole batch anyway. Unless `exact`, only metrics may."""
+    """Returns which parts of a recorded step must get the whole batch, or why that cannot help.
+
+    Parts of the `forced` kinds get the whole batch anyway. Unless `exact`, only metrics may.
+    """
     calls = [note.call for note in recordings[0].notes.values() if note.call]
     coupled = {call.key for call in calls if call.kind in forced and exact}
     replicated: set[int] = set()
@@ -115,14 +118,17 @@ class _Walk:
         return self._verdict
 
     def _follow(self, graph: Any, twin: Any, given: Mapping[int, Flow | None]) -> None:
-        """`given` has the flows of the graph's inputs. None is for those of the batch."""
+        """Follows the rows through each operation of a graph and its twin.
+
+        `given` has the flows of the graph's inputs, with None for the inputs of the batch.
+        """
         flow, operations, twins = self._flow, graph.get_operations(), twin.get_operations()
         if [each.type for each in operations] != [each.type for each in twins]:
             raise VariesWithRowsError
         for operation, other in zip(operations, twins, strict=True):
             flow.pair(operation, other)
             if note := self._recording.notes.get(operation):
-                self._heed(note, operation)
+                self._follow_note(note, operation)
             elif operation.outputs and id(output := operation.outputs[0]) in given:
                 found = given[id(output)] or flow.by_shape(output)
                 self._set(output, UNSEEN if found is MIXED and not given[id(output)] else found)
@@ -180,7 +186,7 @@ class _Walk:
             self._set(output, found)
 
     def _is_total(self, handle: tf.Tensor) -> bool:
-        """Whether it is that of a metric's variable to which each worker adds its part."""
+        """Returns whether a handle is of a metric's variable to which each worker adds its part."""
         return id(handle) in self._handles and self._handles[id(handle)] not in self._replicated
 
     def _check_change(self, operation: tf.Operation) -> None:
@@ -198,7 +204,7 @@ class _Walk:
                 is_in_metric = frame and frame.call.is_metric
                 self._blame([(frame, operation)] if is_in_metric else self._causes(values))
 
-    def _heed(self, note: Note, operation: tf.Operation) -> None:
+    def _follow_note(self, note: Note, operation: tf.Operation) -> None:
         flow, role = self._flow, note.role
         if note.call:
             (self._begin if role is Role.BEGIN else self._end)(note.call, operation)
@@ -228,7 +234,10 @@ class _Walk:
                 )
 
     def _check_gradient(self, note: Note, operation: tf.Operation) -> None:
-        """A worker weights a number by its part of the rows, and sums a target that has rows."""
+        """Blames the causes of any target whose gradient the workers could not add up exactly.
+
+        A worker weights a number by its part of the rows, and sums a target that has rows.
+        """
         flow = self._flow
         numbers = [each for each in note.given if each.shape.num_elements() == 1]
         others = [each for each in note.given if each.shape.num_elements() != 1]
@@ -266,7 +275,10 @@ class _Walk:
                     self._set(each, BATCH, [])
 
     def _adopt(self, call: Call, gathering: Gathering | None) -> bool:
-        """Whether the part can be given the whole batch here, as at its earlier calls."""
+        """Records how the part gets the whole batch, and returns whether it can get it here.
+
+        It must get it in the same way as at its earlier calls.
+        """
         if gathering is None or self._verdict.gatherings.get(call.key, gathering) != gathering:
             return False
         self._verdict.gatherings[call.key] = gathering
@@ -293,7 +305,7 @@ class _Walk:
                     self._set(each, found if isinstance(found, Rows) else UNSEEN, [])
 
     def _settle(self, tensors: list[tf.Tensor]) -> None:
-        """Blames what has mixed these, and goes on as if that had got the whole batch."""
+        """Blames what has mixed these tensors, and goes on as if that had got the whole batch."""
         for each in tensors:
             if self._flow.of(each) is MIXED:
                 self._blame(self._causes([each]))
@@ -347,7 +359,10 @@ class VariesWithRowsError(Exception):
 
 
 def _formula(tensor: tf.Tensor) -> Hashable:
-    """Is equal for two results of one metric. Other tensors mostly differ within a few levels."""
+    """Returns a key for how a tensor is computed, which is equal for two results of one metric.
+
+    Other tensors mostly differ within a few levels.
+    """
 
     def within(tensor: tf.Tensor, depth: int) -> Hashable:
         operation = tensor.op

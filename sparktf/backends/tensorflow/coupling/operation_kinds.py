@@ -77,20 +77,20 @@ def is_known(operation: tf.Operation) -> bool:
 
 
 def changes_state(operation: tf.Operation) -> bool:
-    """Whether it writes to a variable or a table, or runs a graph that does."""
+    """Returns whether an operation writes to a variable or a table, or runs a graph that does."""
     inner = (each for body in bodies_of(operation) for each in body.get_operations())
     return bool(_CHANGING_STATE.match(operation.type)) or any(map(changes_state, inner))
 
 
 def handles_behind(table: tf.Tensor) -> list[tf.Tensor]:
-    """Those of the variables whose gradient stays sparse if rows are looked up in `table`."""
+    """Returns the handles of the variables whose gradient stays sparse in a lookup in `table`."""
     if table.op.type in ("ReadVariableOp", "Identity", "Cast", "AddV2"):
         return [each for given in table.op.inputs for each in handles_behind(given)]
     return [table] if table.dtype == tf.resource else []
 
 
 def is_smooth(operation: tf.Operation) -> bool:
-    """Whether it treats every number of rows by one formula."""
+    """Returns whether an operation on sizes treats every number of rows by one formula."""
     if operation.type == "Maximum":  # against a division by zero
         floors = [tf.get_static_value(each) for each in operation.inputs]
         return any(each is not None and np.all(each <= 1) for each in floors)
@@ -101,9 +101,10 @@ def is_smooth(operation: tf.Operation) -> bool:
 def keeps_order(
     operation: tf.Operation, axes: Sequence[int | None], is_row_count: IsRowCount
 ) -> bool:
-    """For an operation whose result has the axis of rows once, and at its size.
+    """Returns whether an operation keeps the rows apart and in order.
 
-    `axes` has that axis for each input, or None.
+    Its result must have the axis of rows once, and at its size. `axes` has that axis for each
+    input, or None.
     """
     kind, inputs, first = operation.type, operation.inputs, axes[0]
     if kind in _ELEMENTWISE or kind in _RESIZING:
@@ -135,7 +136,10 @@ def _label(operand: str, tensor: tf.Tensor, axis: int | None) -> str:
 
 
 def _slices_whole_axis(operation: tf.Operation, axis: int, is_row_count: IsRowCount) -> bool:
-    """A slice is cut off at the end of an axis, so x[:1000] would keep the size of a short one."""
+    """Returns whether a StridedSlice takes all of an axis, whatever the number of rows.
+
+    A slice is cut off at the end of an axis, so x[:1000] would keep the size of a short one.
+    """
     tensor, _, end, strides = operation.inputs
 
     def has(mask: str, at: int) -> bool:

@@ -49,7 +49,7 @@ class Trust(Enum):
 
 @dataclass(eq=False)
 class Call:
-    """Of a part. Each argument and result is a list: its tensors, masks included."""
+    """One call of a part. Each argument and result is a list: its tensors, masks included."""
 
     key: Hashable
     kind: Hashable
@@ -100,7 +100,10 @@ class Recording:
         self._lengths_vary = self._is_in_preprocess = False
 
     def trace(self, training: bool, spec: Any, preprocessing: list[Preparation]) -> None:
-        """`spec` is that of the step's argument."""
+        """Traces `preprocessing` and the step, and takes notes.
+
+        `spec` is that of the step's argument.
+        """
 
         def run() -> None:
             self.graph = tf.compat.v1.get_default_graph()
@@ -215,7 +218,10 @@ class Recording:
         return Trust.NONE
 
     def _copies(self, values: Any, call: Call, listed: list[list[tf.Tensor]]) -> Any:
-        """New tensors, by which those that cross a call's border are known from all others."""
+        """Returns `values` with new tensors, and appends each value's tensors to `listed`.
+
+        By these copies, the tensors that cross a call's border are known from all others.
+        """
 
         def one(value: Any) -> Any:
             own: list[tf.Tensor] = []
@@ -308,7 +314,10 @@ class Recording:
         return result
 
     def _draw(self, name: str, first: Any, *arguments: Any, **named: Any) -> tf.Tensor:
-        """`first` is a shape, or for "categorical" the logits."""
+        """Makes a random draw, and notes it.
+
+        `first` is a shape, or for "categorical" the logits.
+        """
         result = draws.PLAIN[name](first, *arguments, **named)
         given = [first] * (name == "categorical") + [*arguments, *named.values()]
         numbers = [_as_tensor(x) for x in given if tf.is_tensor(x) or isinstance(x, int | float)]
@@ -327,7 +336,10 @@ class Recording:
 
 
 def _holds_users_code(layer: keras.Layer) -> bool:
-    """Such as an activation. The layers within it are judged by themselves."""
+    """Returns whether a layer holds a callable of the user's, such as an activation.
+
+    The layers within it are judged by themselves.
+    """
     return any(
         callable(each) and not is_a(each, "Layer", "initializers.Initializer")
         for each in reachable(layer, within_layers=False)

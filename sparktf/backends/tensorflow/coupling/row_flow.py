@@ -37,7 +37,7 @@ FREE, SIZE, SUM, MEAN, BATCH, UNSEEN, MIXED = Dependence
 
 @dataclass(frozen=True)
 class Rows:
-    """Each entry depends on one row alone."""
+    """The flow of a tensor in which each entry depends on one row alone."""
 
     axis: int
     inner: int = 1  # how many consecutive places along the axis belong to one row
@@ -47,7 +47,10 @@ Flow = Dependence | Rows
 
 
 class RowFlow:
-    """Give it the operations in their order, each with its twin in the second trace."""
+    """Works out the flow of each tensor in a trace.
+
+    Give it the operations in their order, each with its twin in the second trace.
+    """
 
     def __init__(self, rows: tuple[int, int]) -> None:
         """`rows` are those of the two traces: the same multiple of each of the PRIMES."""
@@ -146,13 +149,16 @@ class RowFlow:
         return FREE if is_other_size else SIZE
 
     def _spread(self, tensor: tf.Tensor) -> Flow:
-        """For a tensor that is alike for all rows."""
+        """Notes that a tensor is alike for all rows, and returns its flow."""
         found = self.by_shape(tensor)
         self._even.add(id(tensor))
         return found if isinstance(found, Rows) else self.in_doubt(tensor)
 
     def _of_totals(self, operation: tf.Operation, output: tf.Tensor) -> Flow:
-        """Only what is linear in a sum or a mean keeps it one."""
+        """Returns the flow of a result that is computed from a sum or a mean.
+
+        Only what is linear in a sum or a mean keeps it one.
+        """
         kind, inputs = operation.type, list(operation.inputs)
         first, *others = flows = list(map(self.of, inputs))
         if kind in kinds.ADDING:
@@ -176,7 +182,10 @@ class RowFlow:
         return MIXED
 
     def _of_list(self, operation: tf.Operation, output: tf.Tensor) -> Flow:
-        """A loop keeps its steps' tensors in lists. A list has the flow of its elements."""
+        """Returns the flow of a result of a TensorList operation.
+
+        A loop keeps its steps' tensors in lists. A list has the flow of its elements.
+        """
         kind, flows = (
             operation.type.removeprefix("TensorList"),
             list(map(self.of, operation.inputs)),
@@ -224,7 +233,7 @@ class RowFlow:
         return MIXED
 
     def _reshaped(self, tensor: tf.Tensor, rows: Rows, output: tf.Tensor) -> Flow:
-        """One row takes as many consecutive values as before."""
+        """Returns the flow after a Reshape. One row takes as many consecutive values as before."""
         stride = rows.inner * math.prod(tensor.shape[rows.axis + 1 :])
         for axis in self.axes_of_rows(output):
             inner, rest = divmod(stride, math.prod(output.shape[axis + 1 :]) or 1)
@@ -237,7 +246,7 @@ class RowFlow:
         return one is not None and other is not None and one[at] != other[at]
 
     def _grows_as(self, tensor: tf.Tensor, power: int, flow: Flow | None = None) -> bool:
-        """Whether it is a constant times that power of the number of rows."""
+        """Returns whether a tensor is a constant times the number of rows to this `power`."""
         if (flow or self.of(tensor)) is not SIZE:
             return False
         one, other = self._values(tensor)

@@ -33,7 +33,10 @@ _BY_ITSELF = "Call sparktf.adapt(layer, frame, columns) before the fit."
 
 
 def with_stand_ins(source: ModelSource, model: keras.Model) -> ModelSource:
-    """`model` is a copy from `source`, and gets them too."""
+    """Returns the source with a stand-in state for each layer that lacks its own.
+
+    `model` is a copy from `source`, and gets the stand-ins too.
+    """
     states = dict(enumerate(map(adaptable.stand_in, adaptable.without_state(model))))
     adaptable.give_states(model, states)
     return replace(source, adapted=states or None)
@@ -46,7 +49,10 @@ class Adaptation:
     preprocess: Any
 
     def report_missing_state(self) -> None:
-        """For a fit that is not to adapt. A layer that the model never calls does no harm."""
+        """Reports the layers that lack their state, for a fit that is not to adapt.
+
+        A layer that the model never calls does no harm.
+        """
         model, layers = self._copy({})
         if self.signature.can_be_called:
             trace = Trace(model, self.signature, self.preprocess, layers)
@@ -82,7 +88,7 @@ class Adaptation:
         return states
 
     def _copy(self, states: dict[int, State]) -> tuple[keras.Model, list[keras.Layer]]:
-        """Built, with the layers that the user's model has no state for."""
+        """Returns a built copy, and those of its layers for which the user's model has no state."""
         model = replace(self.source, adapted=None).load()
         layers = adaptable.without_state(model)
         adaptable.give_states(model, {**(self.source.adapted or {}), **states})
@@ -111,7 +117,10 @@ class Adaptation:
 def observer_of_columns(
     spark: SparkSession, layers: Mapping[str, keras.Layer], signature: Signature
 ) -> tuple[SharedFunction, list[tuple[keras.Layer, Any]]]:
-    """For layers that each get one feed. Also gives the layers that learn, with their inputs."""
+    """Returns a function of the columns that gives what `layers` get, where each gets one feed.
+
+    It also returns the layers that learn, with their inputs.
+    """
     gpus.hide_from_driver()
     found = {}
 

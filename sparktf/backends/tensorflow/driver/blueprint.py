@@ -72,7 +72,7 @@ class Blueprint(blueprint.Blueprint):
         self.fingerprint = fingerprint(self.model, request.config)
         self._adaptable, self._is_adapted = adaptable.without_state(self.model), False
         self.source = with_stand_ins(source, self.model)
-        self._report_outsiders(closed_over(request.preprocess))
+        self._report_unreachable_layers(closed_over(request.preprocess))
         for callback in self.callbacks:
             check_same_library(self.model, callback)
         if request.adapt and self.source.is_legacy:
@@ -99,7 +99,7 @@ class Blueprint(blueprint.Blueprint):
         if request.preprocess and not isinstance(request.preprocess, SavedPreprocess):
             planning.check_scoring_is_not_random(request.preprocess, signature)
         late = [each for each in adaptable.without_state(self.model) if each not in self._adaptable]
-        self._report_outsiders(late)
+        self._report_unreachable_layers(late)
         # A model that trains on has learned to do without.
         if self._adaptable and not (request.adapt or request.earlier):
             Adaptation(self.source, signature, request.preprocess).report_missing_state()
@@ -157,7 +157,10 @@ class Blueprint(blueprint.Blueprint):
         )
 
     def job_after(self, error: SparkTFError, job: Any, workspace: Workspace) -> FitJob | None:
-        """A function that builds another model on a worker gives way to the driver's result."""
+        """Returns a job with the driver's own model, if a worker's build function gave another.
+
+        After any other error, or if that model cannot be sent, it returns None.
+        """
         if self.source.build is None or not is_about_a_difference(error):
             return None
         try:
@@ -196,7 +199,7 @@ class Blueprint(blueprint.Blueprint):
             gc.collect()  # before the next is built; a model refers to itself
         self.model = in_own_thread(build, self.source.is_legacy)
 
-    def _report_outsiders(self, layers: list[keras.Layer]) -> None:
+    def _report_unreachable_layers(self, layers: list[keras.Layer]) -> None:
         advice = _OUTSIDE + "Move it there, or call sparktf.adapt(layer, frame, columns)."
         for root in layers:
             found = adaptable.without_state(root)
@@ -210,7 +213,10 @@ class Blueprint(blueprint.Blueprint):
 
 
 def _settle_steps(run: Run, description: Description) -> None:
-    """Records what the model computes, or checks it. Other versions may trace that differently."""
+    """Records what the model computes, or checks that against the record of a resumed run.
+
+    Other versions may trace it differently, so their record is replaced.
+    """
     if not run.outlives_failure:
         return
     file, now = run.directory / "steps.json", description.of_traces()

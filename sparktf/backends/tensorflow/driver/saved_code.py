@@ -32,7 +32,10 @@ _OBJECTS, _ABOUT_OBJECTS = "objects.zip", "objects.json"
 
 
 def parts(model: Any, preprocess: Any, callbacks: list[Any]) -> dict[str, Any]:
-    """A trained `model` has files of its own, so only the code that it came from is saved."""
+    """Returns the contents of the files that hold an estimator's code, by their names.
+
+    A trained `model` has files of its own, so only the code that it came from is saved.
+    """
     found: dict[str, Any] = {}
     source, lost = ModelSource(build=model), None
     if isinstance(model, TrainedModel):
@@ -61,7 +64,10 @@ def parts(model: Any, preprocess: Any, callbacks: list[Any]) -> dict[str, Any]:
 
 
 def restore(reader: Reader, trained: TrainedModel | None) -> tuple[Any, Any, list[Any]]:
-    """Gives the model, `preprocess` and the callbacks. `trained` is one that is to train on."""
+    """Returns the saved model, `preprocess` and callbacks.
+
+    `trained` is the trained model that the estimator is to train on, if it has one.
+    """
     about = json.loads(reader.read(_ABOUT_OBJECTS)) if _ABOUT_OBJECTS in reader.parts else {}
     if about.get("versions") == snapshot.VERSIONS:
         model, preprocess, callbacks = reader.load_pickles(_OBJECTS, _from_objects)
@@ -83,7 +89,10 @@ def _from_objects(content: bytes) -> list[Any]:
 
 
 def _as_configs(source: ModelSource, preprocess: Any, callbacks: Any, original: Any) -> bytes:
-    """The callbacks refer to the parts of `original` by their positions."""
+    """Pickles the model's source, `preprocess` and the callbacks, with Keras's objects as configs.
+
+    The callbacks refer to the parts of `original` by their positions.
+    """
     names: dict[int, tuple[str, int]] = {}
 
     class Pickler(_pickling.Pickler):  # which keeps the source, for AutoGraph
@@ -136,7 +145,10 @@ def _parts_of(model: keras.Model | None) -> dict[str, list[Any]]:
 
 
 def _shared_variable(model: keras.Model | None, others: Any) -> str | None:
-    """One that `_as_configs` would give to each of its holders separately."""
+    """Returns words for an error if the model shares a variable with `others`, or else None.
+
+    `_as_configs` would give such a variable to each of its holders separately.
+    """
     preprocess, callbacks = others
     members = [each for group in _parts_of(model).values() for each in group]
     held = variables_within(preprocess) + variables_within(callbacks, stop_at=members)

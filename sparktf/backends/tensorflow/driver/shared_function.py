@@ -52,7 +52,11 @@ class SharedFunction:
 def to_screen_with(
     spark: SparkSession, signature: Signature, preprocess: Any, request: Request
 ) -> SharedFunction | None:
-    """Unless rows are to be skipped, the pass only serves a better message for one that parses."""
+    """Returns `preprocess` as a function to try on the staged rows, or None for no such pass.
+
+    Unless rows are to be skipped, the pass only serves a better message for a `preprocess` that
+    parses.
+    """
     from sparktf.backends.tensorflow.signature import graphs, tensors
 
     if preprocess is None:

@@ -15,7 +15,7 @@ from sparktf.store.locating import locate
 def wrap(
     model: Any, feature_cols: ColumnSpec, preprocess: Any, output: str | None, key: str | None
 ) -> tuple[Trained | Waiting, ColumnSpec]:
-    """`key` names a SavedModel's signature. Also gives the columns that the result needs."""
+    """Returns the wrapped model, and the columns it needs. `key` names a SavedModel's signature."""
     location = locate(os.fspath(model)) if isinstance(model, str | os.PathLike) else None
     if location and foreign.is_saved_model(location):
         if preprocess:

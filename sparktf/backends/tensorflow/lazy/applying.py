@@ -24,10 +24,10 @@ from sparktf.training.idle_steps import Gradient
 
 
 class Applying:
-    """For one trace of a step."""
+    """Sends the gradients of lazy tables to their lazy updates, for one trace of a step."""
 
     def __init__(self, tables: Mapping[str, tuple[Any, LazyTable]]) -> None:
-        """`tables` has each one with its optimizer, by the key of its variable."""
+        """`tables` has each lazy table with its optimizer, by the key of the table's variable."""
         self.updated: set[str] = set()
         self.with_dense_gradient: set[str] = set()
         self._tables = tables

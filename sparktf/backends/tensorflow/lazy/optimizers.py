@@ -45,20 +45,23 @@ def obstacle(optimizer: Any, weight: Any) -> str | None:
 
 
 def touches_only_used_rows(optimizer: Any, weight: Any) -> bool:
-    """Whether there is nothing to gain. Two of Keras's ways to clip make a gradient dense."""
+    """Returns whether Keras's own update touches only the used rows, so laziness gains nothing.
+
+    Two of Keras's ways to clip make a gradient dense.
+    """
     is_stateless = all(each == 1 for each in _rule_of(optimizer).decays(numpy_type(weight)))
     clips = optimizer.clipvalue or optimizer.global_clipnorm
     return is_stateless and not clips and _weight_decay(optimizer, weight) is None
 
 
 def settings_of(optimizer: Any) -> dict[str, Any]:
-    """Returns the arguments of its constructor that its rule depends on."""
+    """Returns the arguments of the optimizer's constructor that its rule depends on."""
     fields = dataclasses.fields(_RULES[type(optimizer).__name__])
     return {field.name: getattr(optimizer, field.name) for field in fields}
 
 
 def lazy_table(optimizer: Any, weight: Any) -> LazyTable:
-    """The optimizer must be built, and have no `obstacle`."""
+    """Returns a LazyTable of a weight. The optimizer must be built, and have no `obstacle`."""
     rule, table = _rule_of(optimizer), backend_variable(weight)
     slots = [_slot(optimizer, name, table) for name in _slot_names(rule)]
     return LazyTable(table, slots, rule, _weight_decay(optimizer, weight))
@@ -78,7 +81,7 @@ def _slot(optimizer: Any, name: str, table: tf.Variable) -> tf.Variable:
 
 
 def _slot_names(rule: Rule) -> list[str]:
-    """Returns the optimizer's attributes that hold them, in the rule's order."""
+    """Returns the names of the optimizer's attributes that hold its slots, in the rule's order."""
     if isinstance(rule, idle_steps.Adam):
         return ["_momentums", "_velocities"] + ["_velocity_hats"] * rule.amsgrad
     if isinstance(rule, idle_steps.RMSprop):

@@ -10,7 +10,7 @@ from sparktf.backends.tensorflow.internals import bodies_of
 from sparktf.backends.tensorflow.lazy.table import SCOPE, LazyTable
 
 _PASSING_ON = ("ReadVariableOp", "Identity", "Cast")
-_BLIND = ("Shape", "ShapeN", "Size", "Rank", "VariableShape", "DisableCopyOnRead")
+_READING_NO_VALUES = ("Shape", "ShapeN", "Size", "Rank", "VariableShape", "DisableCopyOnRead")
 _ENTERED = ("If", "StatelessIf", "PartitionedCall", "StatefulPartitionedCall")
 _PYTHON = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 
@@ -36,7 +36,7 @@ def obstacle(graph: Any, table: LazyTable) -> str | None:
         for each in users:
             # A function that is differentiated returns what the lookup has read.
             is_own = SCOPE in each.name and each.type not in _PASSING_ON
-            if not (is_own or each.type in _BLIND):
+            if not (is_own or each.type in _READING_NO_VALUES):
                 return f"the step uses all of it, or of its optimizer's state, in {each.name}"
         if sum(each.type == "ResourceScatterUpdate" for each in users) > 1:
             return "the step updates it more than once"
@@ -44,7 +44,7 @@ def obstacle(graph: Any, table: LazyTable) -> str | None:
 
 
 def calls_python(graph: Any) -> bool:
-    """Whether it runs code that could read any variable, with no sign of that in the graph."""
+    """Returns whether a graph calls Python, which could read any variable with no sign of that."""
     functions = graph.as_graph_def().library.function
     nodes = [(node.op, node.name) for each in functions for node in each.node_def]
     nodes += [(each.type, each.name) for each in graph.get_operations()]

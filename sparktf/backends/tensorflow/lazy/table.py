@@ -16,8 +16,9 @@ _VALUES_IN_A_SLICE = 1 << 16
 
 
 class LazyTable:
-    """The clock counts the updates since all rows were last up to date, and `_last` has each row's.
+    """A table with its optimizer's slots, and a record of the updates that each row has missed.
 
+    The clock counts the updates since all rows were last up to date, and `_last` has each row's.
     The history has a line for each time on the clock, which says what the updates since then do to
     an unused row: the factor of weight decay, and the sums of `idle_steps`.
     """
@@ -100,7 +101,10 @@ class LazyTable:
         self._clock.assign(len(lines) - 1)
 
     def _new_history(self) -> np.ndarray:
-        """The first `_window` lines belong to no time, and spare the first steps a special case."""
+        """Returns a history in which no update has happened yet.
+
+        The first `_window` lines belong to no time, and spare the first steps a special case.
+        """
         history = np.zeros((self._window + MOST_STEPS_BEHIND + 1, 1 + self._terms))
         history[:, 0] = 1
         return history

@@ -29,7 +29,7 @@ SMALLEST_VALUES = 1 << 17
 
 
 class LazyTables:
-    """See `backends.base.Tables`. It has none until `traced` has found them."""
+    """A model's lazy tables, as a `backends.base.Tables`. It has none until `traced` finds them."""
 
     def __init__(self, model: keras.Model) -> None:
         self.steps_behind = 0
@@ -132,7 +132,10 @@ class LazyTables:
         return [key_of(backend_variable(each)) for each in weights_of(self._model)]
 
     def _formerly_lazy(self, place: int) -> LazyTable:
-        """For a run that goes on with other settings, such as jit_compile."""
+        """Returns a LazyTable for a weight that was lazy at the checkpoint, and no longer is.
+
+        That happens in a run that goes on with other settings, such as jit_compile.
+        """
         weight = weights_of(self._model)[place]
         found = self._optimizers_of(weight)
         if len(found) != 1 or optimizers.obstacle(found[0], weight):
@@ -143,7 +146,10 @@ class LazyTables:
         return optimizers.lazy_table(found[0], weight)
 
     def _find_large(self) -> None:
-        """A trace may have built more. An Embedding's table is known without one."""
+        """Finds the model's large weights anew, since a trace may have built more.
+
+        It takes no trace to know that rows are looked up in an Embedding's table.
+        """
         large = filter(_is_large, weights_of(self._model))
         self._large = {key_of(backend_variable(each)): each for each in large}
         self._by_handle = {id(_handle_of(each)): key for key, each in self._large.items()}
@@ -182,7 +188,7 @@ class LazyTables:
         return [
             each
             for each in reachable(self._model)
-            if is_a(each, "Optimizer") and not _only_hands_on(each)
+            if is_a(each, "Optimizer") and not _wraps_optimizers(each)
             if any(weight is x for x in state_access.optimized_variables(each, weights))
         ]
 
@@ -242,6 +248,6 @@ def _handle_of(weight: Any) -> tf.Tensor:
     return backend_variable(weight).handle
 
 
-def _only_hands_on(optimizer: Any) -> bool:
-    """As LossScaleOptimizer and MultiOptimizer do."""
+def _wraps_optimizers(optimizer: Any) -> bool:
+    """Returns whether an optimizer only wraps others, like LossScaleOptimizer or MultiOptimizer."""
     return hasattr(optimizer, "inner_optimizer") or hasattr(optimizer, "_inner_optimizers")

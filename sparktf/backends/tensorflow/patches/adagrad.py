@@ -16,7 +16,7 @@ _plain_update = keras.optimizers.Adagrad.update_step
 
 
 def updating_used_rows() -> Patch:
-    """Only for a Keras of which `equals_keras` holds."""
+    """Returns a patch that has Adagrad update only the used rows. Use it only if `equals_keras`."""
     return replacing_in_step(keras.optimizers.Adagrad, "update_step", _update)
 
 
@@ -35,7 +35,10 @@ def _update(optimizer: Any, gradient: Any, variable: Any, learning_rate: Any) ->
 
 @functools.cache
 def equals_keras() -> bool:
-    """Call it outside a trace, which its variables would cause to be repeated."""
+    """Returns whether the patched update gives the same result as Keras's own.
+
+    Call it outside a trace, which its variables would cause to be repeated.
+    """
 
     def updated_by(update: Any) -> np.ndarray:
         table, optimizer = keras.Variable(np.ones((3, 1), "float32")), keras.optimizers.Adagrad()

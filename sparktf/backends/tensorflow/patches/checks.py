@@ -32,7 +32,10 @@ _lock = threading.Lock()
 
 
 def check_keras_and_tensorflow() -> None:
-    """Once in a process. Raises an error with the first name that has changed."""
+    """Raises an error with the first private name of Keras or TensorFlow that has changed.
+
+    Once the checks have passed, they do not run again in this process.
+    """
     # In a new thread, which none of the caller's scopes and strategies reach.
     with _lock, ThreadPoolExecutor(1) as thread:
         thread.submit(_check_all).result()
@@ -121,7 +124,7 @@ def _statistics_come_from_moments(trial: _Trial) -> bool:
 
 
 def _output_losses_are_known(trial: _Trial) -> bool:
-    """Keras 3.2 does not report them."""
+    """Checks that the tracker of each output's loss is found. Keras 3.2 does not report them."""
     reported = trial.model.get_metrics_result().keys() - {"loss"}
     return reported == {each.name for each in internals.output_loss_trackers(trial.model)}
 

@@ -19,7 +19,10 @@ _seeds = find("tensorflow.python.framework:random_seed")
 
 @contextmanager
 def stateless_draws(**replacements: Replacement) -> Iterator[None]:
-    """By the functions' names less "stateless_". Dropout takes its numbers from `uniform`."""
+    """Replaces `tf.random`'s stateless functions, given by their names less "stateless_".
+
+    Dropout takes its numbers from `uniform`.
+    """
 
     def dropout(x: Any, rate: Any, seed: Any, rng_alg: Any = None, noise_shape: Any = None) -> Any:
         sampler = partial(_unnamed(replacements["uniform"]), seed=seed)
@@ -101,7 +104,10 @@ def _poisson(seed: Any, shape: Any, rate: Any, dtype: Any) -> tf.Tensor:
 
 
 def _for_each(shape: Any, parameter: Any) -> tf.Tensor:
-    """A stateful function draws `shape` for each entry of its parameter."""
+    """Returns the full shape of a draw: `shape`, and then the parameter's shape.
+
+    A stateful function draws `shape` for each entry of its parameter.
+    """
     return tf.concat([tf.cast(shape, tf.int32), tf.shape(parameter)], 0)
 
 

@@ -24,7 +24,10 @@ _LEAST_FUSED_EPSILON = 1.001e-5
 
 @cache
 def let_metrics_follow_their_classes() -> None:
-    """Each metric would keep the `update_state` that its class had when it was made."""
+    """Makes each new metric of tf_keras look its `update_state` up in its class at every call.
+
+    Otherwise it would keep the `update_state` that its class had when it was made.
+    """
     kind = find("tf_keras.metrics:Metric")
     wrap = find("tf_keras.src.utils.metrics_utils:update_state_wrapper")
     plain = kind.__new__
@@ -117,7 +120,7 @@ def batch_moments(replacement: Replacement, rows: Callable[[], tf.Tensor]) -> It
         return replacement(own, inputs, mask)
 
     def fused(x: Any, scale: Any, offset: Any, **named: Any) -> Any:
-        """One operation for images, whose moving variance has Bessel's correction."""
+        """Replaces the fused operation for images. Its moving variance has Bessel's correction."""
         if not named.get("is_training", True) or "mean" not in named:  # LayerNormalization has none
             return _plain_fused(x, scale, offset, **named)
         wide, is_last = tf.cast(x, scale.dtype), named.get("data_format", "NHWC").endswith("C")

@@ -87,13 +87,19 @@ def _defining(method: str, base: str, kinds: Iterable[type]) -> set[Any]:
 
 
 def kind_of(part: Any) -> tuple[Any, int]:
-    """Is also equal for the losses and metrics that a step makes anew each time."""
+    """Returns a key for the kind of a part: its class, and the function it wraps, if any.
+
+    The key is also equal for the losses and metrics that a step makes anew each time.
+    """
     function = None if is_a(part, "Layer") else getattr(part, "fn", getattr(part, "_fn", None))
     return type(part), id(getattr(function, "__code__", function))
 
 
 def custom_gradients(watch: Callable[[Any, Replacement], None]) -> Patch:
-    """`watch` gets the results of each function of the user's that has one, and that gradient."""
+    """Returns a patch that shows `watch` each call of a user's function with a custom gradient.
+
+    `watch` gets the function's results, and that gradient.
+    """
     module = find("tensorflow.python.ops:custom_gradient")
     plain = module._graph_mode_decorator
 
@@ -114,7 +120,10 @@ def custom_gradients(watch: Callable[[Any, Replacement], None]) -> Patch:
 
 
 def inlined_functions() -> Patch:
-    """A tf.function adds its operations to the caller's graph, and keeps no trace of its own."""
+    """Returns a patch under which a tf.function adds its operations to the caller's graph.
+
+    The function then keeps no trace of its own.
+    """
     kind = object_internals.TF_FUNCTION
     plain = kind.__call__
 

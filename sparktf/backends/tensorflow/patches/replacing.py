@@ -30,7 +30,10 @@ def replacing(owner: object, name: str, replacement: Replacement) -> Iterator[No
 
 
 def replacing_in_step(owner: object, name: str, replacement: Replacement) -> Patch:
-    """On a class, it gets `self`, whatever kind of callable it is."""
+    """Returns a patch like `replacing`, for a step that AutoGraph may convert.
+
+    On a class, the replacement gets `self`, whatever kind of callable it is.
+    """
 
     def function(*arguments: Any, **named: Any) -> Any:
         return replacement(*arguments, **named)
@@ -43,7 +46,10 @@ def replacing_in_step(owner: object, name: str, replacement: Replacement) -> Pat
 
 
 def as_in_fit(owner: object, method: Replacement) -> Replacement:
-    """tf_keras traces the user's methods with AutoGraph, and Keras 3 without."""
+    """Returns a method as the `fit` of its owner's library would trace it.
+
+    tf_keras traces the user's methods with AutoGraph, and Keras 3 without.
+    """
     return with_autograph(method) if is_legacy(owner) else method
 
 

@@ -24,24 +24,33 @@ def add_weight(replacement: Replacement) -> Patch:
 
 
 def assign(variable: keras.Variable, replacement: Replacement) -> Patch:
-    """Layers give their weights the file's values through it."""
+    """Replaces a variable's `assign`, through which layers give their weights the file's values."""
     return replacing(variable, "assign", replacement)
 
 
 def model_from_config(replacement: Replacement) -> Patch:
-    """The one point between making a file's model and giving it its weights."""
+    """Replaces the function that makes a file's model from its config.
+
+    That is the one point between making the model and giving it its weights.
+    """
     return replacing(_saving, "deserialize_keras_object", replacement)
 
 
 def weights_through_disk() -> Patch:
-    """Keras holds a whole weights file in memory if the host has room, whatever the container."""
+    """Makes Keras keep a model's weights file on disk, and not in memory.
+
+    Keras holds a whole weights file in memory if the host has room, whatever the container.
+    """
     if not hasattr(_saving, "is_memory_sufficient"):
         return nullcontext()
     return replacing(_saving, "is_memory_sufficient", lambda model: False)
 
 
 def activity_regularizers_in_configs() -> Patch:
-    """Keras 3.2 leaves them out, and so would train a copy without them."""
+    """Puts the layers' activity regularizers into their configs.
+
+    Keras 3.2 leaves them out, and so would train a copy without them.
+    """
     plain = keras.Layer.get_config
 
     @functools.wraps(plain)  # Keras tells its own method from the user's by an attribute
@@ -56,7 +65,10 @@ def activity_regularizers_in_configs() -> Patch:
 
 
 def all_arguments_in_loss_configs() -> Patch:
-    """Keras leaves out CosineSimilarity's `axis`, and older versions Huber's `delta`."""
+    """Puts all arguments of a loss's function into the loss's config.
+
+    Keras leaves out CosineSimilarity's `axis`, and older versions Huber's `delta`.
+    """
     plain = keras.Loss.get_config
 
     def get_config(loss: keras.Loss) -> dict[str, Any]:
@@ -67,7 +79,10 @@ def all_arguments_in_loss_configs() -> Patch:
 
 @contextmanager
 def layers_without_state() -> Iterator[None]:
-    """Keras cannot save and load a lookup before its `adapt`, nor older ones a Discretization."""
+    """Lets Keras save and load preprocessing layers that have not been adapted.
+
+    Keras cannot save and load a lookup before its `adapt`, nor older ones a Discretization.
+    """
     lookup, bins = keras.layers.StringLookup.__base__, keras.layers.Discretization
     plain = dict(vars(lookup))
 
@@ -101,7 +116,10 @@ def layers_without_state() -> Iterator[None]:
 
 
 def allow_saving_beside_numpy_1() -> None:
-    """Keras 3.16 passes NumPy copy=None, which NumPy 1 refuses, and so cannot save any model."""
+    """Gives Keras's variables an `__array__` that works with NumPy 1, where that is needed.
+
+    Keras 3.16 passes NumPy copy=None, which NumPy 1 refuses, and so cannot save any model.
+    """
 
     def as_array(variable: keras.Variable, dtype: Any = None) -> np.ndarray:
         return np.asarray(variable.value.numpy(), dtype)
@@ -111,7 +129,10 @@ def allow_saving_beside_numpy_1() -> None:
 
 
 def allow_pickling_layers() -> None:
-    """As later versions do. Keras 3.2 fails on a lookup layer, which `preprocess` often holds."""
+    """Makes an older Keras pickle a layer as a .keras file, as later versions do.
+
+    Keras 3.2 fails on a lookup layer, which `preprocess` often holds.
+    """
 
     def as_keras_file(layer: keras.Layer) -> tuple[Any, ...]:
         file = io.BytesIO()

@@ -58,7 +58,7 @@ class Scoring:
         return tf.convert_to_tensor(part.call(y_true, y_pred))
 
     def with_values(self, values: tf.Tensor) -> Any:
-        """Makes the call, with these in place of its own, and without Keras's mask."""
+        """Makes the call with `values` in place of what its function gives, and no Keras mask."""
         name = "call" if is_a(self.part, "Loss") else "_fn"
         with replacing(self.part, name, lambda *_, **__: values):
             return self._call(self.y_true, tf.identity(self.y_pred), self.weight)
@@ -66,7 +66,10 @@ class Scoring:
 
 @contextmanager
 def scoring(own_metrics: Iterable[type], around: Callable[[Scoring], Any]) -> Iterator[None]:
-    """`around` gets only the outermost call, not those of `super()` or of nested parts."""
+    """Hands each call of a loss, and each update of a metric, to `around`.
+
+    `around` gets only the outermost call, not those of `super()` or of nested parts.
+    """
     is_inside = False
 
     def intercepted(method: Replacement, is_function: bool) -> Replacement:
@@ -77,7 +80,7 @@ def scoring(own_metrics: Iterable[type], around: Callable[[Scoring], Any]) -> It
                 return method(part, *arguments, **named)
 
             def call(*tensors: Any) -> Any:
-                """With the arguments named or left out as they were."""
+                """Calls the method, with the arguments named or left out as they were."""
                 count = len(arguments)
                 rest = zip(_ARGUMENTS[count:], tensors[count:], strict=True)
                 keywords = {name: each for name, each in rest if name in named or each is not None}

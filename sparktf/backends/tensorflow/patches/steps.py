@@ -63,17 +63,17 @@ def step_of(model: keras.Model, training: bool) -> Callable[[Any], Any]:
 
 
 def seed_states(model: keras.Model) -> list[Any]:
-    """Call it before a step is traced."""
+    """Returns the seed variables of the model's random layers. Call it before a step is traced."""
     return _legacy().seed_states(model) if is_legacy(model) else keras_internals.seed_states(model)
 
 
 def gradient(replacement: Replacement) -> Patch:
-    """The one point that the gradients of every train_step pass."""
+    """Replaces `GradientTape.gradient`, the one point that every train_step's gradients pass."""
     return replacing_in_step(tf.GradientTape, "gradient", replacement)
 
 
 def mean_update(replacement: Replacement) -> Patch:
-    """Keras's loss trackers and its function metrics are all of this class."""
+    """Replaces `Mean.update_state`. Keras's loss trackers and function metrics are all Means."""
     return together(metric_update(kind, replacement) for kind in classes("metrics.Mean"))
 
 
@@ -82,7 +82,7 @@ def metric_update(kind: type, replacement: Replacement) -> Patch:
 
 
 def loss_computation(model: keras.Model, replacement: Replacement) -> Patch:
-    """`replacement` gets the model first."""
+    """Replaces the model's `compute_loss`. `replacement` gets the model first."""
     if "compute_loss" in vars(model):
         return replacing_in_step(model, "compute_loss", partial(replacement, model))
     return replacing_in_step(type(model), "compute_loss", replacement)
@@ -101,7 +101,7 @@ def replica_gather(replacement: Replacement) -> Patch:
 
 
 def vectorized_texts(adjust: Callable[[Any], Any]) -> Patch:
-    """`adjust` gets the result of each TextVectorization."""
+    """Passes the result of each TextVectorization through `adjust`."""
 
     def adjusting(kind: Any) -> Patch:
         plain = kind.call
@@ -127,15 +127,19 @@ def optimizer_apply(optimizer_or_class: object, replacement: Replacement) -> Pat
 
 
 def loss_reduction(replacement: Replacement) -> Patch:
-    """Only here are a loss's mask, weights and reduction all known."""
+    """Replaces the function that reduces a loss's values.
+
+    Only there are a loss's mask, weights and reduction all known.
+    """
     own = replacing_in_step(_loss, "reduce_weighted_values", replacement)
     return together([own, legacy.loss_reduction(replacement)]) if (legacy := _legacy()) else own
 
 
 def batch_moments(replacement: Replacement, rows: Callable[[], Any] | None = None) -> Patch:
-    """Keras synchronises BatchNormalization only inside `strategy.run`.
+    """Replaces how BatchNormalization computes a batch's mean and variance.
 
-    `rows` gives those of the whole batch, which tf_keras needs.
+    Keras synchronises it only inside `strategy.run`. `rows` gives the whole batch's number of rows,
+    which tf_keras needs.
     """
     own = replacing_in_step(keras.layers.BatchNormalization, "_moments", replacement)
     if rows and (legacy := _legacy()):
@@ -147,7 +151,7 @@ def batch_moments(replacement: Replacement, rows: Callable[[], Any] | None = Non
 def scaled_activity_penalties(
     layers: Iterable[keras.Layer], factor: Callable[[tf.Tensor], tf.Tensor]
 ) -> Iterator[None]:
-    """`factor` gets a layer's output."""
+    """Multiplies each layer's activity penalty by `factor`, which gets the layer's output."""
 
     def scaled(regularizer: Replacement, output: tf.Tensor) -> tf.Tensor:
         penalty = regularizer(output)

@@ -56,7 +56,10 @@ def let_keras_use_several_workers() -> None:
 
 
 def _sum_before_merging() -> None:
-    """Keras 3.2 sums the gradients where no replica's context is left, and so not at all."""
+    """Makes the optimizer sum the replicas' gradients before it leaves the replica's context.
+
+    Keras 3.2 sums them where no replica's context is left, and so not at all.
+    """
     kind = find("keras.src.backend.tensorflow.optimizer:TFOptimizer")
     update, summed = kind._backend_update_step, kind._all_reduce_sum_gradients
     if summed.__name__ in update.__code__.co_names:
@@ -71,7 +74,10 @@ def _sum_before_merging() -> None:
 
 
 def _average_over_replicas() -> None:
-    """Keras before 3.8 sums the replicas' gradients of their mean losses. Its logs are right."""
+    """Makes `train_step` average the replicas' gradients of their mean losses.
+
+    Keras before 3.8 sums them. Its logs are right.
+    """
     step, gradient = keras.Model.train_step, tf.GradientTape.gradient
     losses = find("keras.src.losses:loss")
     reduce, here = losses.reduce_weighted_values, threading.local()
@@ -155,7 +161,7 @@ def _all_reduce(
 
 
 def stay_under(strategy: Any) -> None:
-    """Makes it the current strategy for the rest of this process."""
+    """Makes `strategy` the current one for the rest of this process."""
     reset = tf.compat.v1.reset_default_graph
 
     def reset_and_return() -> None:
@@ -170,7 +176,10 @@ def stay_under(strategy: Any) -> None:
 
 
 def leave_failure_detection_to_sparktf() -> None:
-    """TensorFlow would end the job over a pause of seconds, whatever `timeout` allows."""
+    """Switches off TensorFlow's coordination service and its health checks of peers.
+
+    TensorFlow would end the job over a pause of seconds, whatever `timeout` allows.
+    """
     context = find("tensorflow.python.eager.context:context")()
     find("tensorflow.python.eager.context:Context.configure_coordination_service")(context, "")
     strategies = "tensorflow.python.distribute.collective_all_reduce_strategy"

@@ -23,7 +23,7 @@ _NO_PREFETCHER = tf.distribute.InputOptions(
 
 
 def read_without_waiting() -> None:
-    """For the rest of this process."""
+    """Patches distributed datasets to read without waiting, for the rest of this process."""
     names = "DistributedIterator", "DistributedDataset", "DistributedDatasetsFromFunction"
     try:
         iterator, *datasets = [find(f"{_INPUT}:{name}") for name in names]

@@ -34,7 +34,10 @@ Applying = Callable[[Any, Any, Any], AbstractContextManager[list[Any]]]
 
 
 def lookups(look_up: LookUp) -> Patch:
-    """`look_up` gets the source, the ids, a function that gathers them, and its `name`."""
+    """Returns a patch that hands each traced gather of rows to `look_up`.
+
+    `look_up` gets the source, the ids, a function that gathers them, and the operation's `name`.
+    """
     of_tensor, of_variable = _arrays.gather_v2, _resources.resource_gather
 
     def from_tensor(

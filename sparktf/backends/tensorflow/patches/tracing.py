@@ -23,7 +23,10 @@ _plain_variable = private_names.find(
 
 
 def in_this_thread(owner: object, name: str, replacement: Replacement) -> Patch:
-    """The driver's other threads may be using Keras meanwhile."""
+    """Returns a patch whose replacement is used only in the calling thread.
+
+    The driver's other threads may be using Keras meanwhile.
+    """
     thread, plain = threading.get_ident(), getattr(owner, name)
 
     def choose(*arguments: Any, **named: Any) -> Any:
@@ -49,13 +52,19 @@ def without_cached_traces() -> Patch:
 
 
 def with_new_traces() -> Patch:
-    """A trace that a user's tf.function has kept was made without the patches now in force."""
+    """Returns a patch under which each tf.function is traced anew, unless code runs eagerly.
+
+    A trace that a user's tf.function has kept was made without the patches now in force.
+    """
     return nullcontext() if tf.executing_eagerly() else without_cached_traces()
 
 
 @contextmanager
 def throwaway_variables() -> Iterator[list[tf.Variable]]:
-    """Gives the list of those that are made. Large ones have no values, and so take no memory."""
+    """Yields a list that collects the variables made within the block.
+
+    Large ones have no values, and so take no memory.
+    """
     made = []
 
     def create(next_creator: Any, **options: Any) -> tf.Variable:
@@ -98,7 +107,10 @@ def abridged_updates(optimizer_class: Any) -> Patch:
 
 @contextmanager
 def as_if_without_gpus() -> Iterator[None]:
-    """Keras chooses other operations where it finds one, and a driver has none."""
+    """Makes TensorFlow list only CPUs, in this thread.
+
+    Keras chooses other operations where it finds a GPU, and a driver has none.
+    """
     with ExitStack() as stack:
         stack.enter_context(_only_cpus_for_convolutions())
         for name in ("list_logical_devices", "list_physical_devices"):
@@ -112,7 +124,10 @@ def as_if_without_gpus() -> Iterator[None]:
 
 
 def _only_cpus_for_convolutions() -> Patch:
-    """Later versions of Keras cache the answer, which must not be this one."""
+    """Tells Keras's convolutions that there are only CPUs, without going through their cache.
+
+    Later versions of Keras cache the answer, and must not keep this pretended one.
+    """
     for module in ("keras.src.backend.tensorflow.ops.nn", "keras.src.backend.tensorflow.nn"):
         with suppress(SparkTFError, AttributeError):
             return in_this_thread(private_names.find(f"{module}:"), "_cpu_only", lambda: True)
@@ -121,7 +136,10 @@ def _only_cpus_for_convolutions() -> Patch:
 
 @contextmanager
 def fresh_draws() -> Iterator[None]:
-    """For a graph that many processes will load, each of which must draw its own numbers."""
+    """Makes random draws ignore their seeds, in this thread.
+
+    It is for a graph that many processes will load, each of which must draw its own numbers.
+    """
 
     def next_seed(generator: Any, *_: Any, **__: Any) -> tf.Tensor:
         seed = tf.random.uniform([2], maxval=2**31 - 1, dtype=tf.int64)

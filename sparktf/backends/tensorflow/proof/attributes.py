@@ -41,7 +41,7 @@ Purpose = Literal["predicting", "evaluating", "training"]
 def lost_attribute(
     model: keras.Model, copy: keras.Model, purpose: Purpose = "training"
 ) -> str | None:
-    """The name of one that the copy lacks, or has with another value."""
+    """Returns the name of an attribute that the copy lacks or has with another value, or None."""
     fact = first_missing(facts_of(model, purpose), facts_of(copy, purpose))
     return fact.place if fact else None
 
@@ -70,7 +70,10 @@ def _matters(purpose: Purpose, name: str, value: Any) -> bool:
 
 
 def _attributes(part: Any) -> Iterator[tuple[str, Any]]:
-    """The public ones, those that the user's methods name, and a few of Keras's private ones."""
+    """Yields the attributes of a part that are compared, with their names.
+
+    They are the public ones, those that the user's methods name, and a few of Keras's private ones.
+    """
     if type(part).__name__ == "SerializableDict":  # the arguments of `compile`
         yield from ((name, x) for name, x in part.config.items() if name not in _INCIDENTAL)
         return
@@ -91,7 +94,7 @@ def _attributes(part: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _summary(value: Any, sketches: list[Sketch], parts: list[Any]) -> Any:
-    """Plain data, and the same for the forms that a config turns into each other.
+    """Returns a value as plain data, the same for the forms that a config turns into each other.
 
     The floats in `value` are added to `sketches`, and the objects in it to `parts`.
     """
@@ -139,14 +142,14 @@ def _names_in_own_methods(kind: type) -> set[str]:
 
 
 def _is_keras_wrapper(name: str, value: Any) -> bool:
-    """Keras puts its own around these methods of every object."""
+    """Returns whether an attribute is a wrapper that Keras puts around every object's method."""
     return name in ("build", "quantize", "update_state", "result") and not is_users(
         getattr(value, "__func__", value)
     )
 
 
 def _is_scaffolding(value: object) -> bool:
-    """What Keras makes when a model is first called, and not from its config."""
+    """Returns whether Keras makes such a value at a model's first call, and not from its config."""
     return is_a(value, "layers.InputLayer", "KerasTensor", "callbacks.Callback")
 
 

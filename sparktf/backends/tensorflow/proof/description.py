@@ -50,11 +50,14 @@ class Description:
         return ATTRIBUTES not in self.parts
 
     def of_traces(self) -> "Description":
-        """Without the values and attributes, which training and a later process may change."""
+        """Returns the description of the traces alone.
+
+        It leaves out the values and attributes, which training and a later process may change.
+        """
         return Description({name: each for name, each in self.parts.items() if name != ATTRIBUTES})
 
     def to_json(self) -> str:
-        """Without the values."""
+        """Returns the parts as JSON, without the values of variables."""
         return json.dumps(self.parts)
 
     @classmethod

@@ -41,5 +41,8 @@ class Expectation:
 
 
 def is_about_a_difference(error: SparkTFError) -> bool:
-    """A worker's error reaches the driver as text."""
+    """Returns whether an error says that a worker's copy differs from the driver's model.
+
+    It goes by the message, since a worker's error reaches the driver as text.
+    """
     return _DIFFERS in str(error)

@@ -49,7 +49,7 @@ class Operations:
         self.facts = [*facts, *self._inner_facts.values(), returned]
 
     def _arguments(self, traced: Traced, needed: set[str]) -> dict[str, Summary]:
-        """By the names of the placeholders: the inputs, and what the function has captured."""
+        """Returns summaries of the function's inputs and captures, by their placeholders' names."""
         given: dict[str, Summary] = {
             each.op.name: (digest_of("input", at), []) for at, each in enumerate(traced.inputs)
         }
@@ -73,7 +73,10 @@ class Operations:
     def _facts(
         self, nodes: Sequence[Any], given: Mapping[str, Summary], place: str | None
     ) -> tuple[dict[str, Summary], list[Fact]]:
-        """A constant's floats become part of the facts of the operations that take it."""
+        """Returns a summary of each node by its name, and a fact for each operation.
+
+        A constant's floats become part of the facts of the operations that take it.
+        """
         summaries, facts = dict(given), []
         calls = set()
         for node in nodes:
@@ -134,7 +137,7 @@ def users_line(operation: tf.Operation) -> str | None:
 
 
 def _needed(nodes: Sequence[Any], results: Iterable[str]) -> list[Any]:
-    """Those that lead to a result or have an effect, each after its inputs."""
+    """Returns the nodes that lead to a result or have an effect, each after its inputs."""
     by_name = {node.name: node for node in nodes}
     pending = [each.partition(":")[0] for each in results]
     pending += [node.name for node in nodes if _HAS_EFFECT.match(node.op)]
@@ -157,7 +160,7 @@ def _needed(nodes: Sequence[Any], results: Iterable[str]) -> list[Any]:
 
 
 def _inputs(node: Any) -> list[tuple[str, str]]:
-    """Each as the name of an operation, and which of its outputs it is."""
+    """Returns each input of a node as the name of an operation, and which of its outputs it is."""
     parts = [each.partition(":") for each in node.input if not each.startswith("^")]
     return [(name, output) for name, _, output in parts]
 
@@ -176,7 +179,10 @@ def _keys(result: Any) -> list[str]:
 
 
 def table_digest(handle: tf.Tensor) -> str:
-    """A handle does not tell its table's types, so each pair is tried."""
+    """Returns a digest of a lookup table's contents, or "resource" if they cannot be read.
+
+    A handle does not tell its table's types, so each pair is tried.
+    """
     for key_type, value_type in itertools.product(_TABLE_TYPES, repeat=2):
         with suppress(tf.errors.OpError):
             # With wrong types a lookup raises, where an export would end the process.

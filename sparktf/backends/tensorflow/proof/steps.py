@@ -39,7 +39,7 @@ def describe(
     preprocess: Preprocess | None = None,
     chosen: Settings | None = None,
 ) -> Description:
-    """Of the steps that `batches` has the arguments for, under the `chosen` settings if any."""
+    """Describes the steps that `batches` has arguments for, under the `chosen` settings if any."""
     return in_own_thread(partial(_describe, model, batches, preprocess), is_legacy(model), chosen)
 
 
@@ -95,7 +95,10 @@ def _describe(
 
 @contextmanager
 def leaving_no_trace(model: keras.Model, preprocess: Any) -> Iterator[list[tf.Variable]]:
-    """A first trace builds layers, metrics and optimizers, and runs the user's Python."""
+    """Undoes afterwards what tracing does to the model, and yields the variables that it makes.
+
+    A first trace builds layers, metrics and optimizers, and runs the user's Python.
+    """
     memento = Memento([model, preprocess])
     try:
         with (
@@ -136,6 +139,9 @@ def _value_of(variable: tf.Variable) -> Fact:
 
 
 def last_words(error: Exception) -> str:
-    """Keras puts the layer before the cause, and the arguments after it."""
+    """Returns the part of an error's message that names the layer and the cause.
+
+    Keras puts the layer before the cause, and the arguments after it.
+    """
     text = re.sub(r"\x1b\[\d+m", "", str(error).partition("Arguments received")[0])
     return textwrap.shorten(text.rpartition("Exception encountered when calling ")[2], 400)

@@ -53,7 +53,10 @@ def _write(trained: TrainedModel, path: Path) -> None:
 
 
 def _has_plain_keras_file(trained: TrainedModel) -> bool:
-    """A loaded model's file can be handed on without the user's classes, which it may lack."""
+    """Returns whether the saved .keras file is the whole model, and plain Keras can open it.
+
+    A loaded model's file can be handed on without the user's classes, which it may lack.
+    """
     from sparktf.backends.tensorflow.saved import keras_exports
 
     file = trained.archives / files.KERAS_FILE

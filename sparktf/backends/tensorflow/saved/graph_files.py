@@ -17,9 +17,11 @@ Function = Callable[[Any], Any]
 def write(
     functions: Mapping[str, Function], spec: Any, path: Path, with_signatures: bool = True
 ) -> None:
-    """One function is called "serve". It is also the default signature, unless one is named so.
+    """Writes the functions as a SavedModel.
 
-    Not through Keras's ExportArchive, which walks the layers and on Python 3.12 may fail.
+    One of them must be called "serve". That is also the default signature, unless one is named
+    "serving_default". It avoids Keras's ExportArchive, which walks the layers and on Python 3.12
+    may fail.
     """
     served = tf.train.Checkpoint()  # unlike a tf.Module, it may have its own `variables`
     traced = {}
@@ -49,7 +51,7 @@ def variables(path: Path) -> dict[str, Callable[[], Any]]:
 
 
 def packed(serve: Function, spec: Any) -> bytes:
-    """Its result may be nested, which a signature's may not."""
+    """Returns a packed SavedModel of `serve`, whose result may be nested, unlike a signature's."""
     with tempfile.TemporaryDirectory(prefix="sparktf-") as directory:
         write({"serve": serve}, spec, Path(directory), with_signatures=False)
         return files.packed(Path(directory))

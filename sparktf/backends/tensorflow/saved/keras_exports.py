@@ -29,7 +29,10 @@ _UNNAMED = re.compile(r'"(config|function)": "lambda_\d+"')
 
 
 def export(model: keras.Model, path: Path, batches: BatchSpecs) -> None:
-    """If the file would have another loss or other metrics, it is left uncompiled."""
+    """Writes the model as a .keras or .h5 file, and raises if that cannot hold it.
+
+    If the file would have another loss or other metrics, it is left uncompiled.
+    """
     _check_has_no_lambda(model, path)
     if path.suffix == ".h5" and not has_reliable_files():
         with as_if_uncompiled(model):
@@ -43,7 +46,10 @@ def export(model: keras.Model, path: Path, batches: BatchSpecs) -> None:
 
 
 def write(model: keras.Model, path: Path, batches: BatchSpecs) -> str | None:
-    """Raises unless the file predicts as the model does. Returns what its `compile` would lack."""
+    """Writes the file, and returns what its `compile` would lack, if anything.
+
+    It raises unless the file predicts as the model does.
+    """
     objects = custom_objects.find(model)
     try:
         if path.suffix == ".keras":
@@ -95,7 +101,10 @@ def _through_h5(model: keras.Model, path: Path) -> keras.Model:
 
 
 def _check_has_no_lambda(model: keras.Model, path: Path) -> None:
-    """One among the arguments of `compile` does not matter to a load with compile=False."""
+    """Raises if the model's config refers to a lambda, which plain Keras could not load.
+
+    A lambda among the arguments of `compile` does not matter to a load with compile=False.
+    """
     objects = custom_objects.find(model)
     if not any(name.startswith(custom_objects.LAMBDA_PREFIX) for name in objects):
         return
@@ -116,7 +125,10 @@ def _check_has_no_lambda(model: keras.Model, path: Path) -> None:
 
 
 def _check_shared_layers(model: keras.Model, path: Path) -> None:
-    """Most versions of Keras cannot open a file in which sub-models share a layer."""
+    """Raises if sub-models share a layer, and this Keras cannot open the file.
+
+    Most versions of Keras cannot open such a file.
+    """
     if is_legacy(model) or not shared_layers.are_marked(keras_files.config_of(path)):
         return
     try:

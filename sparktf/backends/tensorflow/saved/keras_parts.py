@@ -34,7 +34,7 @@ _NO_CONFIG = "a class that has no get_config()"
 
 
 def write(model: keras.Model, signature: Signature, notes: Notes, directory: Path) -> Notes:
-    """Writes the notes too, with what it has found out."""
+    """Writes the model's Keras files and the notes, and returns the notes with its findings."""
     batches = BatchSpecs.from_plain(notes.batches)
     objects = _save_with_state(model, directory, batches)
     if objects is None:
@@ -103,7 +103,10 @@ def save_and_compare(
 
 
 def as_archive(model: keras.Model) -> tuple[ModelSource, str | None]:
-    """For a model that is yet to be trained or to be given columns. Also what that form lacks."""
+    """Returns a source with the model as an archive, and what that form lacks.
+
+    It is for a model that is yet to be trained or to be given columns.
+    """
     try:
         stored = Archive.of(model)
     except Exception:
@@ -128,7 +131,10 @@ def lost_in_copy(
 
 
 def _named_variable(objects: Mapping[str, Any]) -> str | None:
-    """No file holds a variable that the user's code names, and training may have changed it."""
+    """Returns words for an error if the user's code names a variable, or else None.
+
+    No file holds such a variable, and training may have changed it.
+    """
     names = [name for name, code in objects.items() if variables_within(code)]
     return f"a variable that {names[0]} names" if names else None
 
@@ -136,7 +142,10 @@ def _named_variable(objects: Mapping[str, Any]) -> str | None:
 def load(
     directory: Path, notes: Notes, objects: Mapping[str, Any], optimizer_state: bool
 ) -> keras.Model:
-    """Raises unless the file and the classes at hand give the model that was saved."""
+    """Returns the model from its Keras files.
+
+    Raises unless the file and the classes at hand give the model that was saved.
+    """
     file = directory / files.BASE_FILE
     file = file if file.exists() else directory / files.KERAS_FILE
     if not file.exists():

@@ -14,7 +14,7 @@ from sparktf.model.signature import Entry
 
 
 def load_serving(directory: Path, entry: Entry | None) -> tuple[Any, Callable[[Any], Any]]:
-    """The model, and its function. That holds the model's variables only weakly."""
+    """Returns a SavedModel and its serving function, which holds the variables only weakly."""
     model = load_saved_model(directory, entry.tags if entry else None)
     _reseed(model)
     if entry is None:
@@ -24,7 +24,11 @@ def load_serving(directory: Path, entry: Entry | None) -> tuple[Any, Callable[[A
 
 
 def _reseed(model: Any) -> None:
-    """Keras's exports, and those of formats 1 and 2, would draw the same numbers in every task."""
+    """Gives a loaded model's seed generators new random seeds.
+
+    Otherwise Keras's exports, and those of formats 1 and 2, would draw the same numbers in every
+    task.
+    """
     variables = getattr(model, "variables", ())
     for variable in variables if isinstance(variables, Sequence) else ():
         if "seed_generator_state" in getattr(variable, "name", ""):

@@ -31,7 +31,7 @@ class TrainedModel(Trained):
         preprocess: Any = None,
         own_classes: "OwnClasses | None" = None,
     ) -> None:
-        """The arguments supply the user's own code."""
+        """Starts a trained model without files. The arguments supply the user's own code."""
         self._preprocess, self._own_classes = preprocess, own_classes
         super().__init__()
         self.origin = origin
@@ -148,7 +148,10 @@ class TrainedModel(Trained):
         return (self.archives / files.OBJECTS).exists() and self.notes.versions in (None, VERSIONS)
 
     def _rebuilt_source(self) -> "ModelSource | None":
-        """For a model that only its build function is sure to restore."""
+        """Returns a source that builds the model anew and restores its state, or None.
+
+        It is for a model that only its build function is sure to restore.
+        """
         from sparktf.backends.tensorflow.saved.rebuilding import Rebuild
         from sparktf.copying.state import ModelState
 

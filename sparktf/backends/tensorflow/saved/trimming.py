@@ -30,9 +30,9 @@ class Trimming:
 
     @classmethod
     def of(cls, model: keras.Model, signature: Signature, padded: Any) -> "Trimming | None":
-        """None unless the model, with its present weights, gives the same without the padding.
+        """Returns a Trimming if the model gives the same without the padding, or else None.
 
-        `padded` has the shapes and types of its inputs.
+        It tries the model with its present weights. `padded` has its inputs' shapes and types.
         """
         if signature.is_random or any(None in each.shape for each in signature.outputs):
             return None

@@ -62,7 +62,10 @@ class Wrapping:
     def of(
         cls, model: Any, feature_cols: ColumnSpec, preprocess: Any, output: str | None
     ) -> tuple["Wrapping", ColumnSpec]:
-        """Also gives the columns that it needs, which may be fewer for a part of a model."""
+        """Wraps a model or a part of it, and also returns the columns that it needs.
+
+        Those may be fewer for a part.
+        """
         gpus.hide_from_driver()
         columns = None
         classes: tuple[tuple[str, ...], ...] = ()
@@ -111,7 +114,10 @@ class Wrapping:
         return replace(self, columns=preprocessor.raw_signature(feature_cols, feed_for))
 
     def to_save(self) -> "Wrapping":
-        """As a .keras file, which other versions of Keras can open, and whole where it must be."""
+        """Returns the wrapping with its model as a .keras file, for other versions of Keras.
+
+        If that file lacks something, the whole snapshot is kept too.
+        """
         if self.source.snapshot is None:
             return self
         stored, lost = keras_parts.as_archive(self.source.load(with_own_classes=True))

@@ -50,7 +50,10 @@ def write_model(
 
 
 def _faithful_snapshot(model: keras.Model) -> Snapshot | None:
-    """What a function has built on a worker may hold something that cannot be copied."""
+    """Returns a snapshot of the model, or None if it cannot be copied without loss.
+
+    What a function has built on a worker may hold something that cannot be copied.
+    """
     with suppress(SparkTFError):
         snapshot = Snapshot.of({"the model": model}, whole_modules=False)
         if lost_attribute(model, snapshot.load_first(), "evaluating") is None:
@@ -61,7 +64,7 @@ def _faithful_snapshot(model: keras.Model) -> Snapshot | None:
 def write_graphs(
     model: keras.Model, signature: Signature, preprocess: Preprocess | None, directory: Path
 ) -> None:
-    """All that scoring needs."""
+    """Writes all that scoring needs: the signature and the SavedModels."""
     directory.mkdir(exist_ok=True)
     spec = tensors.serving_spec(signature)
     in_graph = tensors.in_graph(preprocess) if preprocess else None
@@ -85,7 +88,7 @@ def write_graphs(
 def _traced_serving(
     model: keras.Model, signature: Signature, preprocess: Preprocess | None
 ) -> tuple[graph_files.Function, bool]:
-    """What gives the predictions for the features, and whether it trims their padding.
+    """Returns a function from the features to the predictions, and whether it trims their padding.
 
     It is traced here, since saving would trace a function twice for each signature.
     """

@@ -70,7 +70,10 @@ def load(
 
 
 def _make_room(size: int) -> None:
-    """The model that comes is kept, however large it is."""
+    """Drops the least recently used models until a new one of `size` bytes fits.
+
+    The new model is kept, however large it is.
+    """
     count = len(_loaded)
     while _loaded and (
         len(_loaded) >= _MOST_MODELS or size + sum(m.size for m in _loaded.values()) > _MOST_BYTES

@@ -12,7 +12,7 @@ def may_be_a_rows_fault(error: Exception) -> bool:
 
 
 def reason_for(error: Any) -> str:
-    """Without the graph's nodes and the stacks that defined them."""
+    """Returns an error's cause, without the graph's nodes and the stacks that defined them."""
     text = error.message.rpartition("unavailable>")[2].rpartition("root error(s) found.")[2]
     lines = [line.strip() for line in text.split("[[")[0].strip().splitlines() if line.strip()]
     return re.sub(r"^\(0\) [A-Z_]+: +", "", lines[-1] if lines else type(error).__name__).rstrip(

@@ -45,7 +45,7 @@ def import_tensorflow(use_gpu: bool, is_local: bool) -> Any:
             **cpu_defaults(),
         )
         _gpu = gpu
-        with _showing(gpu) if gpu else nullcontext(), _without_native_chatter():
+        with _with_visible_gpus(gpu) if gpu else nullcontext(), _without_native_chatter():
             import_without("tensorflow", ["keras"])  # a SavedModel does not need it
             let_tensorflow_find_keras()
             config = sys.modules["tensorflow"].config
@@ -73,7 +73,10 @@ def import_tensorflow(use_gpu: bool, is_local: bool) -> Any:
 
 @contextmanager
 def _without_native_chatter() -> Iterator[None]:
-    """TensorFlow's first lines ignore its log level, and in local mode they reach the user."""
+    """Holds back standard error during the block, and then writes all but TensorFlow's noise.
+
+    TensorFlow's first lines ignore its log level, and in local mode they reach the user.
+    """
     with tempfile.TemporaryFile() as held, open(os.dup(2), "wb") as real:
         os.dup2(held.fileno(), 2)
         try:
@@ -85,8 +88,11 @@ def _without_native_chatter() -> Iterator[None]:
 
 
 @contextmanager
-def _showing(devices: str) -> Iterator[None]:
-    """CUDA reads the variable once. Later tasks of this process need the executor's own value."""
+def _with_visible_gpus(devices: str) -> Iterator[None]:
+    """Sets CUDA_VISIBLE_DEVICES for as long as the block lasts.
+
+    CUDA reads the variable once. Later tasks of this process need the executor's own value.
+    """
     before = os.environ.get(_VISIBLE)
     os.environ[_VISIBLE] = devices
     try:

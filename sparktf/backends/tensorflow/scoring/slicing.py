@@ -13,7 +13,10 @@ from sparktf._arithmetic import ceil_div
 
 
 def in_slices(serve: Callable[[Any], Any], spec: Any, rows: int) -> Callable[[Any], Any]:
-    """For a model whose inputs and outputs have one shape for all rows."""
+    """Returns a traced function that passes its input to `serve`, `rows` rows at a time.
+
+    The model's inputs and outputs must have one shape for all rows.
+    """
     # A loop's arrays need their types before its body is traced.
     outputs = tf.function(serve, autograph=False).get_concrete_function(spec).structured_outputs
 

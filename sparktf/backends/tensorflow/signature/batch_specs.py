@@ -30,7 +30,7 @@ class BatchSpecs:
         preprocess: Preprocess | None,
         targets: Targets | None = None,
     ) -> "BatchSpecs":
-        """Without `targets`, only for predicting."""
+        """Finds the specs of what each step gets. Without `targets`, only those for predicting."""
         in_graph = preprocess and tensors.in_graph(preprocess)
         feeds = [*signature.features, *(targets.feeds if targets else ())]
         rows, specs = fixed_batch.required_rows(model), {}
@@ -73,7 +73,7 @@ class BatchSpecs:
         return self.only(*(self.specs.keys() - {name}))
 
     def to_plain(self) -> dict[str, Any]:
-        """As JSON, and for the model's own steps alone."""
+        """Returns the specs of the model's own steps alone, as data for JSON."""
         return {name: _to_plain(spec) for name, spec in self.only(*_STEPS).specs.items()}
 
     @classmethod

@@ -16,7 +16,10 @@ from sparktf.model.keras_versions import declared_input, stated_inputs
 
 
 def required_rows(model: keras.Model) -> int | None:
-    """Many models state a batch size and yet take any."""
+    """Returns the only batch size that the model works on, or None if it takes any.
+
+    Many models state a batch size and yet take any.
+    """
     inputs = stated_inputs(model)
     rows = inputs[0].shape[0] if inputs else None
     if rows is None or _stateful_layers(model):
@@ -32,9 +35,10 @@ def required_rows(model: keras.Model) -> int | None:
 
 
 def predict(model: keras.Model, inputs: Any, call: Callable[[Any], Any] | None = None) -> Any:
-    """For any number of rows. Spark's rows have no order, so each starts from an empty state.
+    """Predicts any number of rows, in batches of the model's fixed size if it has one.
 
-    `call` gives the result for one batch. By default that is the model's own `call`.
+    Spark's rows have no order, so each starts from an empty state. `call` gives the result for one
+    batch. By default that is the model's own `call`.
     """
     return predict_prepared(model, preprocessor.inputs_for(model, inputs), call)
 
@@ -77,7 +81,10 @@ def with_rows(data: Any, rows: int) -> Any:
 
 
 def check(model: keras.Model, batch_size: int, workers: int, row_counts: Sequence[int]) -> None:
-    """Before training or evaluating on sets with these numbers of rows."""
+    """Raises if the model's state or fixed batch size does not allow these batches and workers.
+
+    `row_counts` are the sizes of the sets that it is to train or evaluate on.
+    """
     stateful = _stateful_layers(model)
     if stateful and workers > 1:
         raise SparkTFError(

@@ -17,12 +17,18 @@ _BLEND |= {"Pack", "ConcatV2", "StridedSlice"}
 
 
 def calls_python(traced: Traced) -> bool:
-    """Such a call names a function of this process, so no SavedModel can make it."""
+    """Returns whether a traced function calls Python.
+
+    Such a call names a function of this process, so no SavedModel can make it.
+    """
     return any("PyFunc" in node.op for node in _nodes(traced))
 
 
 def draws_randomly(traced: Traced) -> bool:
-    """Stateless draws with a constant seed give the same numbers each time."""
+    """Returns whether a traced function draws other random numbers at each call.
+
+    Stateless draws with a constant seed give the same numbers each time.
+    """
     kinds = {node.op for node in _nodes(traced)}
     draws = {each for each in kinds if re.search("Random|Multinomial|TruncatedNormal", each)}
     has_moving_seed = bool(kinds & {"AssignVariableOp", "AssignAddVariableOp", "RngReadAndSkip"})
@@ -30,12 +36,12 @@ def draws_randomly(traced: Traced) -> bool:
 
 
 def libraries(traced: Traced) -> tuple[str, ...]:
-    """The modules that must be imported before a SavedModel of it can be loaded."""
+    """Returns the modules to import before a SavedModel of the function can be loaded."""
     return operation_libraries.providing({node.op for node in _nodes(traced)})
 
 
 def parses(traced: Traced) -> bool:
-    """Whether it reads values that may be malformed, such as images."""
+    """Returns whether a traced function reads values that may be malformed, such as images."""
     return any(re.match("Decode|Parse|StringToNumber|ReadFile", node.op) for node in _nodes(traced))
 
 
@@ -56,7 +62,7 @@ def pads_rows(traced: Traced) -> bool:
 
 
 def is_cast_to_integers(tensor: tf.Tensor) -> bool:
-    """As a whole, which is what an embedding or a lookup does with floats."""
+    """Returns whether a whole tensor is cast to integers, as an embedding or a lookup does."""
     return any(
         op.outputs[0].dtype.is_integer if op.type == "Cast" else is_cast_to_integers(op.outputs[0])
         for op in tensor.consumers()
@@ -65,7 +71,10 @@ def is_cast_to_integers(tensor: tf.Tensor) -> bool:
 
 
 def is_squashed(tensor: tf.Tensor, or_blended: bool) -> bool:
-    """Whether it comes from a sigmoid or a softmax, or from arithmetic on nothing but those."""
+    """Returns whether a tensor comes from a sigmoid or a softmax.
+
+    With `or_blended`, arithmetic on nothing but those counts too.
+    """
     passed = _KEEP_VALUES | _BLEND if or_blended else _KEEP_VALUES
     pending, origins = [tensor.op], set()
     while pending:
@@ -78,7 +87,10 @@ def is_squashed(tensor: tf.Tensor, or_blended: bool) -> bool:
 
 
 def squashed_outputs(function: Traced) -> set[str]:
-    """As `is_squashed`, for a loaded signature, whose operations lie in nested functions."""
+    """Returns the names of a loaded signature's outputs that come from a sigmoid or a softmax.
+
+    Unlike `is_squashed`, it looks into nested functions, where such a signature's operations lie.
+    """
     graph = function.graph.as_graph_def()
     library = {each.signature.name: each for each in graph.library.function}
 
@@ -101,7 +113,10 @@ def squashed_outputs(function: Traced) -> set[str]:
 
 
 def digest(traced: Traced) -> str:
-    """Of the operations and their numbers. Names and messages differ from process to process."""
+    """Returns a digest of a traced function's operations and their numbers.
+
+    Names and messages are left out, since they differ from process to process.
+    """
     described = []
     for node in _nodes(traced):
         is_number = node.op == "Const" and node.attr["dtype"].type != tf.string.as_datatype_enum

@@ -29,7 +29,10 @@ def mask_position(model: keras.Model, inputs: Any) -> int | None:
 
 
 def ignores_padding(model: keras.Model, specs: Any, call: Any = None) -> bool:
-    """Making a mask is not enough, since a convolution drops it. So the model is also tried."""
+    """Returns whether zero padding leaves the model's results as they are.
+
+    Making a mask is not enough, since a convolution drops it. So the model is also tried.
+    """
     if not may_mask(model) and mask_position(model, specs) is None:
         return False
     flat, verdicts = tf.nest.flatten(specs), []
@@ -54,7 +57,10 @@ def _padded(rows: np.ndarray, spec: tf.TensorSpec, amount: int) -> np.ndarray:
 
 
 def feels_longer_texts(model: keras.Model, specs: Any) -> bool:
-    """For a model that splits and pads strings itself. Tries a row beside one with more words."""
+    """Returns whether a row's result changes beside a row with more words.
+
+    It is for a model that splits and pads strings itself.
+    """
 
     def beside(text: str) -> list[Any]:
         def with_neighbour(row: tf.Tensor) -> tf.Tensor:

@@ -37,11 +37,11 @@ class _Reached(BaseException):
 
 
 def has_own_prediction(model: keras.Model) -> bool:
-    """Whether its `predict` may give something else than a call does."""
+    """Returns whether the model's `predict` may give something other than a call does."""
     if overrides(model, "predict_step") or overrides(model, "make_predict_function"):
         return True
     some_rows = (tf.TensorSpec([None, 1]),)
-    only_preprocesses = tasks.is_task(model) and _hands_on(model, "predict", some_rows)
+    only_preprocesses = tasks.is_task(model) and _only_delegates(model, "predict", some_rows)
     return overrides(model, "predict") and not only_preprocesses
 
 
@@ -54,7 +54,7 @@ def predictor_of(model: keras.Model) -> Callable[[Any], Any]:
     def predict(x: Any) -> Any:
         _check_function_maker(model, "predict")
         spec = tf.nest.map_structure(tf.TensorSpec.from_tensor, x)
-        if not overrides(model, "predict") or _hands_on(model, "predict", (spec,)):
+        if not overrides(model, "predict") or _only_delegates(model, "predict", (spec,)):
             return _step_of(model, x)
         if tasks.is_task(model):
             raise _cannot_follow(model, "predict")
@@ -75,7 +75,7 @@ def check_override(model: keras.Model, method: str, batch: Any) -> None:
     """Raises unless `fit` or `evaluate` does what Keras's does. `batch` has its step's specs."""
     _check_function_maker(model, method)
     arguments = batch if isinstance(batch, tuple) else (batch,)
-    if overrides(model, method) and not _hands_on(model, method, arguments):
+    if overrides(model, method) and not _only_delegates(model, method, arguments):
         raise _cannot_follow(model, method)
 
 
@@ -94,7 +94,7 @@ def _cannot_follow(model: keras.Model, method: str) -> SparkTFError:
     )
 
 
-def _hands_on(model: keras.Model, method: str, specs: tuple[Any, ...]) -> bool:
+def _only_delegates(model: keras.Model, method: str, specs: tuple[Any, ...]) -> bool:
     stock = library_of(model).Model
     parameters = inspect.signature(getattr(stock, method))
     rows = dict(zip(["x", "y", "sample_weight"], _invented(specs), strict=False))
@@ -142,7 +142,10 @@ def _call(model: keras.Model, method: str, rows: dict[str, Any], options: dict[s
 def _call_task(
     model: keras.Model, method: str, rows: dict[str, Any], options: dict[str, Any]
 ) -> Any:
-    """Its preprocessor must be applied once, and is replaced by one that changes nothing."""
+    """Calls a task's method on the rows, with a preprocessor that changes nothing.
+
+    It raises unless the method applies that preprocessor exactly once.
+    """
     calls = []
 
     def unchanged(_: keras.Model, x: Any, y: Any = None, sample_weight: Any = None) -> Any:
@@ -159,7 +162,7 @@ def _call_task(
 
 
 def _as_tuples(rows: dict[str, Any]) -> dict[str, Any]:
-    """A dataset would stack the tensors of a list."""
+    """Returns the rows with tuples for lists, since a dataset would stack the tensors of a list."""
     return {name: tuple(each) if isinstance(each, list) else each for name, each in rows.items()}
 
 

@@ -40,7 +40,11 @@ def plan_training(
     data: Prepared,
     earlier: Signature | None = None,
 ) -> Signature:
-    """`model` is a copy made from `source`, and may get built. It may have had a signature."""
+    """Returns the signature with which a model is to be trained on these columns.
+
+    `model` is a copy made from `source`, and may get built. `earlier` is the signature that it had
+    before, if any.
+    """
     declared = None if preprocess else declared_signature(model, feature_cols)
     if earlier and earlier.features:
         candidates = [replace(earlier.bound_to(feature_cols), unservable=None)]
@@ -82,7 +86,7 @@ def plan_trained(
     preprocess: Preprocess | None = None,
     columns: Signature | None = None,
 ) -> Signature:
-    """For a model that was trained elsewhere.
+    """Returns the signature of a model that was trained elsewhere.
 
     `columns` has what `preprocess` takes, or else the model's preprocessor.
     """

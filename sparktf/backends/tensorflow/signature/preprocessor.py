@@ -20,7 +20,10 @@ from sparktf.model.tasks import METHOD, has_preprocessor, is_task
 
 
 def check_can_be_applied(model: keras.Model) -> None:
-    """Its columns would not fit the model's inputs, so this is told before they are compared."""
+    """Raises if the model applies a preprocessor of its own in a way that sparktf cannot.
+
+    The columns would not fit the model's inputs, so this is told before they are compared.
+    """
     has_one = overrides(model, "predict") and callable(getattr(model, "preprocessor", None))
     if has_one and not is_task(model):
         raise SparkTFError(
@@ -46,7 +49,10 @@ def batch_for(model: keras.Model, batch: Any) -> Any:
 
 
 def inputs_and_labels(model: keras.Model, x: Any) -> tuple[Any, Any]:
-    """For rows without labels. A language model's preprocessor makes some, and others give None."""
+    """Returns the inputs and labels that the model's preprocessor makes of rows without labels.
+
+    A language model's preprocessor makes labels, and others give None.
+    """
     if not has_preprocessor(model):
         return x, None
     return keras.utils.unpack_x_y_sample_weight(batch_for(model, (x,)))[:2]
@@ -58,7 +64,10 @@ def inputs_for(model: keras.Model, x: Any) -> Any:
 
 
 def text_signature(model: keras.Model, feature_cols: ColumnSpec) -> Signature | None:
-    """For a preprocessor that takes a text in each column. Only rows tell what others take."""
+    """Returns the signature for a preprocessor that takes a text in each column, or else None.
+
+    Only rows tell what other preprocessors take.
+    """
     signature = raw_signature(feature_cols, lambda name, columns: Feed(name, columns, "string", ()))
     with suppress(Exception):
         prepare = tf.function(lambda x: inputs_for(model, x), autograph=False)

@@ -17,7 +17,7 @@ Preprocess = Callable[[dict[str, Any]], Any]
 
 
 def part_specs(feed: Feed) -> list[tf.TensorSpec]:
-    """Of the arrays that `Feed.convert` gives."""
+    """Returns the specs of the arrays that `Feed.convert` gives."""
     rank = feed.ragged_rank
     splits = [tf.TensorSpec([None], tf.int64)] * rank
     return [tf.TensorSpec([None, *feed.shape[rank:]], feed.dtype), *splits]
@@ -74,7 +74,7 @@ def preprocessed(argument: Any, preprocess: Preprocess | None) -> Any:
 
 
 def in_graph(preprocess: Preprocess, training: bool = False) -> Preprocess:
-    """With AutoGraph, as `Dataset.map` would run it."""
+    """Returns `preprocess` as a tf.function with AutoGraph, as `Dataset.map` would run it."""
     mode = {"training": training} if takes_training(preprocess) else {}
     return tf.function(lambda columns: preprocess(dict(columns), **mode))
 
@@ -116,7 +116,10 @@ def training_batch(
 
 
 def label_masks(signature: Signature, targets: Targets, tensors: Sequence[Any]) -> Any:
-    """Arranged as the labels are: True where one is real, and None for one without padding."""
+    """Returns a mask for each label, arranged as the labels are.
+
+    A mask is True at the real positions. A label without padding has None.
+    """
     given = dict(zip(targets.feeds, tensors[len(signature.features) :], strict=True))
 
     def mask(label: tf.RaggedTensor) -> tf.Tensor:

@@ -42,7 +42,7 @@ def completed(model: keras.Model, candidate: Signature, preprocess: Preprocess |
 
 
 def as_predicted(model: keras.Model, called: Signature, preprocess: Preprocess | None) -> Signature:
-    """With the outputs of the model's own `predict` or `predict_step`, if it has one.
+    """Returns `called` with the outputs of the model's own `predict` or `predict_step`, if any.
 
     A model trains whatever that does, so one that cannot be followed only bars scoring.
     """

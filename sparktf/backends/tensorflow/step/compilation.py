@@ -29,14 +29,16 @@ _FASTER_WITH_XLA = {
 
 
 def is_simple(model: keras.Model) -> bool:
-    """Whether it is made wholly of Keras's own parts that mix no rows, and that XLA speeds up."""
+    """Returns whether all of a model's parts are Keras's own, mix no rows, and gain from XLA."""
     kinds = {type(layer).__name__ for layer in all_layers(model)}
     return kinds <= _FASTER_WITH_XLA and not custom_objects.find(model)
 
 
 def overlap_beats_xla(collectives: Collectives) -> bool:
-    """For a large model. XLA computes all gradients before one can be sent, and gains little over
-    oneDNN. All workers must ask together.
+    """Returns whether a large model gains more from sending gradients early than from XLA.
+
+    XLA computes all gradients before one can be sent, and gains little over oneDNN. All workers
+    must ask together.
     """
     is_local = collectives.size == 1 or isinstance(collectives.transport, SharedMemory)
     return not is_local and collectives.any(uses_onednn())
@@ -53,16 +55,19 @@ def plain_step(step: Step, batch: GlobalBatch, needs: Needs, for_xla: bool = Fal
 def compiled_step(
     model: keras.Model, training: bool, batch: GlobalBatch, needs: Needs, pads_labels: bool
 ) -> Step:
-    """XLA cannot send. So it compiles the parts before and after the gradients' exchange."""
+    """Returns the step compiled with XLA, or the plain step where that is not possible.
+
+    XLA cannot send. So it compiles the parts before and after the gradients' exchange.
+    """
     step, share = patches.step_of(model, training), batch.share
     plain = plain_step(step, batch, needs, for_xla=True)
     splits = training and not share.is_whole and bool(model.trainable_weights)
     if pads_labels:
-        return _instead(plain, model, "A step on labels of varying length")
+        return _fall_back_to(plain, model, "A step on labels of varying length")
     if splits and overrides(model, "train_step"):
-        return _instead(plain, model, "With several workers, a custom train_step")
+        return _fall_back_to(plain, model, "With several workers, a custom train_step")
     if splits and not can_hold_back_updates(model):
-        return _instead(plain, model, "With several workers, a tf_keras model")
+        return _fall_back_to(plain, model, "With several workers, a tf_keras model")
     halves = _Halves(model, batch, needs)
     first, second = _with_xla(halves.compute if splits else plain), _with_xla(halves.update)
     obstacle = None
@@ -76,7 +81,7 @@ def compiled_step(
         if batch.draws.whole_draws != draws:
             obstacle = "A step with random numbers other than uniform or normal ones for each row"
         if obstacle:
-            return _instead(plain, model, obstacle)(data)
+            return _fall_back_to(plain, model, obstacle)(data)
         if not splits:
             return first(data)
         logs, packed = first(data)
@@ -115,7 +120,7 @@ def _with_xla(function: Step) -> Any:
     return tf.function(function, jit_compile=True, autograph=False)
 
 
-def _instead(plain: Step, model: keras.Model, reason: str) -> Step:
+def _fall_back_to(plain: Step, model: keras.Model, reason: str) -> Step:
     if model.jit_compile:
         warnings.warn(f"{reason} runs without jit_compile.", stacklevel=1)
     return plain

@@ -20,7 +20,7 @@ from sparktf.backends.tensorflow.step.share import Share
 
 @dataclass(frozen=True)
 class _Slice:
-    """Along the first axis of the draw that one process makes."""
+    """A worker's slice along the first axis of the draw that one process makes."""
 
     start: tf.Tensor
     shape: tf.Tensor
@@ -104,7 +104,7 @@ class Draws:
         return self._from_whole([tf.shape(logits)[0], num_samples], draw)
 
     def _sliced(self, draw: philox.Draw, shape: Any, seed: Any, dtype: tf.DType) -> tf.Tensor:
-        """Costs only the slice, whose numbers are consecutive."""
+        """Draws the worker's slice alone, at only that cost, since its numbers are consecutive."""
         cut = self._slice(shape)
         first = cut.start * tf.reduce_prod(cut.shape[1:])
         return tf.ensure_shape(draw(seed, first, cut.shape, dtype), cut.static_shape)

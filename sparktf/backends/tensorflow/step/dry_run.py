@@ -23,7 +23,10 @@ class DryRun:
         self.losses: list[float] = []  # whose gradients the steps took
 
     def step(self, data: Any) -> bool:
-        """Whether it worked. If not, the real step raises, with a traceback that makes sense."""
+        """Takes one step, and returns whether it worked.
+
+        If not, the real step raises, with a traceback that makes sense.
+        """
         try:
             self._step(data)
         except Exception:
@@ -33,7 +36,7 @@ class DryRun:
 
 @contextmanager
 def dry_run(model: keras.Model, training: bool) -> Iterator[DryRun]:
-    """Steps taken in here leave no trace, but for new variables."""
+    """Yields a DryRun whose steps leave no trace, but for new variables."""
     run = DryRun(model, training)
     has_own_step = overrides(model, "train_step")
 

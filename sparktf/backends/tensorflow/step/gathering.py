@@ -48,7 +48,10 @@ def all_gather(tensor: Any) -> Any:
 
 @contextmanager
 def gathering_with(gather: Gather) -> Iterator[None]:
-    """The replica context's `all_gather` is meant to do the same."""
+    """Makes `sparktf.all_gather` use `gather` for as long as the block lasts.
+
+    The replica context's `all_gather` is meant to do the same, so it is patched too.
+    """
 
     def from_replicas(context: Any, value: Any, axis: int, options: Any = None) -> Any:
         return tf.nest.map_structure(all_gather, value) if axis == 0 else value

@@ -50,7 +50,7 @@ class Needs:
 
 
 def layers_that_sum_activity(model: keras.Model) -> list[keras.Layer]:
-    """Those whose activity penalty grows with the number of rows."""
+    """Returns the layers whose activity penalty grows with the number of rows."""
     layers = keras_internals.all_layers(model)
     penalised = [layer for layer in layers if layer.activity_regularizer is not None]
     return penalised if penalised and keras_versions.sums_activity_penalties(model) else []
@@ -77,7 +77,10 @@ class GlobalBatch:
 
     @contextmanager
     def in_force(self, needs: Needs, for_xla: bool, exchange: bool = True) -> Iterator[None]:
-        """`for_xla` is for a step that some number of workers may run through XLA."""
+        """Applies the patches under which a step on a share acts as one on the whole batch.
+
+        `for_xla` is for a step that some number of workers may run through XLA.
+        """
         share = self.share
 
         def update_mean(metric: Any, values: Any, sample_weight: Any = None) -> Any:

@@ -27,7 +27,10 @@ class _Dense:
 
 
 class GradientBuffers:
-    """For one list of gradients. Packing is apart from sending, because XLA cannot send."""
+    """Packs, sends and unpacks one list of gradients.
+
+    Packing is apart from sending, because XLA cannot send.
+    """
 
     def __init__(
         self,
@@ -106,7 +109,10 @@ class GradientBuffers:
         return gradients
 
     def _gather(self, slices: list[tf.IndexedSlices], counts: tf.Tensor) -> list[tf.IndexedSlices]:
-        """Repeated indices stay apart, as in one process: clipping and optimizers can tell."""
+        """Returns each sparse gradient with the entries of all workers, in the order of ranks.
+
+        Repeated indices stay apart, as in one process: clipping and optimizers can tell.
+        """
         shapes = [self._shapes[index] for index in self._sparse]
         # An index travels beside its values, its bits unchanged.
         index_width = 8 // self._dtype.size
@@ -135,7 +141,10 @@ class GradientBuffers:
 
 
 def takes_several_buffers(model: keras.Model) -> bool:
-    """Embeddings are left out, whose gradients are sparse."""
+    """Returns whether the model's dense gradients exceed the first buffer.
+
+    Embeddings are left out, whose gradients are sparse.
+    """
     tables = {
         id(weight)
         for layer in all_layers(model)

@@ -19,7 +19,7 @@ class Gradients:
         self._taken = tf.Variable(0, dtype=tf.int64, trainable=False)
 
     def expect(self, sums: Sequence[bool]) -> None:
-        """For each of the step's gradients with respect to inputs, whether it is that of a sum."""
+        """Records which of the step's gradients with respect to inputs are those of sums."""
         if sums:
             self._sums.assign(list(map(int, sums)))
             self._taken.assign(0)
@@ -34,7 +34,11 @@ class Gradients:
         output_gradients: Any = None,
         unconnected_gradients: Any = tf.UnconnectedGradients.NONE,
     ) -> Any:
-        """Without `exchange`, they are weighted but the caller has to sum them."""
+        """Replaces `GradientTape.gradient`: weights the targets, and sums variables' gradients.
+
+        Without `exchange`, the gradients are weighted but the caller has to sum them over the
+        workers.
+        """
         share, flat, targets = self._share, tf.nest.flatten(sources), tf.nest.flatten(target)
         shared = [at for at, source in enumerate(flat) if is_variable(source)]
         given = tf.nest.flatten(output_gradients) if output_gradients is not None else []

@@ -30,7 +30,7 @@ _TRIES = (1, 32), (1, 6), (1, 256), (384, 32)
 
 @dataclass(frozen=True)
 class Examination:
-    """Leaves the model as it was."""
+    """Examines one step of a model for its `Needs`, and leaves the model as it was."""
 
     model: keras.Model
     preprocess: tensors.Preprocess | None
@@ -40,7 +40,10 @@ class Examination:
     is_divided: bool  # whether the fit may come to have several workers
 
     def needs(self, padded_sample: Callable[[], Any] | None) -> Needs:
-        """`padded_sample` gives what the step gets for a few rows, if its labels are padded."""
+        """Returns what the step needs to be exact, and raises if it must be divided but cannot.
+
+        `padded_sample` gives what the step gets for a few rows, if its labels are padded.
+        """
         keys = PartKeys([self.model, self.preprocess])
         if not (self.is_divided or padded_sample):
             return Needs(keys)
@@ -71,7 +74,10 @@ class Examination:
         return "train_step" if self.training else "test_step"
 
     def _judging(self, keys: PartKeys) -> Callable[[Any], Verdict]:
-        """Gives the verdict for the kinds of parts that are to get the whole batch anyway."""
+        """Records the step, and returns a function that gives the verdict on it.
+
+        That function takes the kinds of parts that are to get the whole batch anyway.
+        """
         failures = []
         for factor, length in _TRIES:
             try:

@@ -19,7 +19,7 @@ _REAL = "_sparktf_real_positions"
 
 
 class Treatment(Enum):
-    """For a function that gives one number for a batch, and would count the padding."""
+    """How to keep padding from a function that gives one number for a batch, and would count it."""
 
     AS_ONE_ROW = auto()  # it does not care where rows end, and gets the real positions joined
     ROW_BY_ROW = auto()  # it is a mean over rows, and gets each alone
@@ -29,7 +29,10 @@ AS_ONE_ROW, ROW_BY_ROW = Treatment
 
 
 def mark(labels: Any, masks: Any) -> None:
-    """`masks` has the structure of `labels`, with None for those that are not padded."""
+    """Attaches to each padded label the mask of its real positions.
+
+    `masks` has the structure of `labels`, with None for those that are not padded.
+    """
     for label, mask in zip(tf.nest.flatten(labels), tf.nest.flatten(masks), strict=True):
         if mask is not None:
             setattr(label, _REAL, mask)
@@ -85,7 +88,7 @@ def _by_position(scoring: Scoring, mask: tf.Tensor, values: tf.Tensor) -> Scorin
 
 
 def _real_only(scoring: Scoring, real: tf.Tensor) -> Scoring:
-    """Each real position as a row of its own."""
+    """Returns the call without the padding, and with each real position as a row of its own."""
     weight = scoring.weight
     if weight is not None:
         weight = with_rank(weight, real) * tf.ones_like(real, weight.dtype)

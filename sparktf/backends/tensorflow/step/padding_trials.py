@@ -23,7 +23,10 @@ class Trial:
         self._model, self._training, self._data = model, training, data
 
     def treatments(self, couples: Callable[[Hashable], bool]) -> dict[Hashable, padding.Treatment]:
-        """For the kinds of functions that give one number for a batch, and count its padding."""
+        """Returns a treatment for each kind of function that needs one.
+
+        Those are the functions that give one number for a batch, and count its padding.
+        """
         calls: list[Scoring] = []
 
         def score(call: Scoring) -> Any:
@@ -35,14 +38,17 @@ class Trial:
             with scoring(own_metric_classes(self._model), score):
                 works = run.step(self._data)
             numbers = [each for each in calls if each.is_function and not each.values().shape.rank]
-            counting = list(filter(_feels_padding, numbers))
+            counting = list(filter(_depends_on_padding, numbers))
             found = {each.kind: _treatment(each, couples(each.kind)) for each in counting}
         if works and self._training and not any(is_a(each.part, "Loss") for each in calls):
             self._check_own_loss()
         return found
 
     def _check_own_loss(self) -> None:
-        """Changes what the step's last layer gives for the padding, which no loss should feel."""
+        """Raises if the step's own loss counts the padding.
+
+        It changes what the step's last layer gives for the padding, which must change no loss.
+        """
         masks = map(padding.real_positions, tf.nest.flatten(self._data))
         real = next(each for each in masks if each is not None)
 
@@ -93,7 +99,7 @@ def _refusal(part: str, advice: str) -> SparkTFError:
     )
 
 
-def _feels_padding(scoring: Scoring) -> bool:
+def _depends_on_padding(scoring: Scoring) -> bool:
     width = scoring.y_true.shape[1]
 
     def longer(tensor: tf.Tensor) -> tf.Tensor:

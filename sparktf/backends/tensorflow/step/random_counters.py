@@ -23,7 +23,10 @@ class RandomCounters:
         return draws.stateful_draws(self._next)
 
     def among(self, used: Collection[tf.Variable]) -> list[tf.Variable]:
-        """Those that run eagerly or are `used` by a graph. A discarded trace has made others."""
+        """Returns the counters that run eagerly or are `used` by a graph.
+
+        A discarded trace has made others.
+        """
         kept = set(map(id, [*used, *self._shared.values()]))
         return [each for each in self._made if id(each) in kept]
 

@@ -13,7 +13,10 @@ _SENT_AS_THEY_ARE = (tf.float32, tf.float64, tf.int64)
 
 
 class Share:
-    """Its numbers are variables, so a `tf.function` that was traced once follows them."""
+    """One worker's share of the present batch.
+
+    Its numbers are variables, so a `tf.function` that was traced once follows them.
+    """
 
     def __init__(self, collectives: TensorCollectives) -> None:
         self.collectives = collectives
@@ -22,7 +25,10 @@ class Share:
         self._rows = tf.Variable([1, 1, 1], dtype=tf.int64, trainable=False)
 
     def set_rows(self, own: tf.Tensor, held: tf.Tensor, total: tf.Tensor) -> None:
-        """With `own` at 0, the rows that the step holds are a filler, and count for nothing."""
+        """Sets how many rows the worker owns, how many its step holds, and the batch's total.
+
+        With `own` at 0, the rows that the step holds are a filler, and count for nothing.
+        """
         self._rows.assign(tf.stack([own, held, total]))
 
     @property
@@ -53,7 +59,10 @@ class Share:
 
     @contextmanager
     def whole(self) -> Iterator[None]:
-        """For code that gets the whole batch on every worker, and so runs as in one process."""
+        """Treats the share as the whole batch for as long as the block lasts.
+
+        It is for code that gets the whole batch on every worker, and so runs as in one process.
+        """
         before, self.is_whole = self.is_whole, True
         try:
             yield
@@ -65,13 +74,16 @@ class Share:
         return tf.cast(rows, tf.int64) == self.total if self.has_gathered else tf.constant(False)
 
     def sum(self, tensor: tf.Tensor) -> tf.Tensor:
-        """Over the workers that have rows. Differentiable."""
+        """Returns the sum of a tensor over the workers that have rows. It is differentiable."""
         if self.is_whole:
             return tensor
         return self.collectives.sum(tf.where(self.has_rows, tensor, tf.zeros_like(tensor)))
 
     def longest(self, sizes: tf.Tensor) -> tf.Tensor:
-        """Each entry's maximum over the workers. A filler keeps at least its own."""
+        """Returns each entry's maximum over the workers.
+
+        A worker with a filler keeps at least its own.
+        """
         if self.is_whole:
             return sizes
         return tf.maximum(sizes, tf.reduce_max(self._of_each_worker(sizes), 0))
@@ -118,14 +130,17 @@ class Share:
         return _with_row_shape(tf.zeros(tf.concat([[rows], shape[1:]], 0), tensor.dtype), tensor)
 
     def own_rows(self, tensor: Any) -> Any:
-        """The inverse of a gather. A worker without rows takes any for its filler."""
+        """Returns this worker's rows of a tensor for the whole batch: the inverse of a gather.
+
+        A worker without rows takes any for its filler.
+        """
         is_ragged = isinstance(tensor, tf.RaggedTensor)
         length = tensor.nrows(tf.int64) if is_ragged else tf.shape(tensor, tf.int64)[0]
         start, for_each_row = tf.minimum(self.offset, self.total - self.held), length // self.total
         return tensor[start * for_each_row : (start + self.held) * for_each_row]
 
     def _gather_strings(self, tensor: tf.Tensor) -> tf.Tensor:
-        """As the letters of Base64, among which no zero can be mistaken for padding."""
+        """Gathers strings as Base64's letters, among which no zero can be mistaken for padding."""
         tensor = self.pad_alike(tensor)
         letters = tf.strings.unicode_decode(tf.io.encode_base64(tf.reshape(tensor, [-1])), "UTF-8")
         codes = tf.RaggedTensor.from_tensor(self.gather(letters.to_tensor()), padding=0)
@@ -139,12 +154,15 @@ class Share:
 
 
 def _varies_in_length(shape: tf.TensorShape) -> bool:
-    """Whether its rows may have another shape on another worker."""
+    """Returns whether a tensor of this shape may have rows of another shape on another worker."""
     return (shape.rank or 0) > 1 and (tf.executing_eagerly() or None in shape[1:])
 
 
 def _placed(tensor: tf.Tensor, start: Any, rows: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
-    """Among zeros or empty strings of the shape (rows, *lengths)."""
+    """Returns the tensor placed from row `start` on, in an array of the shape (rows, *lengths).
+
+    The rest of the array is zeros or empty strings.
+    """
     before = tf.one_hot(0, tensor.shape.rank, dtype=tf.int64) * start
     after = tf.concat([[rows], lengths], 0) - tf.shape(tensor, tf.int64) - before
     zero = tf.zeros([], tensor.dtype)

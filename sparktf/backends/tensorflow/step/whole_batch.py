@@ -27,7 +27,7 @@ class Handling(Enum):
 
 @dataclass(frozen=True)
 class Gathering:
-    """For each of a part's arguments and results, as `tf.nest.flatten` lists them."""
+    """The handling of each of a part's arguments and results, as `tf.nest.flatten` lists them."""
 
     arguments: list[Handling]
     results: list[Handling]
@@ -78,7 +78,10 @@ class WholeBatch:
 
 
 def _is_in_scratch_graph() -> bool:
-    """Keras builds a layer by calling it in a scratch graph, which never runs."""
+    """Returns whether the graph that is being traced is a scratch graph of Keras's.
+
+    Keras builds a layer by calling it in a scratch graph, which never runs.
+    """
     return "scratch_graph" in getattr(tf.compat.v1.get_default_graph(), "name", "")
 
 

@@ -86,7 +86,10 @@ class Assembly:
         return StepRunner(steps, reader, self._replica(batch, [steps]), self.collectives)
 
     def _replica(self, batch: GlobalBatch, steps: list[StepGraph]) -> Replica:
-        """Call it once the steps are traced, when all variables exist."""
+        """Returns the worker's Replica, aligned with those of the others.
+
+        Call it once the steps are traced, when all variables exist.
+        """
         seeds = [*patches.seed_states(self.model), *(x for each in steps for x in each.seeds)]
         seeds += batch.counters.among([x for each in steps for x in each.variables])
         known = {key_of(state_access.backend_variable(each)) for each in seeds}
@@ -168,7 +171,7 @@ class Assembly:
         return self._arranged(self._plain_preprocess, own, training, adjust, found)
 
     def _ending_in_padding(self, data_and_masks: Any) -> Any:
-        """The sample's rows may all have one length, so their last position is made padding."""
+        """Makes the last position of a sample's rows padding, since all may have one length."""
         masks = [each for each in tf.nest.flatten(data_and_masks[1]) if each is not None]
         widths = {each.shape[1] for each in masks if each.shape[1] > 1}
 

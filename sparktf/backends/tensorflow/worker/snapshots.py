@@ -13,7 +13,10 @@ _IN_MEMORY_BYTES = 64 << 20
 
 @contextmanager
 def snapshot(variables: Sequence[Any]) -> Iterator[Callable[[], None]]:
-    """Restores them at the end, and whenever the function that it gives is called."""
+    """Saves the variables' values, and yields a function that restores them.
+
+    They are also restored when the block ends.
+    """
     with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as file:
         for variable in variables:
             pickle.dump(np.asarray(variable.numpy()), file, pickle.HIGHEST_PROTOCOL)

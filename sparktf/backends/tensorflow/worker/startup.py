@@ -9,7 +9,7 @@ PRELOAD = f"{__name__}:preload"
 
 
 def preload() -> None:
-    """For the warm process."""
+    """Imports what a job needs into the warm process, and raises if that starts TensorFlow."""
     import_without("keras", UNUSED_BY_WORKERS)
     import_module("sparktf.backends.tensorflow.worker.jobs")
     import_module("pandas")  # pyarrow imports it when it first makes a NumPy array

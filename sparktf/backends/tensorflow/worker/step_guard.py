@@ -11,14 +11,17 @@ from sparktf.model import keras_internals
 
 class TracedStepGuard:
     def __init__(self, model: keras.Model, batches: BatchSpecs, has_callbacks: bool) -> None:
-        """Make it once the step is traced. `batches` has what the step takes."""
+        """Notes the model's state, once its step is traced. `batches` has what the step takes."""
         self._model, self._batches = model, batches
         self._as_traced = Memento(model) if has_callbacks else None
         self._compiled = self._compilation()
         self._trained = set(map(id, model.trainable_weights))
 
     def check(self, is_first: bool) -> None:
-        """Keras traces its step at the first batch, and again when it is told to."""
+        """Raises if a callback has changed the model so that Keras would run another step.
+
+        Keras traces its step at the first batch, and again when it is told to.
+        """
         now = self._compilation()
         stale = any(one is not other for one, other in zip(now, self._compiled, strict=True))
         if is_first and not self._model.run_eagerly:

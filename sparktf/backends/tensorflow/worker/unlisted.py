@@ -12,7 +12,11 @@ from sparktf.model.state_access import backend_variable, optimizer_variables, we
 
 
 def unlisted_variables(model: keras.Model) -> list[tf.Variable]:
-    """Such as one of a loss, which a callback changes, or a step counter that is a tf.Variable."""
+    """Returns the variables that a model holds or names, and that Keras does not list.
+
+    Examples are a loss's variable that a callback changes, and a step counter that is a
+    tf.Variable.
+    """
     listed = [*weights_of(model), *seed_states(model)]
     for part in reachable(model):
         if is_a(part, "Optimizer"):
