@@ -31,7 +31,10 @@ def in_use() -> str:
 
 
 def libraries() -> dict[str, tuple[str, ...]]:
-    """Gives those that the executors need too, without the seconds that importing Keras takes."""
+    """Returns the libraries that the executors need too, each with its distributions' names.
+
+    It does not import Keras, which takes seconds.
+    """
     keras = sys.modules.get("keras")
     name = keras.backend.backend() if keras else os.environ.get("KERAS_BACKEND") or "tensorflow"
     return LIBRARIES.get(name, {}) | {"Keras": ("keras", "keras-nightly")}

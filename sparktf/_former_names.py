@@ -33,7 +33,7 @@ class _Finder:
         return ModuleSpec(name, self) if name in _MODULES else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
-        """An ordinary empty one will do."""
+        """Returns None, so that Python makes an ordinary empty module."""
 
     def exec_module(self, module: ModuleType) -> None:
         present = import_module(_MODULES[module.__name__])

@@ -7,7 +7,10 @@ from importlib import import_module
 
 
 def import_without(name: str, optional: Sequence[str]) -> None:
-    """As if the `optional` modules were not installed. Other code can still import them later."""
+    """Imports `name` as if the `optional` modules were not installed.
+
+    Other code can still import them later.
+    """
     hidden = [each for each in optional if each not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     collecting = gc.isenabled()

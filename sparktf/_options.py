@@ -33,12 +33,15 @@ def required(name: str, convert: Converter, value: Any) -> Any:
 
 
 def optional(name: str, convert: Converter, value: Any) -> Any:
-    """None passes, since it stands for a default."""
+    """Converts a value as `required` does, but lets None pass, since it stands for a default."""
     return None if value is None else required(name, convert, value)
 
 
 def refuse_unknown(function: Callable[..., Any], unknown: Mapping[str, Any]) -> None:
-    """Code that moves over from another library may pass options that have no counterpart."""
+    """Raises if there are `unknown` options, and lists those that `function` has.
+
+    Code that moves over from another library may pass options that have no counterpart.
+    """
     if unknown:
         parameters = inspect.signature(function).parameters.values()
         known = [each.name for each in parameters if each.kind != each.VAR_KEYWORD]
@@ -49,7 +52,7 @@ def refuse_unknown(function: Callable[..., Any], unknown: Mapping[str, Any]) -> 
 
 
 def has_parameter(function: Callable[..., Any], name: str) -> bool:
-    """One that its caller has not already filled in with functools.partial."""
+    """Whether `function` has this parameter, and functools.partial has not filled it in."""
     with suppress(ValueError):  # some built-in functions have no signature
         is_given = name in getattr(function, "keywords", ())
         return not is_given and name in inspect.signature(function).parameters
@@ -190,7 +193,10 @@ def class_weights(value: Any) -> str | dict[int | str, float]:
         return isinstance(key, str) or (_is_number(key) and key % 1 == 0)
 
     def plain(key: Any) -> int | str:
-        """An index comes back from JSON as text."""
+        """Returns a class index as an int and a label as text.
+
+        An index comes back from JSON as text.
+        """
         is_index = not isinstance(key, str) or re.fullmatch("0|-?[1-9][0-9]*", key)
         return int(key) if is_index else str(key)
 

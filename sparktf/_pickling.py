@@ -13,7 +13,7 @@ from sparktf.errors import SparkTFError
 
 
 def dumps(value: object, what: str) -> bytes:
-    """Read back with `pickle.loads`. `what` names the value in the error."""
+    """Pickles a value for `pickle.loads` on the workers. `what` names it in the error."""
     buffer = io.BytesIO()
     dump(Pickler(buffer), value, what)
     return buffer.getvalue()

@@ -53,7 +53,7 @@ def adopt_tokens(given: str) -> None:
 
 
 def follow_tokens(source: Callable[[], str]) -> None:
-    """At the driver: from now on `tokens` asks `source`."""
+    """At the driver: makes `tokens` ask `source` from now on."""
     global _token_source, _tokens_checked
     _token_source, _tokens_checked = source, -float("inf")
 
@@ -64,7 +64,10 @@ def for_child() -> dict[str, str]:
 
 
 def adopt_from_parent() -> None:
-    """Takes the variable out of the environment, which users' code may print."""
+    """Adopts the settings that `for_child` has handed to this process.
+
+    It takes the variable out of the environment, which users' code may print.
+    """
     adopt(json.loads(os.environ.pop(_VARIABLE, "{}")))
 
 
@@ -76,7 +79,10 @@ def redacted(text: str) -> str:
 
 
 def check_no_credentials(uri: str) -> None:
-    """Spark would put such a URI in its logs, and Spark ML in a saved stage's metadata."""
+    """Raises if a URI holds a password or a signed query.
+
+    Spark would put such a URI in its logs, and Spark ML in a saved stage's metadata.
+    """
     bare = _IN_URI.sub("", uri) if "://" in uri else uri
     if bare != uri:
         raise SparkTFError(

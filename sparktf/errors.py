@@ -18,5 +18,5 @@ def missing_extra(problem: str, extra: str) -> SparkTFError:
 
 
 def counted(count: int, noun: str) -> str:
-    """Like "1 row" or "1,000 rows"."""
+    """Returns a count with its noun, like "1 row" or "1,000 rows"."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -23,7 +23,10 @@ _LEFT_OUT = ("*/site-packages/pyspark/jars/*", "*/site-packages/tensorflow/inclu
 
 
 def pack_environment(destination: Path) -> None:
-    """Wherever the archive is unpacked, its bin/python runs this environment and this sparktf."""
+    """Writes the running virtual or conda environment to an archive.
+
+    Wherever the archive is unpacked, its bin/python runs this environment and this sparktf.
+    """
     if not destination.name.endswith(_ENDINGS):
         raise SparkTFError(f"The archive's name must end in {', '.join(_ENDINGS)}: {destination}.")
     if not destination.parent.is_dir():
@@ -57,7 +60,10 @@ def _import(name: str) -> ModuleType:
 
 
 def _own_files() -> Iterator[tuple[str, str]]:
-    """Each place in the archive and its source. An editable install keeps these in a checkout."""
+    """Yields the place in the archive and the source of each of sparktf's own files.
+
+    An editable install keeps these in a checkout.
+    """
     package = Path(__file__).parent
     packages = os.path.relpath(sysconfig.get_path("purelib"), sys.prefix)
     for source in package.rglob("*"):

@@ -74,7 +74,7 @@ def slot_count(spark: SparkSession) -> int | None:
 
 
 def executor_count(spark: SparkSession) -> int | None:
-    """How many have joined so far. None if Spark cannot say."""
+    """Returns how many executors have joined so far, or None if Spark cannot say."""
     context = context_of(spark)
     return None if context is None else context._jsc.sc().getExecutorIds().size()
 
@@ -126,7 +126,10 @@ def jvm_variable(name: str) -> str | None:
 
 
 def clear_jvm_properties(names: list[str]) -> None:
-    """Confs given when the JVM starts become system properties, which later sessions inherit."""
+    """Removes these system properties from the JVM, if it is running.
+
+    Confs given when the JVM starts become system properties, which later sessions inherit.
+    """
     if not jvm_is_running():
         return
     jvm: Any = pyspark.SparkContext._jvm
@@ -135,13 +138,16 @@ def clear_jvm_properties(names: list[str]) -> None:
 
 
 def all_confs(spark: SparkSession) -> dict[str, str]:
-    """As far as the session shows them."""
+    """Returns all Spark confs, as far as the session shows them."""
     context = context_of(spark)
     return dict(context.getConf().getAll()) if context else settings.all_visible(spark)
 
 
 def remove_on_connect(path: str) -> None:
-    """MLWriter's own way to overwrite needs a JVM in the client."""
+    """Has the Spark Connect server remove a path.
+
+    MLWriter's own way to overwrite needs a JVM in the client.
+    """
     from pyspark.ml.connect.readwrite import RemoteMLWriter
 
     RemoteMLWriter.handleOverwrite(path, True)

@@ -9,7 +9,7 @@ from sparktf._spark import compat
 
 
 def registered(spark: SparkSession) -> set[str]:
-    """Returns their ids. In local mode, Spark would log a warning."""
+    """Returns the ids of the registered executors. In local mode, Spark would log a warning."""
     context = compat.context_of(spark)
     if context is None or context._jsc is None:
         return set()
@@ -17,7 +17,7 @@ def registered(spark: SparkSession) -> set[str]:
 
 
 def present_and_leaving(spark: SparkSession, executors: Iterable[str]) -> tuple[set[str], set[str]]:
-    """Those that are registered, and those of them that Spark is decommissioning."""
+    """Returns which `executors` are registered, and which of those Spark is decommissioning."""
     context, asked = compat.context_of(spark), set(executors)
     if context is None or not asked or context._jsc is None:
         return set(), set()

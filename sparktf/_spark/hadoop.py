@@ -68,7 +68,10 @@ def settings(spark: SparkSession, prefixes: tuple[str, ...]) -> dict[str, str]:
 
 
 def withheld_settings(spark: SparkSession, prefixes: tuple[str, ...]) -> set[str]:
-    """The names of those that a Spark Connect server has and does not show, as SET lists them."""
+    """Returns the names of the Hadoop settings that a Spark Connect server has but hides.
+
+    It finds them as SET lists them, among those that start with one of `prefixes`.
+    """
     if compat.context_of(spark) is not None:
         return set()
     try:
@@ -85,20 +88,20 @@ def setting(spark: SparkSession, name: str, default: str) -> str:
 
 
 def uses_kerberos(spark: SparkSession) -> bool:
-    """False on Spark Connect, which does not tell."""
+    """Whether Hadoop's security is on. False on Spark Connect, which does not tell."""
     jvm: Any = compat.context_of(spark) and spark._jvm
     return bool(jvm and jvm.org.apache.hadoop.security.UserGroupInformation.isSecurityEnabled())
 
 
 def token_services(spark: SparkSession, root: str) -> dict[str, str]:
-    """For each NameNode behind `root`: its name in URIs, and its name in Hadoop's tokens."""
+    """Maps each NameNode behind `root` from its name in URIs to its name in Hadoop's tokens."""
     filesystem = _resolve(spark, f"{root}/")[0]
     parts = filesystem.getChildFileSystems() or [filesystem]
     return {each.getUri().getAuthority(): each.getCanonicalServiceName() for each in parts}
 
 
 def delegation_tokens(spark: SparkSession, services: Mapping[str, str]) -> str:
-    """Those that the driver's JVM has now, as Hadoop's token file in Base64. Empty if none.
+    """Returns the driver's current tokens, as Hadoop's token file in Base64. Empty if none.
 
     Hadoop names a NameNode's token after its IP address, and hdfs-native looks for the name in the
     URI. So the tokens of `services` are there under both.

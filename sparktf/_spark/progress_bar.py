@@ -14,7 +14,10 @@ _CLEARING_SECONDS = 0.1
 
 @contextmanager
 def without_progress_bar(spark: SparkSession) -> Iterator[None]:
-    """A running application cannot switch it off. But it rests for half a second after each job."""
+    """Hides Spark's console progress bar during the block, by telling it that jobs have ended.
+
+    A running application cannot switch it off. But it rests for half a second after each job.
+    """
     bar = _progress_bar(spark)
     if bar is None:
         yield

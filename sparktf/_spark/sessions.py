@@ -21,7 +21,10 @@ def running() -> SparkSession | None:
 
 
 def start(conf: Mapping[str, str], python: str | None = None) -> SparkSession:
-    """`python` is the executors' interpreter. By default PYSPARK_PYTHON, else this one."""
+    """Starts a SparkSession with these confs.
+
+    `python` is the executors' interpreter. By default PYSPARK_PYTHON, else this one.
+    """
     before = os.environ.get("PYSPARK_PYTHON")
     # A SparkContext reads its workers' interpreter from this variable alone, once.
     os.environ["PYSPARK_PYTHON"] = python or before or sys.executable

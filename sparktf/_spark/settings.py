@@ -21,14 +21,17 @@ _UNIT_SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "min": 60, "h": 3600, 
 
 
 def text(spark: SparkSession, key: str) -> str | None:
-    """None if it is not set, and if it is hidden."""
+    """Returns a conf's value, or None if it is not set or is hidden."""
     with _unless_hidden():
         return spark.conf.get(key, None)
     return None
 
 
 def is_hidden(spark: SparkSession, key: str) -> bool:
-    """Managed platforms hide the cluster's confs from Spark Connect clients."""
+    """Whether the session refuses to show a conf.
+
+    Managed platforms hide the cluster's confs from Spark Connect clients.
+    """
     with _unless_hidden():
         spark.conf.get(key, None)
         return False
@@ -58,7 +61,7 @@ def flag(spark: SparkSession, key: str, default: bool = False) -> bool:
 
 
 def choice(spark: SparkSession, key: str, choices: tuple[str, ...]) -> str:
-    """The first of them is the default."""
+    """Returns a conf that must be one of `choices`. The first of them is the default."""
     value = (text(spark, key) or choices[0]).strip().lower()
     if value not in choices:
         listed = f"{', '.join(choices[:-1])} or {choices[-1]}"
@@ -75,7 +78,7 @@ def may_be_on(spark: SparkSession, key: str) -> bool:
 
 
 def mebibytes(size: str) -> float | None:
-    """Of a memory size as Spark writes them, such as "2g". None if it is not one."""
+    """Converts a memory size in Spark's spelling, such as "2g", to MiB. None if it is not one."""
     match = re.fullmatch(r"(\d+)([kmgtp]?)(b?)", size.strip().lower())
     if match is None:
         return None
@@ -83,7 +86,10 @@ def mebibytes(size: str) -> float | None:
 
 
 def is_size(value: object) -> bool:
-    """A bare number is refused, since some of Spark's confs count it in bytes and some in MiB."""
+    """Whether `value` is a memory size with a unit, such as "2g".
+
+    A bare number is refused, since some of Spark's confs count it in bytes and some in MiB.
+    """
     return isinstance(value, str) and value.strip()[-1:].isalpha() and bool(mebibytes(value))
 
 
@@ -102,6 +108,9 @@ def seconds(spark: SparkSession, key: str, default: float) -> float:
 
 
 def duration(spark: SparkSession, key: str, default: float) -> float:
-    """In seconds, of one of Spark's own confs, which it has checked: "90", "90s" or "2min"."""
+    """Returns, in seconds, one of Spark's own confs such as "90", "90s" or "2min".
+
+    Spark has checked the value already.
+    """
     match = re.fullmatch(r"(\d+)([a-z]*)", (text(spark, key) or "").strip().lower())
     return int(match[1]) * _UNIT_SECONDS[match[2] or "s"] if match else default

@@ -42,7 +42,7 @@ def _as_tuple(batch: Any) -> tuple[Any, ...]:
 
 
 def _from_pandas(values: pd.Series | pd.DataFrame) -> pa.Array:
-    """Refuses what pandas may have changed on the way."""
+    """Converts a UDF's argument to Arrow, and refuses what pandas may have changed on the way."""
     udt = VectorUDT()
     if isinstance(values, pd.DataFrame):  # the struct within a Vector
         kind = to_arrow_type(udt.sqlType())

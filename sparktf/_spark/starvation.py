@@ -61,7 +61,10 @@ def _tagging_classic_jobs(spark: SparkSession, tag: str) -> Iterator[_TasksDone]
 
 @contextmanager
 def _tagging_connect_jobs(spark: SparkSession, tag: str) -> Iterator[_TasksDone]:
-    """The server reports an action's progress to the thread that waits for it."""
+    """Tags this thread's Spark Connect jobs, and yields a function that tells their progress.
+
+    The server reports an action's progress to the thread that waits for it.
+    """
     waiting: dict[str | None, int] = {}
 
     def note(stages: Any, inflight_tasks: int, operation_id: str | None, done: bool) -> None:

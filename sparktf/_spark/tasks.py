@@ -123,11 +123,11 @@ class SparkAction:
         compat.start_tagged(self._spark, self._tag, description, collect)
 
     def wait(self, seconds: float) -> bool:
-        """Whether the job has ended."""
+        """Waits at most `seconds`, and returns whether the job has ended."""
         return self._ended.wait(seconds)
 
     def results_so_far(self) -> list[Any]:
-        """Empty unless the job has ended well."""
+        """Returns the results without waiting. They are empty unless the job has ended well."""
         return self._results
 
     def cancel(self) -> None:
@@ -140,7 +140,10 @@ class SparkAction:
             self.wait(0.5)
 
     def result(self) -> list[Any]:
-        """One value for each partition, in order. An interrupt cancels the job."""
+        """Waits for the job, and returns one value for each partition, in order.
+
+        An interrupt cancels the job.
+        """
         try:
             while not self.wait(0.5):
                 pass

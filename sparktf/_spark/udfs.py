@@ -26,7 +26,10 @@ _batch_size_lock = threading.Lock()
 
 @contextmanager
 def bounded_arrow_batches(spark: SparkSession) -> Iterator[None]:
-    """Before 4.1 Spark limits Arrow batches by rows alone, and 10,000 images exhaust the heap."""
+    """Limits Arrow batches to 256 rows during the block, on classic Spark before 4.1.
+
+    That Spark limits them by rows alone, and 10,000 images exhaust the heap.
+    """
     # A Spark Connect server may refuse to set the conf.
     if compat.context_of(spark) is None or compat.version(spark) >= (4, 1):
         yield
@@ -42,7 +45,10 @@ def bounded_arrow_batches(spark: SparkSession) -> Iterator[None]:
 
 @contextmanager
 def without_pandas_warning() -> Iterator[None]:
-    """PySpark doubts new pandas releases even for functions that only ever see Arrow."""
+    """Silences PySpark's warning about new pandas releases.
+
+    PySpark gives it even for functions that only ever see Arrow.
+    """
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
         yield
@@ -60,7 +66,10 @@ def apply_arrow_function(
     result: T.StructType,
     is_random: bool = False,
 ) -> Column:
-    """A UDF over the struct of `columns`, which are SQL. Only they cross into Python."""
+    """Applies `function` as a UDF to the struct of `columns`, which are SQL expressions.
+
+    Only those columns cross into Python.
+    """
     if has_arrow_udfs(spark):
 
         def on_arrow(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:

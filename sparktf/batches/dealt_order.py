@@ -71,7 +71,7 @@ class _Deal:
         return [np.sort(window.rows), *self._between(after, self._offset(rank, self._steps))]
 
     def _offset(self, rank: int, step: int) -> int:
-        """Where the rows for this step begin: after lower ranks' rows and this rank's so far."""
+        """Returns where a rank's rows for a step begin: after lower ranks' and its own so far."""
         lower = self._below(rank, self._steps)
         return lower + self._below(rank + 1, step) - self._below(rank, step)
 

@@ -24,7 +24,10 @@ class Loaded(Protocol):
 
 @dataclass(frozen=True)
 class Layout:
-    """Fixed-size numbers are held as finished tensors. The rest stays in Arrow until it is used."""
+    """How each feed's rows are held in memory, and how many bytes a row takes.
+
+    Fixed-size numbers are held as finished tensors. The rest stays in Arrow until it is used.
+    """
 
     feeds: tuple[Feed, ...]
     finished: tuple[bool, ...]
@@ -90,12 +93,18 @@ class LoadedRows:
 
 
 def _allocate(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """Arrow's pool reuses the last window's pages. New ones cost more than reading the rows."""
+    """Makes an uninitialised array in Arrow's memory pool.
+
+    The pool reuses the last window's pages. New ones cost more than reading the rows.
+    """
     return np.ndarray(shape, dtype, pa.allocate_buffer(size_of(shape) * dtype.itemsize))
 
 
 class _Chunks:
-    """Arrow's own `take` on a chunked array first joins all the chunks, doubling the memory."""
+    """A column in several arrays, from which rows are taken without joining the arrays.
+
+    Arrow's own `take` on a chunked array first joins all the chunks, doubling the memory.
+    """
 
     def __init__(self, chunks: list[pa.Array]) -> None:
         # Files that were not written together may differ in details such as the offset width.

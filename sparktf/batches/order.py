@@ -50,13 +50,16 @@ class Schedule:
         return ceil_div(self.rows, self.batch_size)
 
     def advance(self, position: Position, steps: int, workers: int) -> Position:
-        """`steps` must not go beyond the end of the pass."""
+        """Returns the position after `steps` more steps.
+
+        They must not go beyond the end of the pass.
+        """
         if position.steps + steps == self.steps:
             return Position(position.passes + 1)
         return replace(position, steps=position.steps + steps)
 
     def windows(self, position: Position, rank: int, workers: int) -> Iterator[Window]:
-        """The rest of the pass."""
+        """Yields this rank's windows for the rest of the pass."""
         if self.block_rows is None:
             return self._sliced(position, rank, workers)
         return _Lanes(self, self.block_rows, position.passes, workers).windows(position.steps, rank)
@@ -77,7 +80,10 @@ class Schedule:
 
 
 class _Lanes:
-    """One pass. Its blocks are numbered by lane, by window, and among those that are mixed."""
+    """The order of one pass that is made from lanes.
+
+    Its blocks are numbered by lane, by window, and among those that are mixed.
+    """
 
     def __init__(self, schedule: Schedule, block_rows: int, passes: int, workers: int) -> None:
         self._schedule, self._passes, self._workers = schedule, passes, workers
@@ -128,7 +134,10 @@ class _Lanes:
 
 
 def cuts(first: int, end: int, longest: int) -> list[tuple[int, int]]:
-    """Equal parts, since a short last window would be poorly mixed."""
+    """Cuts the steps from `first` to `end` into ranges of at most `longest` steps.
+
+    The ranges are near-equal, since a short last window would be poorly mixed.
+    """
     count = ceil_div(end - first, longest)
     return list(pairwise(first + (end - first) * index // count for index in range(count + 1)))
 
@@ -138,12 +147,15 @@ def batch_sizes(rows: int, batch_size: int, first: int, end: int) -> np.ndarray:
 
 
 def boundary(total: Any, part: Any, parts: Any) -> Any:
-    """Where one of near-equal parts begins, for numbers, arrays or tensors. Part 0 has a row."""
+    """Returns where part number `part` begins when `total` is cut into near-equal `parts`.
+
+    It takes numbers, arrays or tensors. Part 0 has a row if any part has.
+    """
     return ceil_div(total * part, parts)
 
 
 def _runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Consecutive numbers from each start, joined."""
+    """Joins the ranges of consecutive numbers that have these starts and lengths."""
     return np.repeat(starts - _before(lengths), lengths) + np.arange(lengths.sum())
 
 

@@ -27,7 +27,10 @@ _Item = TypeVar("_Item")
 
 @dataclass(frozen=True)
 class ReadingPlan:
-    """Made on the driver, so that all workers agree on it."""
+    """Which rows the workers read, in what order, and whether they keep them in memory.
+
+    It is made on the driver, so that all workers agree on it.
+    """
 
     data: Prepared
     layout: Layout
@@ -70,13 +73,16 @@ class ReadingPlan:
         return cls(data, layout, training, validation, split, cached)
 
     def for_evaluation(self) -> "ReadingPlan":
-        """For one pass in which order does not matter, so no worker needs to read everything."""
+        """Returns the plan for one pass in which order does not matter.
+
+        No worker then needs to read everything.
+        """
         rows = max(self.training.window_rows, self.training.batch_size)
         block = None if self.cached else _block_rows(self.data, rows)
         return replace(self, training=replace(self.training, block_rows=block))
 
     def open(self, rank: int, workers: int) -> tuple["Reader", "Reader | None"]:
-        """The training and the validation rows of one worker."""
+        """Returns one worker's readers of the training rows and of the validation rows."""
         source = _Source(self.data.training, self.layout, self.cached)
         numbering = self.split.training_rows if self.split else None
         training = Reader(source, self.training, numbering, rank, workers)
@@ -110,7 +116,7 @@ class _Source:
         self._everything: Loaded | None = None
 
     def load(self, rows: np.ndarray) -> tuple[Loaded | None, np.ndarray]:
-        """The rows in memory, and the position of each there."""
+        """Loads these rows, and returns them with the position of each among what is loaded."""
         if self._cached:
             if self._everything is None:
                 self._everything = self.layout.load(self.table, np.arange(self.table.rows))
@@ -143,7 +149,10 @@ class Reader:
         self._step = self._row = 0
 
     def sample(self, numbers: Iterable[int]) -> Tensors:
-        """Of the table's first rows, which are the same on every worker. Numbers wrap around."""
+        """Returns tensors of some of the table's first rows, which are the same on every worker.
+
+        `numbers` choose among those few rows, and wrap around.
+        """
         loaded, count = self._first_rows
         return loaded.take(np.fromiter(numbers, np.int64) % count)
 
@@ -155,11 +164,11 @@ class Reader:
 
     @property
     def share_rows(self) -> int:
-        """The most that a worker has at one step."""
+        """The most rows that a worker has at one step."""
         return ceil_div(min(self.schedule.batch_size, self.schedule.rows), self._workers)
 
     def read(self, steps: int) -> Iterator[BatchGroup]:
-        """Exactly `steps` steps, going on into the next pass if need be."""
+        """Yields the batches of exactly `steps` steps, going on into the next pass if need be."""
         layout = self._source.layout
         share_bytes = layout.tensor_row_bytes * ceil_div(self.schedule.batch_size, self._workers)
         longest = 1 if layout.densifies else max(1, int(_GROUP_BYTES / share_bytes))

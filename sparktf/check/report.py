@@ -35,7 +35,7 @@ class Report:
 
     @contextmanager
     def trying(self, topic: str) -> Iterator[None]:
-        """An error in the block becomes a problem, and the check goes on after the block."""
+        """Reports an error in the block as a problem, and lets the check go on after the block."""
         try:
             yield
         except SparkTFError as error:

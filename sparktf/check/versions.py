@@ -13,7 +13,10 @@ _OTHERS = ("numpy", "pandas", "pyarrow", "cloudpickle")
 
 
 def installed_versions(libraries: Mapping[str, tuple[str, ...]]) -> dict[str, str]:
-    """`libraries` are those of the driver's backend."""
+    """Returns the version of each library that matters, or "missing".
+
+    `libraries` are those of the driver's backend.
+    """
     versions = {"sparktf": sparktf.__version__, "Python": platform.python_version()}
     versions["pyspark"] = pyspark.__version__
     for library, names in {**libraries, **{name: (name,) for name in _OTHERS}}.items():

@@ -91,7 +91,10 @@ def _own_rules(directory: Path) -> _Rules:
 
 
 def _inherited_rules(directory: Path) -> _Rules:
-    """Those of the enclosing repository, unless they ignore the entry point's whole directory."""
+    """Returns the enclosing repository's .gitignore rules from above `directory`.
+
+    There are none if they would ignore the entry point's whole directory.
+    """
     if (directory / ".git").exists():
         return []
     rules: _Rules = []

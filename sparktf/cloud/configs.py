@@ -89,7 +89,10 @@ COMMON_MACHINE_CONFIGS = {
 
 
 def checked_machine(name: str, value: Any) -> MachineConfig | None:
-    """None stands for "auto", which each back end resolves in its own way."""
+    """Returns the MachineConfig, or raises if it is none or asks for a TPU.
+
+    For "auto" it returns None, which each back end resolves in its own way.
+    """
     if value is None or value == "auto":
         return None
     if not isinstance(value, MachineConfig):

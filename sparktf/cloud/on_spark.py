@@ -24,7 +24,10 @@ from sparktf.store.workspace import open_workspace
 
 
 def run_on_spark(request: Request) -> dict[str, Any]:
-    """Returns when the job has ended, because Spark's tasks do not outlive their driver."""
+    """Runs the job in Spark's tasks.
+
+    It returns when the job has ended, because Spark's tasks do not outlive their driver.
+    """
     if request.chief and request.worker and request.chief != request.worker:
         raise SparkTFError(
             "On Spark all replicas are tasks of one stage, so they have one size. Give "

@@ -16,7 +16,7 @@ _INCLUDE = re.compile(r"\s*(?:-r\s*|--requirement[=\s]\s*)(?!\w+://)(\S+)\s*(#.*
 
 
 def read_requirements(given: Any, including: tuple[Path, ...] = ()) -> str:
-    """The text, with each `-r other.txt` replaced by that file's."""
+    """Returns a requirements file's text, with each `-r other.txt` replaced by that file's."""
     try:
         file = Path(given).resolve()
         lines = file.read_text(encoding="utf-8-sig").splitlines()

@@ -16,7 +16,7 @@ _OVERHEAD = "spark.executor.memoryOverhead"
 
 
 def requested_conf(machine: MachineConfig | None, count: int) -> dict[str, str]:
-    """One executor for each replica, with one task slot that fills it."""
+    """Returns confs for one executor for each replica, with one task slot that fills it."""
     conf = {"spark.dynamicAllocation.enabled": "false", "spark.executor.instances": str(count)}
     if machine is None:
         return conf
@@ -61,7 +61,10 @@ def check_slots(spark: SparkSession, machine: MachineConfig, count: int) -> None
 
 
 def _memory_for_python(spark: SparkSession, task_cpus: int, count: int) -> float | None:
-    """In GB, for each replica. None where Spark neither reserves nor limits it."""
+    """Returns the GB of memory that each replica can use.
+
+    Returns None where Spark neither reserves nor limits it.
+    """
     if compat.is_local(spark):
         return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30 / count
     if not (settings.text(spark, "spark.master") or "").startswith(("yarn", "k8s")):

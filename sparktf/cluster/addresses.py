@@ -8,6 +8,9 @@ class PortTakenError(Exception):
 
 
 def host_and_port(address: str) -> tuple[str, int]:
-    """An IPv6 host is in brackets in an address, and without them for a socket."""
+    """Splits an address into the host and the port that a socket takes.
+
+    An IPv6 host is in brackets in an address, and without them for a socket.
+    """
     host, _, port = address.rpartition(":")
     return host.strip("[]"), int(port)

@@ -17,7 +17,7 @@ def is_dynamic(spark: SparkSession) -> bool:
 
 
 def most_slots(spark: SparkSession) -> int | None:
-    """That the application can ever have. None if that is not known."""
+    """Returns the most task slots that the application can ever have, or None if unknown."""
     if compat.has_fixed_size(spark):
         return compat.slot_count(spark)
     executors = settings.text(spark, MOST_EXECUTORS)
@@ -28,7 +28,10 @@ def most_slots(spark: SparkSession) -> int | None:
 
 
 def tasks_to_ask_for(spark: SparkSession, workers: int) -> int:
-    """Spark can be set to request executors for only a part of the waiting tasks."""
+    """Returns how many tasks to submit so that Spark requests executors for all `workers`.
+
+    Spark can be set to request executors for only a part of the waiting tasks.
+    """
     if workers == 1 or not is_dynamic(spark):
         return workers
     ratio = float(settings.text(spark, _PREFIX + "executorAllocationRatio") or 1)
@@ -36,7 +39,7 @@ def tasks_to_ask_for(spark: SparkSession, workers: int) -> int:
 
 
 def release_seconds(spark: SparkSession) -> float:
-    """After which an executor that has become idle is free for another application."""
+    """Returns how long Spark keeps an idle executor before another application can have it."""
     if compat.has_fixed_size(spark) or not settings.may_be_on(spark, _ENABLED):
         return 0
     return settings.duration(spark, _PREFIX + "executorIdleTimeout", default=60)

@@ -49,7 +49,10 @@ class DriverLink:
         self._post_due = time.monotonic() + self.post_seconds
 
     def flags_if_due(self, expected_since: float | None = None) -> set[Location]:
-        """Empty between two looks, which are close together while a flag is expected."""
+        """Returns the attempt's flags if it is time to list them again, and else an empty set.
+
+        The listings are close together while a flag is expected.
+        """
         pause = Times.supervisor_poll
         if expected_since is not None:
             pause = protocol.pause_after(expected_since, pause)

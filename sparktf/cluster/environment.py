@@ -17,7 +17,10 @@ _not_inherited: set[str] = set()
 
 
 def default_in_this_process(**variables: str) -> None:
-    """Spark reuses this process, perhaps to start a worker that needs other values."""
+    """Sets the variables that are unset, without passing them on to later workers.
+
+    Spark reuses this process, perhaps to start a worker that needs other values.
+    """
     for name in variables.keys() - os.environ.keys():
         os.environ[name] = variables[name]
         _not_inherited.add(name)
@@ -34,7 +37,7 @@ def cpu_defaults() -> dict[str, str]:
 
 
 def variables_at_start() -> dict[str, str]:
-    """What Spark gave this process. Empty on systems other than Linux."""
+    """Returns the variables that Spark started this process with. Empty except on Linux."""
     try:
         entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
     except OSError:
@@ -45,7 +48,10 @@ def variables_at_start() -> dict[str, str]:
 def library_environment(
     inherited: Mapping[str, str], driver_path: Sequence[str], cpus: int
 ) -> dict[str, str]:
-    """What all of an executor's workers have in common. Libraries read it as they are imported."""
+    """Returns the variables that all of an executor's workers have in common.
+
+    Libraries read them as they are imported.
+    """
     threads = str(cpus)
     environment = {
         "TF_CPP_MIN_LOG_LEVEL": "2",
@@ -74,7 +80,10 @@ def worker_environment(
 
 
 def scratch_directory() -> tempfile.TemporaryDirectory[str]:
-    """In Spark's local directories, which it clears even when a task is killed."""
+    """Makes a temporary directory within Spark's local directories.
+
+    Spark clears those even when a task is killed.
+    """
     parent = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or None
     return tempfile.TemporaryDirectory(prefix="sparktf-", dir=parent, ignore_cleanup_errors=True)
 

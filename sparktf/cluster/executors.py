@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def executor_option(name: str) -> str | None:
-    """Such as "--hostname", from the command line of this task's executor."""
+    """Reads an option, such as "--hostname", from the command line of this task's executor."""
     executor = executor_of(os.getpid())
     if executor is None:
         return None
@@ -15,7 +15,7 @@ def executor_option(name: str) -> str | None:
 
 
 def executor_of(pid: int) -> int | None:
-    """The JVM that this process descends from."""
+    """Returns the id of the JVM that process `pid` descends from, or None."""
     while (found := _status(pid)) is not None:
         name, _, parent = found
         if name == "java":

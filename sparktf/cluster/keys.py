@@ -26,7 +26,7 @@ class Key:
         return cls(secrets.token_bytes(32), _new_credentials())
 
     def signature(self, name: str, content: bytes) -> bytes:
-        """It covers the name, so that one signed file cannot stand in for another."""
+        """Signs a file's content and its name, so that one file cannot stand in for another."""
         signature = hmac.new(self.secret, name.encode() + b"\0", "sha256")
         signature.update(content)
         return signature.digest()
@@ -45,7 +45,7 @@ class Key:
         return content
 
     def write_secret(self, file: Location, secret: str) -> None:
-        """Encrypts it, for what no other reader of the store may see."""
+        """Writes `secret` encrypted, so that no other reader of the store can see it."""
         file.write(self._cipher(file).encrypt(secret.encode()))
 
     def read_secret(self, file: Location) -> str:
@@ -63,7 +63,10 @@ class Key:
 
 
 def _new_credentials() -> str:
-    """Every worker shows this one certificate, and trusts no other."""
+    """Makes a self-signed certificate and its private key, as PEM.
+
+    Every worker shows this one certificate, and trusts no other.
+    """
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec

@@ -55,7 +55,7 @@ class Membership:
 
     @property
     def is_idle(self) -> bool:
-        """Before the first roster, and once all workers have paused."""
+        """Whether no worker is running: before the first roster, and once all have paused."""
         return all(task.is_waiting for task in self.members)
 
     @property
@@ -102,7 +102,10 @@ class Membership:
         return [rank for rank, task in enumerate(self.members) if now - task.heard > allowed]
 
     def _is_lost(self, task: Task, now: float) -> bool:
-        """Spark tries a partition again after a failure, but also to speculate."""
+        """Whether the task's executor is gone, or a later try has taken the task's place.
+
+        Spark also tries a partition again to speculate. If it may, the task must be silent too.
+        """
         has_successor = self._last_tries[task.id.partition] > task.id.try_number
         is_silent = now - task.heard > Times.post_heard
         return task.is_gone or (has_successor and (is_silent or not self._may_speculate))

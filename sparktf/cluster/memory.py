@@ -22,7 +22,7 @@ _KILLED = re.compile(
 
 
 class _Use(NamedTuple):
-    """In MiB."""
+    """The memory that a process takes, in MiB."""
 
     resident: float
     virtual: float
@@ -39,7 +39,7 @@ _COLD_WORKER = _Use(990, 5400)
 
 @dataclass(frozen=True)
 class Container:
-    """In MiB."""
+    """An executor's container and the limits that YARN checks. Sizes are in MiB."""
 
     size: float
     heap: float
@@ -78,7 +78,10 @@ def check_room(spark: SparkSession) -> None:
 
 
 def has_room_for_warm_process(spark: SparkSession, workers: int) -> bool:
-    """Also true where it saves memory, as it does for several workers in one executor."""
+    """Whether an executor's container fits a warm process beside its workers.
+
+    Also true where that process saves memory, as it does for several workers in one executor.
+    """
     container = _container_of(spark)
     if container is None:
         return True
@@ -98,7 +101,10 @@ def advice_after(loss: str) -> str:
 
 
 def _container_of(spark: SparkSession) -> Container | None:
-    """None on other cluster managers, and on Spark Connect."""
+    """Describes an executor's container on YARN or Kubernetes.
+
+    Returns None on other cluster managers, and on Spark Connect.
+    """
     context = compat.context_of(spark)
     if context is None or not str(context.master).startswith(("yarn", "k8s:")):
         return None

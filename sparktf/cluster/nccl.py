@@ -13,7 +13,10 @@ _ENOUGH_SHARED_BYTES = 512 << 20
 
 
 def default_variables(host: str) -> dict[str, str]:
-    """`host` is the name or address under which the other workers reach this one."""
+    """Returns the variables that NCCL should have, unless the user has set them.
+
+    `host` is the name or address under which the other workers reach this one.
+    """
     variables = {}
     # By itself NCCL may pick a bridge that leads nowhere, and then wait for ever.
     if interface := _interface_with(host):
@@ -25,7 +28,10 @@ def default_variables(host: str) -> dict[str, str]:
 
 
 def _interface_with(host: str) -> str | None:
-    """For IPv4 on Linux."""
+    """Returns the name of the network interface that has the address of `host`, or None.
+
+    It works for IPv4 on Linux.
+    """
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as any_socket:
         for _, name in socket.if_nameindex():
             with suppress(OSError):  # it has no address

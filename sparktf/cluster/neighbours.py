@@ -15,7 +15,7 @@ from sparktf.cluster.protocol import Event, failure
 
 
 def own_host(spark_address: str, environment: Mapping[str, str]) -> str:
-    """Under which the other executors reach this one, with an IPv6 address in brackets.
+    """Returns the host at which other executors reach this one, in brackets if it is IPv6.
 
     Spark knows the address that the driver sees, which is the node's where pods are masqueraded.
     """
@@ -26,7 +26,7 @@ def own_host(spark_address: str, environment: Mapping[str, str]) -> str:
 
 
 def reserve_port(host: str) -> socket.socket:
-    """Bound but not listening: nobody else gets the port while the worker starts."""
+    """Binds a free port without listening, so that nobody else gets it while the worker starts."""
     reservation = socket.socket(socket.AF_INET6 if host.startswith("[") else socket.AF_INET)
     reservation.bind(("", 0))
     return reservation

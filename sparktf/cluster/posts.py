@@ -21,7 +21,7 @@ class Sender:
         self._name, self._sent = f"{task.partition}-{task.try_number}", 0
 
     def post(self, events: list[Event]) -> None:
-        """An empty list is a sign of life."""
+        """Writes the events as this task's next post. An empty list is a sign of life."""
         self._key.write(self._directory / f"{self._name}-{self._sent}", json.dumps(events).encode())
         self._sent += 1
 

@@ -29,13 +29,16 @@ def check_cluster(spark: SparkSession, resources: Resources) -> None:
 
 
 def uses_barrier(spark: SparkSession, resources: Resources) -> bool:
-    """Spark refuses a barrier stage under dynamic allocation, and starts none in part."""
+    """Whether the tasks form a barrier stage, which takes a fixed number of several workers.
+
+    Spark refuses a barrier stage under dynamic allocation, and starts none in part.
+    """
     is_fixed = resources.min_workers is None and not allocation.is_dynamic(spark)
     return resources.num_workers > 1 and is_fixed
 
 
 def check_gpus_are_distinct(by_rank: Sequence[str]) -> None:
-    """NCCL refuses two ranks on one GPU, but only at the first step."""
+    """Raises if two ranks have the same GPU. NCCL refuses that too, but only at the first step."""
     for rank, gpu in enumerate(by_rank):
         if by_rank.index(gpu) != rank:
             raise SparkTFError(
@@ -45,7 +48,10 @@ def check_gpus_are_distinct(by_rank: Sequence[str]) -> None:
 
 
 def within_reach(spark: SparkSession, resources: Resources) -> Resources:
-    """For a job of one size that can do with fewer workers than it asks for."""
+    """Lowers `num_workers` to what the cluster can give.
+
+    This is for a job that keeps one size, but can do with fewer workers than it asks for.
+    """
     wanted = resources.num_workers
     if allocation.is_dynamic(spark):
         most = max(1, min(wanted, allocation.most_slots(spark) or wanted))
@@ -57,7 +63,10 @@ def within_reach(spark: SparkSession, resources: Resources) -> Resources:
 
 
 def _slots_found_by_trying(spark: SparkSession, wanted: int) -> int:
-    """Spark Connect does not tell its slots, but divides a range among its executors' cores."""
+    """Estimates the slots, up to `wanted`, and returns 1 unless so many tasks start at once.
+
+    Spark Connect does not tell its slots, but divides a range among its executors' cores.
+    """
     partitions = spark.range(1 << 16).select(F.spark_partition_id()).distinct().count()
     task_cpus = float(settings.text(spark, "spark.task.cpus") or 1)
     count = min(wanted, int(partitions / task_cpus))
@@ -72,7 +81,10 @@ def _slots_found_by_trying(spark: SparkSession, wanted: int) -> int:
 
 
 def wait_for_slots(spark: SparkSession, resources: Resources, barrier: bool) -> None:
-    """Only a barrier stage waits. Other tasks are submitted, which makes a cluster grow."""
+    """Waits until Spark has slots for the fewest workers allowed, or raises.
+
+    Only a barrier stage waits. Other tasks are submitted, which makes a cluster grow.
+    """
     wanted = resources.least_workers
     if wanted == 1:
         return

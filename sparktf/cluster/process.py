@@ -83,7 +83,10 @@ class WorkerProcess:
         self._start(why_cold=None if warm else "warm workers are off for this job")
 
     def _start(self, why_cold: str | None) -> None:
-        """With new pipes each time, so that a fork that comes too late ends at once."""
+        """Forks the worker, or starts a new Python if there is a reason `why_cold`.
+
+        It makes new pipes each time, so that a fork that comes too late ends at once.
+        """
         self._why_cold, self._pipes = why_cold, _Pipes()
         self.send([self._key.secret.hex(), self._key.credentials, _store_access.tokens()])
         try:
@@ -130,7 +133,10 @@ class WorkerProcess:
             os.write(self._pipes.commands, json.dumps(message).encode() + b"\n")
 
     def read(self, seconds: float) -> list[Event]:
-        """Waits at most `seconds`. Output comes ahead of the events that arrive with it."""
+        """Returns the worker's new events and output, after waiting at most `seconds`.
+
+        Output comes ahead of the events that arrive with it.
+        """
         if not self._is_announced:
             return [self._await_start(seconds)]
         events = []

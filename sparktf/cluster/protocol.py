@@ -96,36 +96,45 @@ class Attempt:
 
     @property
     def heartbeat_seconds(self) -> float:
-        """Of a worker, as its supervisor hears it."""
+        """The time between the signs of life that a worker gives its supervisor."""
         return min(self.resources.timeout / 5, 10)
 
     @property
     def flags(self) -> Location:
-        """One listing of it tells a supervisor all that it has to know."""
+        """The directory of flag files. One listing tells a supervisor all that it has to know."""
         return self.directory / "flags"
 
     @property
     def running(self) -> Location:
-        """The driver removes it to stop the workers, which works on a full store too."""
+        """The flag that exists while the attempt goes on.
+
+        The driver removes it to stop the workers, which works on a full store too.
+        """
         return self.flags / "running"
 
     def roster(self, number: int) -> Location:
-        """They are numbered from 1."""
+        """Returns the file of a roster. Rosters are numbered from 1."""
         return self.flags / f"roster-{number}"
 
     def pause(self, roster: int) -> Location:
-        """Asks that roster's workers to save their work and end."""
+        """Returns the flag that asks that roster's workers to save their work and end."""
         return self.flags / f"pause-{roster}"
 
     def tokens(self, number: int) -> Location:
-        """Hadoop's delegation tokens, encrypted, after Spark has renewed them `number` times."""
+        """Returns the file of Hadoop's delegation tokens after `number` renewals by Spark.
+
+        It is encrypted.
+        """
         return self.flags / f"tokens-{number}"
 
     def answer(self, roster: int, question: int) -> Location:
         return self.flags / f"answer-{roster}-{question}"
 
     def done(self, roster: int, rank: int) -> Location:
-        """A worker that is done or has paused stays up for its peers, until all are."""
+        """Returns the flag that says that this worker is done or has paused.
+
+        Such a worker stays up for its peers, until all have set their flags.
+        """
         return self.flags / f"done-{roster}-{rank}"
 
     def result(self, rank: int) -> Location:
@@ -151,14 +160,19 @@ class TaskReport:
 
 
 def pause_after(began: float, longest: float) -> float:
-    """Between two looks at the store, for something that has been expected since `began`."""
+    """Returns how long to wait between two looks at the store, at most `longest` seconds.
+
+    Something has been expected there since `began`, and the wait grows with that time.
+    """
     return min(max((time.monotonic() - began) / 5, 0.05), longest)
 
 
 def failure(cause: str, text: str) -> Event:
-    """`text` continues the sentence "Rank 1 on host ...". The causes:
+    """Makes the event that reports a worker's failure.
 
-    error  the job raised an exception; never retried
+    `text` continues the sentence "Rank 1 on host ...". The causes:
+
+    error  the job raised an exception; retried only with `retry_errors`
     lost   the worker died, froze or was cut off
     peer   the worker lost contact with another, which usually has the real cause
     port   its port was taken

@@ -17,7 +17,10 @@ class Retries:
         self._used.clear()
 
     def take(self, cause: str) -> bool:
-        """Whether one was left. A cause that is nobody's failure needs none."""
+        """Uses up one retry for this cause, and returns whether one was left.
+
+        A cause that is nobody's failure needs none.
+        """
         if cause not in self._allowed:
             return True
         self._used[cause] += 1

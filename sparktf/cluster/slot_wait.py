@@ -60,7 +60,10 @@ class SlotWait:
         self._is_announced = False
 
     def begin(self, now: float) -> None:
-        """With each new Spark job. After giving way, the time that was waited still counts."""
+        """Starts the wait for a new Spark job's tasks.
+
+        After giving way, the time that was waited still counts.
+        """
         if self.is_over:
             self._waited, self._is_announced = 0, False
         self.held, self.is_over = 0, False
@@ -89,7 +92,10 @@ class SlotWait:
         return self._is_short and self._waited > self._resources.timeout
 
     def gives_way(self, now: float) -> bool:
-        """If so, the caller ends its Spark job, and starts the next when it `may_return`."""
+        """Decides whether this launch should free its slots for another.
+
+        If so, the caller ends its Spark job, and starts the next when it `may_return`.
+        """
         if not (self.held and self._is_short):
             return False
         stuck = now - self._changed

@@ -44,7 +44,7 @@ def run_task(
 
 
 def warm_up(warm: WarmPlan, batches: Iterator[object]) -> None:
-    """Is for an idle slot. It leaves a warm process, and a Python worker with this module."""
+    """Runs in an idle slot, to leave a warm process and a Python worker with this module."""
     for _ in batches:
         pass
     warm.start()
@@ -66,7 +66,7 @@ class _Task:
             self._link.flags()  # a task that has waited for a slot may come after the end
             if self._warm:
                 self._warm.start()
-            while self._take_part() == "paused":
+            while self._run_one_worker() == "paused":
                 pass
         except DismissedError:
             self._link.tell(failure("lost", "was stopped, or found no sign of the driver."))
@@ -74,10 +74,10 @@ class _Task:
             self._link.tell(failure("error", f"stopped: {error}"))
         return TaskReport(self._id, self._link.unposted, self._carried_result)
 
-    def _take_part(self) -> str:
-        """Returns how its worker ended."""
+    def _run_one_worker(self) -> str:
+        """Waits for a rank, runs one worker process for it, and returns how that ended."""
         with ExitStack() as reservation:
-            self._link.tell(self._introduction(reservation), urgent=True)
+            self._link.tell(self._waiting_event(reservation), urgent=True)
             roster = self._wait_for_rank()
             rank = roster.tasks.index(self._id)
             with scratch_directory() as scratch:
@@ -90,8 +90,11 @@ class _Task:
                     carried = Path(scratch, protocol.CARRIED_FILE)
                     self._carried_result = carried.read_bytes() if carried.exists() else None
 
-    def _introduction(self, reservation: ExitStack) -> Event:
-        """Reserves the port on which the other workers will find this one."""
+    def _waiting_event(self, reservation: ExitStack) -> Event:
+        """Makes the event that tells the driver that this task is waiting, and where it runs.
+
+        It reserves the port on which the other workers will find this one.
+        """
         executor = executor_option("--executor-id")
         event = {"kind": "waiting", "host": socket.gethostname(), "executor": executor}
         if self._attempt.resources.num_workers == 1:

@@ -36,7 +36,10 @@ _NO_BARRIERS = re.compile(r"(?=.*barrier).*(not (support|allow|available)|unsupp
 
 @dataclass(frozen=True)
 class Ending:
-    """Its cause is one of `protocol.failure`'s, or "planned", "gave way" or "no barriers"."""
+    """Why an attempt ended before its workers were done.
+
+    Its cause is one of `protocol.failure`'s, or "planned", "gave way" or "no barriers".
+    """
 
     cause: str
     message: str = ""
@@ -72,7 +75,7 @@ class Watcher:
         wait.begin(time.monotonic())
 
     def run(self) -> Ending | None:
-        """None if the workers are done."""
+        """Follows the attempt, and returns why it ended early, or None if the workers are done."""
         try:
             while True:
                 job_ended = self._job.wait(self._seconds_to_next_look())
@@ -84,7 +87,7 @@ class Watcher:
                 ending = self._reported_failure() or self._unreported_failure(job_ended)
                 if ending:
                     return self._as_loss(ending) if ending.cause in ("lost", "peer") else ending
-                if not self._failures and (ending := self._steer()):
+                if not self._failures and (ending := self._start_or_pause()):
                     return ending
         finally:
             self._stop()
@@ -97,7 +100,10 @@ class Watcher:
         ]
 
     def _seconds_to_next_look(self) -> float:
-        """Only tasks without a rank, and workers that ask questions, wait for the driver."""
+        """Returns the pause before the next look at the store: short while someone is waiting.
+
+        Only tasks without a rank, and workers that ask questions, wait for the driver.
+        """
         if self._rosters and not (self._is_pausing or self._is_asked):
             return Times.driver_poll
         return protocol.pause_after(self._expecting_since, Times.driver_poll / 2)
@@ -115,7 +121,10 @@ class Watcher:
             self._spares.close()
 
     def _pass_on_tokens(self) -> None:
-        """Spark renews them well before the old ones expire, so the tasks can still fetch them."""
+        """Writes the delegation tokens to the store for the tasks, if Spark has renewed them.
+
+        Spark renews them well before the old ones expire, so the tasks can still fetch them.
+        """
         tokens = _store_access.tokens()
         if tokens and tokens != self._tokens:
             self._renewals += 1
@@ -131,9 +140,9 @@ class Watcher:
             for event in events:
                 self._handle(task, event)
         # Nobody can be heard while the store is away, or while the user's code takes an event.
-        deaf = time.monotonic() - began
-        self._wait.excuse(deaf)
-        self._team.excuse_silence(deaf)
+        busy_seconds = time.monotonic() - began
+        self._wait.excuse(busy_seconds)
+        self._team.excuse_silence(busy_seconds)
         for task, _ in posts:
             self._team.note_heard(task, time.monotonic())
 
@@ -173,7 +182,7 @@ class Watcher:
             task.is_gone = task.place["executor"] in gone
             task.is_leaving |= task.place["executor"] in leaving
 
-    def _steer(self) -> Ending | None:
+    def _start_or_pause(self) -> Ending | None:
         """Starts workers, and pauses them when others should take over."""
         team, now = self._team, time.monotonic()
         if not team.is_idle:
@@ -196,7 +205,10 @@ class Watcher:
         return Ending("gave way") if self._wait.gives_way(now) else None
 
     def _should_move(self) -> bool:
-        """Without enough other slots, the workers stay for as long as their executors last."""
+        """Whether the workers should pause, to leave an executor that is being decommissioned.
+
+        Without enough other slots, the workers stay for as long as their executors last.
+        """
         if not (self._team.is_pausable and self._team.has_leaver):
             return False
         return (compat.slot_count(self._spark) or 0) >= self._resources.least_workers
@@ -231,7 +243,7 @@ class Watcher:
         return None
 
     def _unreported_failure(self, job_ended: bool) -> Ending | None:
-        """One that no supervisor is left to report."""
+        """Looks for a failure that no supervisor is left to report."""
         now = time.monotonic()
         ending = self._spark_failure() if job_ended else None
         if lost := set(self._team.lost_ranks(now)) - self._done:
@@ -291,7 +303,10 @@ class Watcher:
         )
 
     def _check_store_has_room(self) -> None:
-        """Workers that cannot post look like workers that are not there."""
+        """Raises if the store cannot take a small file.
+
+        Workers that cannot post look like workers that are not there.
+        """
         (self._attempt.directory / "room").write(b"?")
 
     def _who(self, rank: int | None) -> str:

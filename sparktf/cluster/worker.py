@@ -66,7 +66,7 @@ class Worker:
 
     @property
     def is_on_one_machine(self) -> bool:
-        """Whether all workers are."""
+        """Whether all workers are on one machine."""
         return all(host_and_port(each)[0] == LOOPBACK for each in self.addresses)
 
     def emit(self, kind: str, **fields: Any) -> None:
@@ -89,7 +89,10 @@ class Worker:
         self.emit("advanced")
 
     def join(self) -> list[str]:
-        """Sets TF_CONFIG. Call it late: it frees the reserved port."""
+        """Gets all workers' addresses from the supervisor, sets TF_CONFIG, and returns them.
+
+        Call it late: it frees the reserved port.
+        """
         self.emit("joining")
         addresses = self._addresses.get()
         self.set_tf_config(addresses)
@@ -104,9 +107,10 @@ class Worker:
         self.emit("connected")
 
     def pin_to_cores(self) -> None:
-        """Speeds up steps in a graph, if the workers fill this machine between them.
+        """Gives this worker cores of its own, if the workers fill this machine between them.
 
-        It slows down code that hands work from thread to thread, as Keras under a strategy does.
+        That speeds up steps in a graph. It slows down code that hands work from thread to thread,
+        as Keras under a strategy does.
         """
         if sys.platform == "linux" and self._is_local:
             cores, each = sorted(os.sched_getaffinity(0)), int(os.environ["OMP_NUM_THREADS"])
@@ -125,7 +129,7 @@ class Worker:
                 self._addresses.put(command)
         os.killpg(0, signal.SIGKILL)
 
-    def _beat(self, seconds: float) -> None:
+    def _send_beats(self, seconds: float) -> None:
         while True:
             self.emit("beat")
             time.sleep(seconds)
@@ -144,7 +148,7 @@ def describe(error: BaseException) -> str:
     return f"raised {summary}\n\n{''.join(report.format()).rstrip()}"
 
 
-def _hand_in(result: bytes, file: Location, key: Key, scratch: Path) -> None:
+def _write_result(result: bytes, file: Location, key: Key, scratch: Path) -> None:
     try:
         key.write(file, result)
     except FullError:
@@ -167,10 +171,12 @@ def main(scratch: Path, rank: int, events_fd: int, lifeline: int) -> None:
     worker = Worker(attempt, roster, key, rank, scratch, events_fd)
     follower = threading.Thread(target=worker._follow_supervisor, args=(commands,), daemon=True)
     follower.start()
-    threading.Thread(target=worker._beat, args=(attempt.heartbeat_seconds,), daemon=True).start()
+    threading.Thread(
+        target=worker._send_beats, args=(attempt.heartbeat_seconds,), daemon=True
+    ).start()
     try:
         result = pickle.loads(key.read(attempt.job))(worker)
-        _hand_in(cloudpickle.dumps(result), attempt.result(rank), key, scratch)
+        _write_result(cloudpickle.dumps(result), attempt.result(rank), key, scratch)
         outcome = {"kind": "done"}
     except PausedError:
         outcome = {"kind": "paused"}

@@ -35,7 +35,7 @@ class ColumnType:
         return self.origin in ("date", "timestamp")
 
     def is_like(self, other: "ColumnType") -> bool:
-        """Whether both can feed the same input, whatever the widths of their numbers."""
+        """Whether both types can feed the same input, whatever the widths of their numbers."""
         if (self.is_time or other.is_time) and self.origin != other.origin:
             return False
         return self.depth == other.depth and (self.dtype == "string") == (other.dtype == "string")
@@ -46,7 +46,7 @@ def row_count(columns: Mapping[str, Sized]) -> int:
 
 
 def take(columns: Columns, rows: np.ndarray) -> Columns:
-    """`rows` are ascending."""
+    """Returns these rows of each column. `rows` are ascending."""
     if len(rows) and rows[-1] - rows[0] + 1 == len(rows):
         return {name: array.slice(rows[0], len(rows)) for name, array in columns.items()}
     return {name: array.take(rows) for name, array in columns.items()}
@@ -95,7 +95,7 @@ def unnest(array: pa.Array) -> tuple[pa.Array, list[np.ndarray]]:
 
 
 def extents(array: pa.Array) -> Extents:
-    """Of the rows that are not null."""
+    """Returns the shortest and longest length at each level, among the rows that are not null."""
     array = array.drop_null() if array.null_count else array
     levels = unnest(array)[1]
     if has_sparse_rows(array):
@@ -174,7 +174,10 @@ def densify(vectors: pa.StructArray, width: int, dtype: str, column: str) -> np.
 
 
 def positions(array: pa.Array, counts: np.ndarray) -> np.ndarray:
-    """Of each stored value within its row. `counts` has the number of values in each row."""
+    """Returns the position of each stored value within its row.
+
+    `counts` has the number of values in each row.
+    """
     found = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
     if has_sparse_rows(array):
         sparse = _is_sparse(array)

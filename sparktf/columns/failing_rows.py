@@ -17,7 +17,7 @@ _SHORT.maxstring = 200
 
 
 class RowError(SparkTFError):
-    """A backend raises it where the values of a row may be the cause."""
+    """An error that a backend raises where the values of a row may be the cause."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,10 @@ class Failure:
 def by_halves(
     call: Callable[[np.ndarray], Any], places: np.ndarray
 ) -> Iterator[tuple[np.ndarray, Any] | Failure]:
-    """In order, the results for the rows that work, and the failures of the others."""
+    """Calls `call` on the rows, and again on each half of any rows on which it fails.
+
+    It yields, in order, the results for the rows that work and the failures of the others.
+    """
     try:
         result = call(places)
     except RowError as error:

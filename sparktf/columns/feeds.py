@@ -54,7 +54,10 @@ class Feed:
                 )
 
     def fitted_shape(self, extents: Sequence[Extents]) -> Shape:
-        """The shape that rows with these lengths take in this feed. An error if they have none."""
+        """Returns the shape that rows with these lengths take in this feed.
+
+        Raises if they do not fit it.
+        """
         own = joined_shape(self.columns, extents, self.shape)
         shape = _conform(own, self.shape)
         named = f"Column {self.columns[0]!r} has"
@@ -104,7 +107,10 @@ class Feed:
         return values
 
     def _check_order(self, sizes: list[int], shape: Shape) -> None:
-        """Columns follow each other, so in a nested shape each must be one value or one slice."""
+        """Raises if joining columns of these sizes into `shape` would scramble their values.
+
+        Columns follow each other, so in a nested shape each must be one value or one slice.
+        """
         axes = tuple(length for length in shape if length != 1)
         if len(axes) > 1 and set(sizes) not in ({1}, {size_of(axes[1:])}):
             raise SparkTFError(

@@ -40,12 +40,18 @@ class Order:
 
 
 def of_keys(keys: np.ndarray) -> int:
-    """The fingerprint of their rows. Those of several batches add up to that of all their rows."""
+    """Returns the fingerprint of the rows that have these keys.
+
+    The fingerprints of several batches add up to that of all their rows.
+    """
     return int((keys >> _HALF).sum())
 
 
 def keys_of(columns: Columns) -> np.ndarray:
-    """For each row, its hash, and after that one of its exact values to break ties."""
+    """Returns a 64-bit key for each row.
+
+    Its high half is the row's hash. Its low half is a hash of the exact values, to break ties.
+    """
     hashes = np.zeros((2, arrays.row_count(columns)), np.uint32)
     for array in columns.values():
         hashes = _scrambled(hashes + _row_sums(array))
@@ -53,7 +59,10 @@ def keys_of(columns: Columns) -> np.ndarray:
 
 
 def _row_sums(array: pa.Array) -> np.ndarray:
-    """Of each value's two codes times a factor for its place in the row. A zero adds nothing."""
+    """Sums, for each row, its values' two codes, each times a factor for the value's place.
+
+    A zero adds nothing.
+    """
     values, levels = arrays.unnest(array)
     both = _codes(values)
     if not levels:
@@ -73,7 +82,7 @@ def _row_sums(array: pa.Array) -> np.ndarray:
 
 
 def _codes(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """The one that allows for rounding, and the exact one."""
+    """Returns two 32-bit codes for each value: one that allows for rounding, and an exact one."""
     if not (pa.types.is_primitive(values.type) or pa.types.is_decimal(values.type)):
         texts = [text or b"" for text in pc.cast(values, pa.large_binary()).to_pylist()]
         sums = zlib.crc32, zlib.adler32
@@ -95,7 +104,7 @@ def _factors(places: np.ndarray) -> np.ndarray:
 
 
 def _scrambled(words: np.ndarray) -> np.ndarray:
-    """MurmurHash3's last step."""
+    """Mixes the bits of each word, with MurmurHash3's last step."""
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
         words = (words ^ (words >> shift)) * np.uint32(factor)
     return words ^ (words >> 16)

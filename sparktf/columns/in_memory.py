@@ -26,13 +26,16 @@ class Roles:
 
 
 def name_parts(element: Any) -> tuple[Named, Roles]:
-    """Of what Keras takes as a batch: x, (x, y) or (x, y, sample_weight)."""
+    """Returns the arrays of a batch by column name, and the roles of those columns.
+
+    The batch is what Keras takes: x, (x, y) or (x, y, sample_weight).
+    """
     values, roles = parts_by_name(element)
     return as_arrays(values), roles
 
 
 def parts_by_name(element: Any) -> tuple[dict[str, Any], Roles]:
-    """Also for the specs of a batch."""
+    """Does what `name_parts` does without making arrays, so it also takes a batch's specs."""
     parts = element if isinstance(element, tuple) else (element,)
     if not 1 <= len(parts) <= 3:
         raise SparkTFError(f"Expected x, (x, y) or (x, y, weights), not {len(parts)} values.")

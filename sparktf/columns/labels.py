@@ -20,7 +20,7 @@ class TextLabelFeed(Feed):
     classes: tuple[str, ...] = ()
 
     def check_types(self, types: Mapping[str, ColumnType]) -> None:
-        """It is made only for a text column."""
+        """Checks nothing, since this feed is made only for a text column."""
 
     def fitted_shape(self, extents: Sequence[Extents]) -> Shape:
         return self.shape

@@ -17,7 +17,7 @@ class MissingRule:
 
     @classmethod
     def of(cls, mode: str, features: Mapping[str, ColumnType]) -> "MissingRule":
-        """`features` are the columns that serve as features and nothing else."""
+        """Makes the rule. `features` are the columns that serve as features and nothing else."""
         fillable = [name for name, kind in features.items() if kind.is_float or not kind.depth]
         return cls(mode, frozenset(fillable if mode == "keep" else ()))
 

@@ -64,7 +64,7 @@ class Profile:
 
     @property
     def samples(self) -> np.ndarray:
-        """If a dtype can hold these values, it can hold the column."""
+        """A few of the column's values. If a dtype can hold these, it can hold the column."""
         return np.array([each for each in (self.low, self.high, self.fraction) if each is not None])
 
 

@@ -67,7 +67,10 @@ def quoted(name: str) -> str:
 
 
 class FrameColumns:
-    """Asks Spark once, since each question is a round trip and a frame may have thousands."""
+    """Looks up a DataFrame's columns by name.
+
+    It asks Spark once, since each question is a round trip and a frame may have thousands.
+    """
 
     def __init__(self, frame: DataFrame) -> None:
         self.frame = frame
@@ -77,14 +80,17 @@ class FrameColumns:
             self._fields[self.key(field.name)].append(field)
 
     def key(self, name: str) -> str:
-        """Equal for names that Spark takes for the same."""
+        """Returns a form of `name` that is equal for names that Spark takes for the same."""
         return name if self._case_matters else name.lower()
 
     def has(self, name: str) -> bool:
         return self.key(name) in self._fields
 
     def resolve(self, name: str) -> Resolved:
-        """Spark's reading of the name comes first. Else "a.b" may be a column's own name."""
+        """Finds the column or nested field with this name, and its type.
+
+        Spark's reading of the name comes first. Else "a.b" may be a column's own name.
+        """
         is_nested = "." in name and self.has(name.partition(".")[0])
         literal = self._fields.get(self.key(name), [])
         if len(literal) > 1:
@@ -150,7 +156,10 @@ class InSql:
 
 
 def _unwrapped(vector: Column) -> Column:
-    """A dense Vector's indices are null, and many null arrays make Spark's Arrow writer crawl."""
+    """Returns a Vector column as its struct, with empty indices in place of null ones.
+
+    A dense Vector's indices are null, and many null arrays make Spark's Arrow writer crawl.
+    """
     fields = F.unwrap_udt(vector)
     no_indices = F.array().cast(T.ArrayType(T.IntegerType(), containsNull=False))
     return fields.withField("indices", F.coalesce(fields["indices"], no_indices))

@@ -9,7 +9,7 @@ from sparktf.exchange.transport import Network, Transport
 
 
 def with_shared_memory(network: Network) -> Transport:
-    """The transport that uses `network` least. All workers call this together."""
+    """Returns the transport that uses `network` least. All workers call this together."""
     found = shared_memory.on_each_machine(Collectives(network))
     if found is None:
         return network
@@ -18,7 +18,10 @@ def with_shared_memory(network: Network) -> Transport:
 
 
 class ByMachine(Transport):
-    """The first rank of each group is its leader, and speaks for it."""
+    """A transport that uses shared memory within groups, and the network between them.
+
+    The first rank of each group is its leader, and speaks for it.
+    """
 
     def __init__(self, network: Network, local: SharedMemory, groups: Groups) -> None:
         super().__init__(network.rank, network.size)

@@ -23,7 +23,10 @@ class Call(NamedTuple):
 
     @classmethod
     def unpack(cls, packed: bytes) -> "Call":
-        """Takes any CALL_BYTES bytes. It serves messages only: no peer decides what is read."""
+        """Decodes any CALL_BYTES bytes.
+
+        The result serves error messages only: no peer decides what is read.
+        """
         step, operation, dtype, values = _LAYOUT.unpack(packed)
         return cls(step, _text(operation), _text(dtype), values)
 

@@ -9,7 +9,10 @@ from sparktf.exchange.transport import Transport
 
 
 class Collectives:
-    """Every worker must make the same calls in the same order."""
+    """The operations that all workers take part in, over one transport.
+
+    Every worker must make the same calls in the same order.
+    """
 
     def __init__(self, transport: Transport) -> None:
         self.transport = transport

@@ -63,7 +63,10 @@ class Rounds:
             self._swap(self._at(-near), known, self._at(near), missing)
 
     def _blocks(self, values: np.ndarray, first: int, end: int) -> list[np.ndarray]:
-        """Counted from this rank's own. Two views where they wrap around."""
+        """Returns views of the blocks from `first` up to `end`, counted from this rank's own.
+
+        There are two views where the blocks wrap around, and otherwise one.
+        """
         start, stop = (len(values) * self._at(each) // self._size for each in (first, end))
         if self._at(first) < self._at(end):
             return [values[start:stop]]
@@ -74,7 +77,10 @@ class Rounds:
 
 
 def _halvings(size: int) -> list[tuple[int, int]]:
-    """For 5: (3, 5), (2, 3), (1, 2)."""
+    """Halves `size` down to 1, rounding up, and pairs each half with its whole.
+
+    For 5 that gives (3, 5), (2, 3), (1, 2).
+    """
     pairs = []
     while size > 1:
         pairs.append(((size + 1) // 2, size))

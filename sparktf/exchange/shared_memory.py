@@ -44,7 +44,7 @@ class SharedMemory(Transport):
         self._now, self._next = slots
 
     def sum(self, array: np.ndarray) -> np.ndarray:
-        """In the order of the ranks, so that all get the same bits."""
+        """Adds the workers' arrays in the order of the ranks, so that all get the same bits."""
         total = np.empty(array.size, array.dtype)
         for part, rows in self._rounds("sum", array):
             np.add(rows[0], rows[1] if self.size > 1 else 0, out=total[part])
@@ -81,7 +81,10 @@ class SharedMemory(Transport):
             yield slice(start, start + most), rows
 
     def _wait_for_peers(self) -> None:
-        """Counting is enough: a byte of the next round shows that all have reached this one."""
+        """Writes a byte to each peer, and waits for as many bytes as there are peers.
+
+        Counting is enough: a byte of the next round shows that all have reached this one.
+        """
         for pipe in self._peers:
             os.write(pipe, b".")
         missing = len(self._peers)
@@ -90,9 +93,10 @@ class SharedMemory(Transport):
 
 
 def on_each_machine(workers: Collectives) -> tuple[SharedMemory, Groups] | None:
-    """This worker's memory, and the ranks that share each.
+    """Sets up shared memory on each machine. Returns this worker's, and the ranks of each group.
 
-    None on every worker if no two are on one machine, or if one may not open its neighbour's files.
+    Returns None on every worker if no two are on one machine, or if one may not open its
+    neighbour's files.
     """
     if _memfd_create is None:
         return None

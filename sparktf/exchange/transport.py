@@ -7,8 +7,10 @@ import numpy as np
 
 
 class Transport(ABC):
-    """All workers make the same calls in the same order, with arrays of one shape and dtype, and
-    all get the same bits back.
+    """Sums and gathers arrays across the workers.
+
+    All workers make the same calls in the same order, with arrays of one shape and dtype, and all
+    get the same bits back.
     """
 
     name: str  # as the driver's log shows it
@@ -37,7 +39,7 @@ class Network(Transport):
 
 
 class Alone(Transport):
-    """For a single worker."""
+    """The transport of a single worker, which exchanges nothing."""
 
     name = "none"
 

@@ -88,7 +88,10 @@ def session() -> SparkSession:
 
 
 def resources(spark: SparkSession, workers_per_node: int) -> Resources:
-    """A node is an executor, and its workers share its cores."""
+    """Returns the resources for `workers_per_node` workers on each node.
+
+    A node is an executor, and its workers share its cores.
+    """
     if compat.has_fixed_size(spark):
         nodes, cores = 1, compat.slot_count(spark) or 1
         cores *= int(float(settings.text(spark, "spark.task.cpus") or 1))

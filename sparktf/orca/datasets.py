@@ -126,7 +126,10 @@ def _check_dense(dataset: tf.data.Dataset) -> None:
 
 
 def _refuse_batches(dataset: tf.data.Dataset, model: Any) -> None:
-    """A live dataset is batched here, and a second batch dimension would be taken for data."""
+    """Raises if a live dataset seems to be batched already.
+
+    A live dataset is batched here, and a second batch dimension would be taken for data.
+    """
     specs, inputs = tf.nest.flatten(dataset.element_spec), stated_inputs(model)
     ranks = [len(each.shape) for each in inputs]
     open_ended = all(spec.shape.rank and spec.shape[0] is None for spec in specs)

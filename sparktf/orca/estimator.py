@@ -56,7 +56,9 @@ class Estimator:
         backend: str = "spark",
         **unknown: Any,
     ) -> "Estimator":
-        """From a compiled model, or a function that makes one. With neither, call `load`.
+        """Makes an Estimator from a compiled model, or from a function that makes one.
+
+        With neither, call `load`.
 
         Args:
             keras_model: A compiled model, which `fit` changes.
@@ -224,11 +226,14 @@ class Estimator:
         return prediction.on_shard(self._held, data, roles, batch_size)
 
     def get_model(self) -> keras.Model:
-        """The Estimator's own model, not a copy: `fit` changes it, and goes on from it."""
+        """Returns the Estimator's own model, not a copy: `fit` changes it, and goes on from it."""
         return self._held.model
 
     def save(self, filepath: _Path, *, save_format: str | None = None, **unknown: Any) -> None:
-        """A SavedModel, unless `save_format` or the name's ending says "h5" or "keras"."""
+        """Saves the model, to a path or URI.
+
+        It is a SavedModel, unless `save_format` or the name's ending says "h5" or "keras".
+        """
         to.refuse_unknown(self.save, unknown)
         model_files.save(self._held, _location(filepath, locate_for_writing), save_format)
 

@@ -68,13 +68,13 @@ class HeldModel:
         return planning.plan_trained(self.model, feature_cols or any_columns)
 
     def batches(self) -> BatchSpecs:
-        """What it predicts on, if that is known."""
+        """Returns the specs of the batches that the model predicts on. Empty if unknown."""
         with suppress(SparkTFError):
             return BatchSpecs.of(self.model, self.signature_for(), None)
         return BatchSpecs({})
 
     def as_trained(self, feature_cols: ColumnSpec | None = None) -> TrainedModel:
-        """For scoring alone."""
+        """Writes the model's graphs into a TrainedModel that serves for scoring alone."""
         trained = TrainedModel()
         writing.write_graphs(self.model, self.signature_for(feature_cols), None, trained.directory)
         return trained

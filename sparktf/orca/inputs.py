@@ -139,7 +139,7 @@ def _limited(schedule: Schedule, steps: int | None) -> Schedule:
 
 
 def is_shard_collection(data: Any, roles: Roles | None) -> bool:
-    """A tuple is (x, y) unless each of its values is a whole shard."""
+    """Whether `data` is several shards. A tuple is (x, y) unless each of its values is a shard."""
     if isinstance(data, tuple):
         frames = roles is not None and all(isinstance(each, pd.DataFrame) for each in data)
         return frames or all(isinstance(each, Mapping) and "x" in each for each in data)

@@ -45,7 +45,10 @@ def save(held: HeldModel, target: Location, save_format: str | None) -> None:
 
 
 def load(own: HeldModel | None, origin: Location, objects: Mapping[str, Any]) -> HeldModel:
-    """The saved model takes the place of `own`, unless only `own` has the code that it needs."""
+    """Loads a saved model, and returns the model to hold from now on.
+
+    The saved model takes the place of `own`, unless only `own` has the code that it needs.
+    """
     objects = {**(custom_objects.find(own.model) if own else {}), **objects}
     signature = None
     if _is_directory(origin):
@@ -117,7 +120,7 @@ def _from_keras_2(origin: Location, objects: Mapping[str, Any]) -> HeldModel:
 
 
 def _restore_optimizer(model: keras.Model, h5_file: Path, objects: Mapping[str, Any]) -> bool:
-    """Whether it now has all the state that the file has."""
+    """Restores the optimizer from an HDF5 file. Returns whether it has all of the file's state."""
     if not is_compiled(model) or is_legacy(model):
         return True
     # Keras has built this optimizer for no variables, so it lost its state and cannot train.
@@ -140,7 +143,10 @@ def _is_directory(location: Location) -> bool:
 
 @contextmanager
 def _uploading(target: Location, name: str) -> Iterator[Path]:
-    """Keras tells formats by the file's name, and the user's may have any."""
+    """Yields a local path called `name`, and uploads that file to `target` after the block.
+
+    Keras tells formats by the file's name, and the user's file may have any name.
+    """
     with tempfile.TemporaryDirectory(prefix="sparktf-") as directory:
         yield Path(directory, name)
         target.parent.make_directory(private=False)

@@ -24,7 +24,10 @@ _COLUMN = "prediction"
 
 
 def on_spark(held: HeldModel, frame: Any, roles: Roles) -> Any:
-    """As in Orca, an output that is one row of numbers becomes a Vector."""
+    """Adds predictions to a Spark DataFrame.
+
+    As in Orca, an output that is one row of numbers becomes a Vector.
+    """
     trained = held.as_trained(roles.feature_cols)
     result = Transform(feature_cols=roles.feature_cols, task="raw").apply(trained, frame)
     added = result.columns[len(frame.columns) :]
@@ -35,7 +38,10 @@ def on_spark(held: HeldModel, frame: Any, roles: Roles) -> Any:
 
 
 def on_shard(held: HeldModel, shard: Any, given: Roles | None, batch_size: int) -> Any:
-    """A DataFrame or a dict comes back with "prediction" added, and anything else as an array."""
+    """Predicts on one shard at the driver.
+
+    A DataFrame or a dict comes back with "prediction" added, and anything else as an array.
+    """
     named, roles = inputs.read_shard(shard, given)
     signature = held.signature_for(roles.feature_cols)
     result = _predict(held, signature, [named], batch_size)

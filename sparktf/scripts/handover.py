@@ -28,7 +28,7 @@ def check_data(data: Any) -> None:
 
 
 def hand_over(data: Mapping[str, Any], stager: Stager) -> dict[str, SealedFile]:
-    """Returns, for each name, the file that holds its pickled value."""
+    """Writes each value to the store, and returns, by name, the file that holds its pickle."""
     files = {}
     for index, (name, value) in enumerate(data.items()):
         if is_spark_frame(value):

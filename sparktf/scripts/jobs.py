@@ -23,7 +23,10 @@ _OPT_IN = (
 
 
 def preload() -> None:
-    """For the warm process. Users' code may want any part of Keras, so nothing is left out."""
+    """Imports what a script's worker needs, in the warm process.
+
+    Users' code may want any part of Keras, so nothing is left out.
+    """
     import_module("sparktf.scripts.shared_sums")
 
     from sparktf.backends.tensorflow.internals import check_tensorflow_has_not_started

@@ -20,7 +20,10 @@ _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
 def decode_script(content: bytes | str, name: str) -> str:
-    """The source as text, if it compiles. No worker needs to start to find a syntax error."""
+    """Returns the source as text, or raises if it does not compile.
+
+    No worker needs to start to find a syntax error.
+    """
     try:
         source = content if isinstance(content, str) else decode_source(content)
         compile(source, name, "exec", dont_inherit=True)
@@ -50,7 +53,10 @@ def run_as_main(
 
 
 def _flush_open_files() -> None:
-    """A worker stays up for its peers and is then killed, so Python's exit never does this."""
+    """Flushes every buffered file that is open for writing.
+
+    A worker stays up for its peers and is then killed, so Python's exit never does this.
+    """
     for candidate in gc.get_objects():
         if type(candidate) in _BUFFERED:
             with suppress(OSError, ValueError):

@@ -26,7 +26,10 @@ def sum_in_shared_memory(worker: Worker) -> None:
 
 
 class _OverStrategy(Transport):
-    """A script's workers have no other connection, by which they could find their neighbours."""
+    """A transport over the script's own strategy.
+
+    A script's workers have no other connection, by which they could find their neighbours.
+    """
 
     name = "strategy"
 

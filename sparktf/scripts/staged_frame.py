@@ -54,7 +54,10 @@ class StagedFrame:
         return np.asarray(self.to_numpy(), dtype)
 
     def blocks(self) -> Iterator[np.ndarray]:
-        """A few megabytes at a time. A frame's columns are flattened and put side by side."""
+        """Yields the rows as arrays of a few megabytes.
+
+        A frame's columns are flattened and put side by side.
+        """
         shapes: dict[str, tuple[int, ...]] = {}
         for table in self._tables():
             arrays = [_dense(name, table[name].combine_chunks()) for name in self.columns]

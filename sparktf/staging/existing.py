@@ -34,7 +34,10 @@ _SETS_APART = "rows have to be set apart"
 
 @dataclass(frozen=True)
 class ExistingTable(Table):
-    """Gives each column one plain type, whatever its writers chose."""
+    """A table of the user's own files.
+
+    Each column gets one plain type, whatever its writers chose.
+    """
 
     arrow_types: Mapping[str, pa.DataType]
 
@@ -93,7 +96,10 @@ class ParquetSource:
         return Prepared(table, None, *described, block_rows=largest, order=found.order.digest)
 
     def _list(self) -> tuple[list[Location], DataFrame]:
-        """In the order of the given paths, and then of their names."""
+        """Returns the files to read, and a frame that has their partitions' columns.
+
+        The files are in the order of the given paths, and then of their names.
+        """
         try:
             files, partitions = table_formats.spark_files(self._spark, self._paths)
         except compat.SPARK_ERRORS as error:
@@ -153,7 +159,10 @@ class ParquetSource:
         return types
 
     def _check_cells(self, names: list[str]) -> None:
-        """An image's cell is an ordinary PNG or JPEG file, which `preprocess` can decode."""
+        """Raises if any of these columns holds arrays that Petastorm has encoded.
+
+        Images pass: their cells are ordinary PNG or JPEG files, which `preprocess` can decode.
+        """
         stored = {self._stored[name].name: name for name in names if name in self._stored}
         part = next(each.part for each in self._footers if sum(each.part.group_rows))
         if encoded := petastorm_tables.encoded_arrays(part.file, list(stored)):
@@ -177,7 +186,10 @@ class ParquetSource:
         return numbered(self._spark, len(table.parts)), partial(_read_parts, table)
 
     def _staged_for_size(self, table: Table, stager: Stager) -> Prepared:
-        """By Spark if it can, since it divides a large file among tasks."""
+        """Stages a copy of a table whose row groups are too large to shuffle.
+
+        Spark reads the files if it can, since it divides a large file among tasks.
+        """
         if all(stored_types.spark_reads(column.files) for column in self._stored.values()):
             return self._staged_by_spark(_TOO_LARGE, stager)
         return self._staged(_TOO_LARGE, table, stager)

@@ -31,7 +31,7 @@ class Footer:
 
 
 def read_footers(files: Sequence[Location]) -> list[Footer]:
-    """Files of no bytes are left out, as Spark leaves them."""
+    """Reads the footer of each file. Files of no bytes are left out, as Spark leaves them."""
     shared = lru_cache(lambda serialized: pa.ipc.read_schema(pa.py_buffer(serialized)))
 
     def read(file: Location) -> Footer | None:
@@ -57,7 +57,7 @@ class StoredColumn:
 
     @property
     def type(self) -> pa.DataType | None:
-        """That holds the values of all files. None if there is none."""
+        """The type that holds this column's values from all files. None if there is none."""
         return stored_types.common(self.files)
 
     @property
@@ -80,7 +80,7 @@ class StoredColumn:
 
 
 def stored_columns(footers: Iterable[Footer], key: Callable[[str], str]) -> dict[str, StoredColumn]:
-    """By the `key` of their names."""
+    """Collects the columns of all files, by the `key` of their names."""
     columns: dict[str, StoredColumn] = {}
     seen = set()
     for footer in footers:
@@ -96,7 +96,10 @@ def stored_columns(footers: Iterable[Footer], key: Callable[[str], str]) -> dict
 
 
 def _spark_udts(schema: pa.Schema) -> dict[str, T.DataType]:
-    """Such as Vectors, which are plain structs to Parquet."""
+    """Returns the user-defined types that Spark has noted in a file's schema, by column.
+
+    Vectors are such a type. To Parquet they are plain structs.
+    """
     found = {}
     for each in json.loads((schema.metadata or {}).get(_SPARK_SCHEMA, "{}")).get("fields", []):
         if '"udt"' in json.dumps(each["type"]):

@@ -17,7 +17,7 @@ class ThinnedTable(Table):
 
     @classmethod
     def of(cls, whole: Table, rows: np.ndarray) -> "ThinnedTable":
-        """`rows` are the ascending numbers of those to leave out."""
+        """Leaves rows out of `whole`. `rows` are their ascending numbers."""
         parts, left_out, first = [], {}, 0
         for number, part in enumerate(whole.parts):
             sizes = []

@@ -16,7 +16,7 @@ from sparktf.staging.tables import Table
 
 @dataclass(frozen=True)
 class PackedTable(Table):
-    """Staged with `pack`."""
+    """A table that was staged with `pack`, and is unpacked as it is read."""
 
     arrow_types: Mapping[str, pa.DataType]
 
@@ -26,7 +26,10 @@ class PackedTable(Table):
 
 
 def pack(array: pa.Array) -> pa.Array:
-    """A null number becomes NaN. Lists with null integers never get this far."""
+    """Turns each innermost list of numbers into one value of bytes.
+
+    A null number becomes NaN. Lists with null integers never get this far.
+    """
     if pa.types.is_struct(array.type):
         return _struct_like(array, [pack(field) for field in array.flatten()])
     if not pa.types.is_list(array.type):
@@ -40,7 +43,7 @@ def pack(array: pa.Array) -> pa.Array:
 
 
 def unpack(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """`kind` is the type that the array had before `pack`."""
+    """Reverses `pack`. `kind` is the type that the array had before."""
     if pa.types.is_struct(kind):
         fields = zip(array.flatten(), kind, strict=True)
         return _struct_like(array, [unpack(field, own.type) for field, own in fields])

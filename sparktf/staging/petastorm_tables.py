@@ -40,7 +40,10 @@ def check_installed() -> None:
 
 
 def encode_cells(array: pa.Array) -> pa.Array:
-    """Petastorm drops nested columns and fails on varying lengths, but it carries bytes."""
+    """Serializes each cell of a nested column as bytes.
+
+    Petastorm drops nested columns and fails on varying lengths, but it carries bytes.
+    """
     if not pa.types.is_nested(array.type):
         return array
     batch = pa.record_batch([array], names=["cell"])
@@ -50,7 +53,7 @@ def encode_cells(array: pa.Array) -> pa.Array:
 
 @dataclass(frozen=True)
 class StagedTable(Table):
-    """Staged with `encode_cells`."""
+    """A table that was staged with `encode_cells`, and is read through Petastorm."""
 
     arrow_types: Mapping[str, pa.DataType]
 
@@ -67,7 +70,7 @@ class StagedTable(Table):
 
 @dataclass(frozen=True)
 class UnischemaTable(Table):
-    """Written by Petastorm, with codecs for arrays and images."""
+    """A table that Petastorm has written, with codecs for arrays and images."""
 
     directory: Location
 
@@ -102,7 +105,10 @@ def has_unischema(directory: Location) -> bool:
 
 
 def encoded_arrays(file: Location, names: list[str]) -> list[str]:
-    """Those of these columns whose first cells are NumPy's files, as the array codecs write."""
+    """Returns the `names` of the columns whose first cells are NumPy's files.
+
+    Petastorm's array codecs write such cells.
+    """
     if not names:
         return []
     with file.reading() as source, naming_damage(file):
@@ -122,7 +128,7 @@ def unischema_types(directory: Location, names: Sequence[str]) -> dict[str, Colu
 
 
 def _unischema(directory: Location) -> Any:
-    with _quietly():
+    with _without_future_warnings():
         from petastorm.etl.dataset_metadata import get_schema_from_dataset_url
 
         return get_schema_from_dataset_url(_url(directory))
@@ -160,7 +166,7 @@ def _decode_cells(cells: np.ndarray, kind: pa.DataType) -> pa.Array:
 @contextmanager
 def _reader(factory: str, url: object, shard: int, shards: int, **options: Any) -> Iterator[Any]:
     check_installed()
-    with _quietly():
+    with _without_future_warnings():
         import petastorm
 
         with getattr(petastorm, factory)(
@@ -175,7 +181,7 @@ def _reader(factory: str, url: object, shard: int, shards: int, **options: Any) 
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def _without_future_warnings() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # about its use of pyarrow's old interface
         yield

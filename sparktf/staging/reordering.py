@@ -30,7 +30,7 @@ _PIECES = pa.schema([("target", pa.int64()), ("rows", pa.binary())])
 
 
 def write_keys(data: Prepared, file: IO[bytes]) -> None:
-    """Those of the training rows, in their order."""
+    """Writes the keys of the training rows to `file`, in the order of the rows."""
     with ThreadPoolExecutor(_READERS) as readers:
         for keys in readers.map(Location.read, data.key_files):
             file.write(keys)
@@ -39,7 +39,10 @@ def write_keys(data: Prepared, file: IO[bytes]) -> None:
 def in_order_of(
     keys: bytes, data: Prepared, spark: SparkSession, stager: Stager, selection: Selection
 ) -> Prepared:
-    """Stages the training rows again. `keys` is what `write_keys` wrote for the earlier ones."""
+    """Stages the training rows again, in the order of an earlier fit.
+
+    `keys` is what `write_keys` wrote for that fit's rows.
+    """
     table, directory = data.training, stager.workspace.directory / f"order-{uuid.uuid4().hex}"
     directory.make_directory()
     write_keys(data, present := io.BytesIO())
@@ -58,7 +61,10 @@ def in_order_of(
 
 
 def _earlier_places(present: np.ndarray, earlier: bytes) -> np.ndarray:
-    """Rows are paired by their rank among the keys, which still works if some have been rounded."""
+    """Returns, for each present key, the place that its row had in the earlier order.
+
+    Rows are paired by their rank among the keys, which still works if some have been rounded.
+    """
     places = np.empty(len(present), np.int64)
     places[np.argsort(present)] = np.argsort(np.frombuffer(earlier, KEY_TYPE))
     return places

@@ -98,13 +98,16 @@ class Scan:
         return found
 
     def enforce_rule(self, found: Findings) -> None:
-        """Once the findings of all tasks are in, so that the error has the full count."""
+        """Raises if rows have missing values that the rule does not allow.
+
+        Call it once the findings of all tasks are in, so that the error has the full count.
+        """
         if self.rule is not None:
             self.rule.enforce(found.missing)
 
 
 def _complete_rows(columns: Columns, rule: MissingRule, found: Findings) -> Columns:
-    """The others are counted in `found`."""
+    """Returns the rows that lack no value, and counts the others in `found`."""
     complete, counts = rule.inspect(columns)
     if complete is None:
         return columns
@@ -118,7 +121,10 @@ def _filter(columns: Columns, keep: pa.Array) -> Columns:
 
 
 class _Writer:
-    """Holds a file's rows until it is written: Spark gives them once, and a write may fail."""
+    """Writes batches to Parquet files.
+
+    It holds a file's rows until the file is written: Spark gives them once, and a write may fail.
+    """
 
     def __init__(self, scan: Scan) -> None:
         self._scan = scan
@@ -153,7 +159,7 @@ class _Writer:
 
 
 def _row_groups(batches: list[pa.RecordBatch]) -> Iterator[pa.Table]:
-    """Small batches are joined and large ones are cut."""
+    """Yields row groups of about `_GROUP_BYTES`: small batches are joined, large ones cut."""
     joined, size = [], 0
     for batch in batches:
         joined.append(batch)

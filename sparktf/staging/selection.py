@@ -50,5 +50,5 @@ class Selection:
 
 
 def plain_names(names: list[str]) -> dict[str, str]:
-    """For each name one that Spark, Arrow and Parquet all take, whatever characters it has."""
+    """Maps each name to one that Spark, Arrow and Parquet all take, whatever its characters."""
     return {name: f"c{index}" for index, name in enumerate(names)}

@@ -50,14 +50,14 @@ class Stager:
     def stage_decoded(
         self, frame: DataFrame, decode: Decoder, types: Types, selection: Selection
     ) -> Prepared:
-        """The rows that `decode` makes of each partition of `frame`."""
+        """Stages the rows that `decode` makes of each partition of `frame`."""
         found = self.scan(frame, decode, self._writing(selection, types), "sparktf: staging rows")
         return _prepared(selection, types, found)
 
     def stage_batches(
         self, batches: Iterable[Columns], types: Types, selection: Selection
     ) -> Prepared:
-        """Rows that this process holds or makes."""
+        """Stages rows that this process holds or makes."""
         scan = self._writing(selection, types)
         found = scan.run(batches)
         scan.enforce_rule(found)
@@ -66,7 +66,10 @@ class Stager:
     def stage_unchecked(
         self, frame: DataFrame, names: list[str], description: str
     ) -> tuple[Table, pa.Schema]:
-        """Every column as it is, whatever its type and its nulls. `names` replace the frame's."""
+        """Stages every column as it is, whatever its type and its nulls.
+
+        `names` replace the frame's own column names.
+        """
         scan = Scan(plain_names(names), rule=None, destination=self._new_directory())
         with udfs.bounded_arrow_batches(frame.sparkSession):
             found = self.scan(frame, partial(_by_name, names), scan, description)

@@ -25,7 +25,7 @@ _SPARK_TYPES = {
 
 
 def common(kinds: Iterable[pa.DataType]) -> pa.DataType | None:
-    """A plain type that holds the values of all. None if there is none."""
+    """Returns a plain type that holds the values of all `kinds`, or None if there is none."""
     known = {_plain(kind) for kind in kinds} - {pa.null()}
     if known and all(map(pa.types.is_list, known)):
         inner = common(kind.value_type for kind in known)
@@ -43,7 +43,10 @@ def common(kinds: Iterable[pa.DataType]) -> pa.DataType | None:
 
 
 def converted(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """`kind` is what `common` gave for this array's type among others. Times become numbers."""
+    """Converts an array to `kind`, except that times become numbers.
+
+    `kind` is what `common` gave for this array's type among others.
+    """
     if kind == pa.date32():
         return array.cast(kind).cast(pa.int32()).cast(pa.int64())
     if kind == _TIMESTAMP:

@@ -40,7 +40,10 @@ class _Format:
 def check_files_count(
     spark: SparkSession, given: Sequence[Location], files: Collection[Location]
 ) -> None:
-    """`files` are those that Spark finds at the `given` paths. Files named one by one are taken."""
+    """Raises if the files are in a table whose log does not show that all of them count.
+
+    `files` are those that Spark finds at the `given` paths. Files named one by one are taken.
+    """
     found = set(files) - set(given)
     folders = {file.parent for file in found} if files else set(given)
     roots = {root for folder in folders for root in _possible_roots(folder)}
@@ -79,7 +82,10 @@ def _possible_roots(folder: Location) -> Iterator[Location]:
 
 
 def _literal(location: Location) -> str:
-    """As a glob, and with a scheme, or Spark would look on its default file system."""
+    """Spells a location as a glob that matches only itself.
+
+    It has a scheme, or Spark would look on its default file system.
+    """
     return (location.root or "file:") + re.sub(r"([*?\[\]{}\\])", r"\\\1", location.path)
 
 
@@ -98,7 +104,7 @@ def _delta_is_current(spark: SparkSession, root: Location, files: set[Location])
 
 
 def _delta_actions(log: Location) -> Iterator[dict[str, Any]]:
-    """From the last checkpoint on, each commit's removals first."""
+    """Yields a Delta log's actions from its last checkpoint on, each commit's removals first."""
     names = [file.name for file in log.children()]
     checkpoints = [match for match in map(_DELTA_CHECKPOINT.fullmatch, names) if match]
     version = int(checkpoints[-1][1]) if checkpoints else -1
@@ -113,7 +119,10 @@ def _delta_actions(log: Location) -> Iterator[dict[str, Any]]:
 
 
 def _iceberg_is_current(spark: SparkSession, root: Location, files: set[Location]) -> bool:
-    """Only the count of its files is in JSON. The list is in Avro."""
+    """Whether the Iceberg table has only been appended to, and has as many files as `files`.
+
+    Only the count of its files is in JSON. The list is in Avro.
+    """
     names = (file.name for file in (root / "metadata").children())
     latest = max(filter(None, map(_ICEBERG_METADATA.fullmatch, names)), key=lambda m: int(m[1]))
     table = json.loads((root / "metadata" / latest[0]).read())
@@ -125,7 +134,10 @@ def _iceberg_is_current(spark: SparkSession, root: Location, files: set[Location
 
 
 def _sink_is_current(spark: SparkSession, root: Location, files: set[Location]) -> bool:
-    """Spark follows the log when it is given that folder alone."""
+    """Whether a streaming query's log lists all of `files`.
+
+    Spark follows the log when it is given the query's folder alone.
+    """
     return files <= set(spark_files(spark, [_literal(root)])[0])
 
 

@@ -35,7 +35,7 @@ class Table:
         return self.read(part, range(len(self.parts[part].group_rows)))
 
     def read(self, part: int, groups: Sequence[int]) -> Iterator[Columns]:
-        """These row groups of one part, in order and in batches of a few megabytes."""
+        """Yields these row groups of one part, in order and in batches of a few megabytes."""
         location = self.parts[part].file
         with location.reading(buffered=False) as source, naming_damage(location):
             # Spark's timestamps would overflow in nanoseconds, from the year 2262 on.
@@ -98,5 +98,5 @@ class Prepared:
         return self
 
     def open_shape(self, columns: Sequence[str], seen: Shape) -> Shape:
-        """`seen`, with None for a length that later batches may change."""
+        """Returns the shape `seen`, with None for a length that later batches may change."""
         return self.batch_shapes.get(columns[0], seen) if len(columns) == 1 else seen

@@ -26,7 +26,7 @@ _PREFIXES = {
     **dict.fromkeys(["abfs", "abfss", "wasb", "wasbs"], ("fs.azure.",)),
     "gs": ("fs.gs.", "google.cloud.auth."),
 }
-_WAY_OUT = (
+_ADVICE = (
     "Python sees neither a Spark Connect server's site files nor a keystore. Give what they say of "
     "this store to sparktf.set_store_options."
 )
@@ -41,7 +41,10 @@ _agreed: WeakKeyDictionary[SparkSession, set[object]] = WeakKeyDictionary()
 
 
 def check_agreement(spark: SparkSession, directory: Location) -> None:
-    """Call it before Python writes to `directory`."""
+    """Raises if Python would write to `directory` with other settings than Spark does.
+
+    Call it before Python writes there.
+    """
     scheme, _, authority = directory.root.partition("://")
     has_keystore = any(
         name.endswith("credential.provider.path") for name in _store_access.current()
@@ -71,7 +74,10 @@ def check_agreement(spark: SparkSession, directory: Location) -> None:
 
 
 def _for_one_store(names: Iterable[str], authority: str) -> set[str]:
-    """Those that apply to this bucket or container, without the part of the name that says so."""
+    """Keeps the names of the settings that apply to this bucket or container.
+
+    The part of a name that says which one it is for is removed.
+    """
     container, _, host = map(re.escape, authority.partition("@"))
     own = rf"(?<=^fs\.s3a\.)bucket\.{container}\.|(\.{container})?\.{host}$"
     general = (re.sub(own, "", name) for name in names)
@@ -79,7 +85,10 @@ def _for_one_store(names: Iterable[str], authority: str) -> set[str]:
 
 
 def _has_spark_written(spark: SparkSession, uri: str) -> bool:
-    """False if Spark has no connector or no rights for that store, so that nothing can differ."""
+    """Has Spark write a small file at `uri`, and returns whether it could.
+
+    False if Spark has no connector or no rights for that store, so that nothing can differ.
+    """
     try:
         spark.sql(f"SELECT '{_TEXT}'").write.option("compression", "none").text(uri)
     except compat.SPARK_ERRORS as error:
@@ -108,7 +117,7 @@ def _compare(trial: Location) -> None:
     if problem:
         raise SparkTFError(
             f"Python cannot read a file that Spark has written in {trial.parent}: {problem}. "
-            f"{_WAY_OUT}"
+            f"{_ADVICE}"
         )
     own = trial / "own"
     own.write(_TEXT.encode())
@@ -116,12 +125,15 @@ def _compare(trial: Location) -> None:
     if sparks and sparks != pythons:
         raise SparkTFError(
             f"Spark encrypts what it writes in {trial.parent} with {sparks}, and Python would use "
-            f"{pythons or 'no such encryption'}. {_WAY_OUT}"
+            f"{pythons or 'no such encryption'}. {_ADVICE}"
         )
 
 
 def _remove(spark: SparkSession, trial: Location, uri: str) -> None:
-    """Python may be unable to reach what Spark wrote, and a managed server may refuse to help."""
+    """Removes the trial directory through Spark, or failing that through Python.
+
+    Python may be unable to reach what Spark wrote, and a managed server may refuse to help.
+    """
     with suppress(*compat.SPARK_ERRORS):
         if compat.context_of(spark) is None:
             compat.remove_on_connect(uri)

@@ -23,7 +23,10 @@ _SINCE = {"sas_token": 20, "client_id": 21, "client_secret": 21, "tenant_id": 21
 
 
 class _Container(Files):
-    """Not a `Bucket`: a blob is there, and empty, from the moment that it is opened."""
+    """The files of an Azure container.
+
+    It is not a `Bucket`: a blob is there, and empty, from the moment that it is opened.
+    """
 
     def make_directory(self, path: str, private: bool) -> None:
         with suppress(OSError):  # files need none, and a SAS may not allow it
@@ -54,7 +57,10 @@ def encryption_settings(authority: str, settings: Mapping[str, str]) -> list[str
 
 
 def _own_settings(authority: str, settings: Mapping[str, str]) -> dict[str, str]:
-    """A setting's name may end in the account, or in the container and the account."""
+    """Returns the settings that apply to this container, without their prefix and suffix.
+
+    A setting's name may end in the account, or in the container and the account.
+    """
     container, _, host = authority.partition("@")
     own: dict[str, str] = {}
     for suffix in ("", f".{host}", f".{container}.{host}"):
@@ -69,7 +75,7 @@ def _own_settings(authority: str, settings: Mapping[str, str]) -> dict[str, str]
 def azure_options(
     scheme: str, authority: str, settings: Mapping[str, str]
 ) -> tuple[str, dict[str, Any]]:
-    """The container and pyarrow's options."""
+    """Returns the container's name, and the options for pyarrow's AzureFileSystem."""
     container, _, host = authority.partition("@")
     account, _, service = host.partition(".")
     if not service:
@@ -85,7 +91,10 @@ def azure_options(
 
 
 def _credentials(own: Mapping[str, str], place: str) -> dict[str, str]:
-    """Without any, pyarrow asks Azure's usual sources."""
+    """Turns Hadoop's settings into pyarrow's options for credentials.
+
+    Without any, pyarrow asks Azure's usual sources.
+    """
     kind = own.get("account.auth.type", "SharedKey")
     provider = own.get("account.oauth.provider.type", "").rpartition(".")[2]
     client = {"client_id": own.get("account.oauth2.client.id", "")}

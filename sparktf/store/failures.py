@@ -7,7 +7,7 @@ from sparktf.errors import SparkTFError
 
 
 class StoreError(SparkTFError):
-    """A file operation failed. Of this very class if the call itself cannot work."""
+    """A file operation failed. It is of no subclass if the call itself cannot work."""
 
     advice = ""
 
@@ -62,12 +62,18 @@ _MISUSE = (ValueError, TypeError, LookupError, AttributeError, NotImplementedErr
 
 
 def is_below_own_directory(path: str) -> bool:
-    """There the store has worked before, so a parent that is no directory is a mount gone away."""
+    """Whether the path is in the directory of one of sparktf's jobs or runs.
+
+    There the store has worked before, so a parent that is no directory is a mount gone away.
+    """
     return bool(re.search(r"/sparktf-(job|run)-", path))
 
 
 def kind_of(error: Exception, path: str = "") -> type[StoreError]:
-    """What is not known to be lasting counts as passing. Words in `path` say nothing."""
+    """Returns the class of StoreError that stands for a file system's error.
+
+    What is not known to be lasting counts as passing. Words that come from `path` are ignored.
+    """
     if isinstance(error, FileNotFoundError):
         return NotFoundError
     if isinstance(error, PermissionError):

@@ -11,7 +11,7 @@ Fill = Callable[[IO[bytes]], object]
 
 
 class Files:
-    """Paths are absolute."""
+    """The file operations of one file system. Paths are absolute."""
 
     why_read_only: str | None = None
 
@@ -44,7 +44,10 @@ class Files:
         self._arrow.move(self._at(source), self._at(destination))
 
     def write(self, path: str, partial_path: str, fill: Fill) -> None:
-        """The file is whole or absent. Until it is whole, it may be at `partial_path`."""
+        """Writes a file through `fill`, so that it is whole or absent.
+
+        Until it is whole, it may be at `partial_path`.
+        """
         with self._removing_on_failure(partial_path):
             with self.writing(partial_path) as file:
                 fill(file)
@@ -80,7 +83,10 @@ class Bucket(Files):
     """A store in which a file stays invisible until it is closed, and renaming one copies it."""
 
     def make_directory(self, path: str, private: bool) -> None:
-        """Files need none, and pyarrow would ask for rights on the whole bucket to make it."""
+        """Does nothing, since files need no directory here.
+
+        To make one, pyarrow would ask for rights on the whole bucket.
+        """
 
     def write(self, path: str, partial_path: str, fill: Fill) -> None:
         if self.info(path).type != fs.FileType.NotFound:

@@ -37,7 +37,10 @@ class _Mounted(Files):
         return found
 
     def _check_parents(self, path: str) -> None:
-        """pyarrow takes ENOTDIR for "not found"."""
+        """Raises if a parent of a path in sparktf's own directories is not a directory.
+
+        pyarrow takes ENOTDIR for "not found".
+        """
         if is_below_own_directory(path):
             with suppress(FileNotFoundError):
                 os.stat(self._at(path))
@@ -50,7 +53,7 @@ class _Mounted(Files):
 
 
 def open_files(root: str, settings: Mapping[str, str]) -> Files:
-    """`root` is a scheme and an authority, or "" for the local file system."""
+    """Opens the file system of `root`: a scheme and an authority, or "" for the local one."""
     scheme, _, authority = root.partition("://")
     if not root:
         return _Mounted()

@@ -52,7 +52,7 @@ def open_hdfs(root: str, settings: Mapping[str, str]) -> Files:
 
 
 def _has_libhdfs() -> bool:
-    """In the places where pyarrow looks for it."""
+    """Whether libhdfs is in one of the places where pyarrow looks for it."""
     home = os.environ.get("HADOOP_HOME")
     places = [os.environ.get("ARROW_LIBHDFS_DIR"), home and f"{home}/lib/native", home]
     places += os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
@@ -89,7 +89,10 @@ class _Libhdfs(Files):
         return super().names(path)
 
     def _check_answers(self) -> None:
-        """pyarrow reports every failure as "not found". A root that exists shows it was none."""
+        """Raises unless the NameNode answers.
+
+        pyarrow reports every failure as "not found". If the root is found, there was no failure.
+        """
         if super().info("/").type == fs.FileType.NotFound:
             advice = (
                 "If libhdfs's tokens have expired, install sparktf's `yarn` extra on every host"
@@ -98,16 +101,19 @@ class _Libhdfs(Files):
             raise OSError("the NameNode does not answer" + (f". {advice}" if is_secured else ""))
 
     def remove_file(self, path: str) -> None:
-        with self._unless_absent(path):
+        with self._ignoring_absence(path):
             super().remove_file(path)
 
     def remove_directory(self, path: str) -> None:
-        with self._unless_absent(path):
+        with self._ignoring_absence(path):
             super().remove_directory(path)
 
     @contextmanager
-    def _unless_absent(self, path: str) -> Iterator[None]:
-        """libhdfs reports the removal of what is not there as a plain I/O error."""
+    def _ignoring_absence(self, path: str) -> Iterator[None]:
+        """Ignores an OSError in the block if `path` does not exist.
+
+        libhdfs reports the removal of what is not there as a plain I/O error.
+        """
         try:
             yield
         except OSError:
@@ -122,7 +128,10 @@ class _Libhdfs(Files):
 
 
 def owner_by_shell(uri: str, conf: Mapping[str, str]) -> str:
-    """pyarrow does not tell it. Hadoop's shell needs only what libhdfs does: Java and jars."""
+    """Asks Hadoop's shell for the owner of a file, which pyarrow does not tell.
+
+    The shell needs only what libhdfs does: Java and jars.
+    """
     java = os.path.join(os.environ["JAVA_HOME"], "bin", "java")
     options = [f"-D{name}={value}" for name, value in conf.items()]
     not_a_pattern = re.sub(r"[*?{}\[\]]", r"\\\g<0>", uri)
@@ -136,7 +145,7 @@ def owner_by_shell(uri: str, conf: Mapping[str, str]) -> str:
 
 
 def _complete_classpath() -> None:
-    """libhdfs starts a JVM, which must find Hadoop's jars."""
+    """Sets up the environment of the JVM that libhdfs starts, which must find Hadoop's jars."""
     hadoop = os.path.join(os.environ.get("HADOOP_HOME", ""), "bin", "hadoop")
     if "hadoop-common" not in os.environ.get("CLASSPATH", "") and os.path.isabs(hadoop):
         command = [hadoop, "classpath", "--glob"]

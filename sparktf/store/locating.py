@@ -48,7 +48,10 @@ def set_store_options(options: Mapping[str, str]) -> None:
 
 
 def resolve_store(spark: SparkSession, requested: str | None, timeout: float = 300) -> Location:
-    """Calls to it, in any process, outlast an outage of up to `timeout` seconds."""
+    """Returns the store to use: the requested one, that of the Spark conf, or a default.
+
+    Calls to it, in any process, outlast an outage of up to `timeout` seconds.
+    """
     return _chosen_store(spark, requested).with_patience(timeout)
 
 
@@ -74,7 +77,7 @@ def _chosen_store(spark: SparkSession, requested: str | None) -> Location:
 
 
 def locate(path: str, spark: SparkSession | None = None) -> Location:
-    """A user's path, to be reached with the endpoints and credentials that Spark has."""
+    """Turns a user's path into a Location, reached with Spark's endpoints and credentials."""
     _store_access.check_no_credentials(path)
     location = Location.parse(path)
     if location.is_local:
@@ -101,7 +104,10 @@ def locate_for_writing(path: str, spark: SparkSession | None = None) -> Location
 
 
 def spark_spelling(path: str) -> str:
-    """Spark on Databricks would look for /dbfs/x in dbfs:/dbfs/x."""
+    """Returns the path as Spark must be given it.
+
+    Spark on Databricks would look for /dbfs/x in dbfs:/dbfs/x.
+    """
     _store_access.check_no_credentials(path)
     if "DATABRICKS_RUNTIME_VERSION" in os.environ and path.startswith(f"{DBFS_MOUNT}/"):
         return "dbfs:" + path.removeprefix(DBFS_MOUNT)

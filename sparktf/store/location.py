@@ -36,7 +36,7 @@ _PARTIAL = ".partial-"
 _COPY_BYTES = 1 << 22
 _BRIEF_SECONDS = 5
 # Stores that the last call gave up on. Each step of tidying up would wait for them anew.
-_away: set[str] = set()
+_unavailable_roots: set[str] = set()
 
 _Result = TypeVar("_Result")
 
@@ -83,8 +83,13 @@ class Location:
         return replace(self, patience=seconds)
 
     def briefly(self) -> "Location":
-        """For a call that nothing depends on, such as tidying up after a failure."""
-        return self.with_patience(0 if self.root in _away else min(self.patience, _BRIEF_SECONDS))
+        """Returns this location with few retries, and with no retry if the store is away.
+
+        It is for a call that nothing depends on, such as tidying up after a failure.
+        """
+        return self.with_patience(
+            0 if self.root in _unavailable_roots else min(self.patience, _BRIEF_SECONDS)
+        )
 
     def exists(self) -> bool:
         return self._info().type != fs.FileType.NotFound
@@ -93,7 +98,7 @@ class Location:
         return self._info().type == fs.FileType.Directory
 
     def size(self) -> int | None:
-        """None for anything but a file."""
+        """Returns the file's size in bytes, or None for anything but a file."""
         info = self._info()
         return info.size if info.type == fs.FileType.File else None
 
@@ -102,7 +107,7 @@ class Location:
         return None if info.mtime_ns is None else info.mtime_ns / 1e9
 
     def owner(self) -> str | None:
-        """None in a store whose files have no owners."""
+        """Returns who owns the file, or None in a store whose files have no owners."""
         return self._call("reach", lambda files: files.owner(self.path))
 
     def encryption(self) -> str:
@@ -110,7 +115,7 @@ class Location:
         return self._call("reach", lambda files: files.encryption(self.path))
 
     def children(self) -> list["Location"]:
-        """Sorted by name, without files that are still being written."""
+        """Lists the directory by name, without files that are still being written."""
         return [self / name for name in self._names() if not name.startswith(_PARTIAL)]
 
     def make_directory(self, private: bool = True) -> None:
@@ -134,7 +139,10 @@ class Location:
             self._call("remove", lambda files: files.remove_file(self.path))
 
     def remove_partial_files(self) -> None:
-        """What writers that were killed have left in this directory. None may be at work."""
+        """Removes what writers that were killed have left in this directory.
+
+        No writer may be at work there.
+        """
         for name in self._names():
             if name.startswith(_PARTIAL):
                 (self / name).remove_file()
@@ -148,7 +156,10 @@ class Location:
 
     @contextmanager
     def reading(self, buffered: bool = True) -> Iterator[Any]:
-        """For a file that does not change. After a failure it goes on from the same place."""
+        """Opens a file that does not change.
+
+        After a failure, reading goes on from the same place.
+        """
         with ExitStack() as stack:
             source = _Reopening(self, stack)
             file = RangedFile(source.size(), source.read_range)
@@ -159,12 +170,15 @@ class Location:
         self._call("write", lambda files: files.write_bytes(self.path, partial, content))
 
     def write_with(self, fill: Fill) -> None:
-        """The file appears only when it is complete. After a failure `fill` gets a new one."""
+        """Writes the file by calling `fill`. The file appears only when it is complete.
+
+        After a failure `fill` is called again, with a new file.
+        """
         partial = self._partial_path()
         self._call("write", lambda files: files.write(self.path, partial, fill))
 
     def move_to(self, target: "Location") -> None:
-        """For a small file."""
+        """Moves a small file, by copying it through memory."""
         target.write(self.read())
         self.remove_file()
 
@@ -215,9 +229,9 @@ class Location:
         try:
             result = patiently(once, self.patience)
         except UnavailableError:
-            _away.add(self.root)
+            _unavailable_roots.add(self.root)
             raise
-        _away.discard(self.root)
+        _unavailable_roots.discard(self.root)
         return result
 
     def _files(self) -> Files:

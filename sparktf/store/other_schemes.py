@@ -31,7 +31,7 @@ class FsspecFiles(Files):
 
     def info(self, path: str) -> fs.FileInfo:
         try:
-            found = self._fresh().info(self._at(path))
+            found = self._uncached().info(self._at(path))
         except FileNotFoundError:
             return fs.FileInfo(path, fs.FileType.NotFound)
         kind = fs.FileType.Directory if found["type"] == "directory" else fs.FileType.File
@@ -42,7 +42,7 @@ class FsspecFiles(Files):
     def names(self, path: str) -> list[str]:
         directory = self._at(path)
         try:
-            listed = [each.rstrip("/") for each in self._fresh().ls(directory, detail=False)]
+            listed = [each.rstrip("/") for each in self._uncached().ls(directory, detail=False)]
         except FileNotFoundError:
             return []
         return [
@@ -58,7 +58,7 @@ class FsspecFiles(Files):
     def remove_directory(self, path: str) -> None:
         # `rm` passes over what it could not list, or calls it not found.
         with suppress(FileNotFoundError):
-            self._fresh().rm(self._at(path), recursive=True)
+            self._uncached().rm(self._at(path), recursive=True)
         if self.info(path).type != fs.FileType.NotFound:
             raise OSError("it is still there")
 
@@ -67,7 +67,7 @@ class FsspecFiles(Files):
 
     @contextmanager
     def reading(self, path: str) -> Iterator[Any]:
-        with self._fresh().open(self._at(path), "rb") as file:
+        with self._uncached().open(self._at(path), "rb") as file:
             yield file
 
     @contextmanager
@@ -75,7 +75,10 @@ class FsspecFiles(Files):
         with self._fs.open(self._at(path), "wb") as file:
             yield file
 
-    def _fresh(self) -> Any:
-        """Other processes change the store, so no listing may be remembered."""
+    def _uncached(self) -> Any:
+        """Returns the file system with its cache cleared.
+
+        Other processes change the store, so no listing may be remembered.
+        """
         self._fs.invalidate_cache()
         return self._fs

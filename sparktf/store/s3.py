@@ -43,7 +43,10 @@ def _open(bucket: str, settings: S3Settings) -> Files:
 
 
 def arrow_options(settings: S3Settings) -> dict[str, Any]:
-    """Without keys, pyarrow asks the AWS SDK's usual sources."""
+    """Returns the options for pyarrow's S3FileSystem.
+
+    Without keys, pyarrow asks the AWS SDK's usual sources.
+    """
     options: dict[str, Any] = {"region": settings.region, "proxy_options": settings.proxy}
     if settings.is_anonymous:
         options["anonymous"] = True
@@ -75,14 +78,21 @@ def _protection_beyond_pyarrow(settings: S3Settings) -> list[str]:
 
 
 class _ArrowBucket(Bucket):
-    """To a user who may list only one prefix, S3 may call an absent file forbidden."""
+    """An S3 bucket through pyarrow, which checks a refusal by listing the directory.
+
+    To a user who may list only one prefix, S3 may call an absent file forbidden.
+    """
 
     def __init__(self, arrow: fs.FileSystem, settings: S3Settings) -> None:
         super().__init__(arrow, settings.bucket)
         self._settings = settings
 
     def encryption(self, path: str) -> str:
-        """For a small file. pyarrow shows only its ETag, which is an MD5 unless KMS encrypts it."""
+        """Says how a small file is encrypted.
+
+        Without boto3 there is only pyarrow's ETag to go by, which is an MD5 unless KMS encrypts the
+        file.
+        """
         if util.find_spec("boto3"):
             from sparktf.store.s3_boto import BotoBucket
 
@@ -106,18 +116,18 @@ class _ArrowBucket(Bucket):
             return fs.FileInfo(path, fs.FileType.NotFound)
 
     def remove_file(self, path: str) -> None:
-        with self._telling_absence(path):
+        with self._raising_not_found(path):
             super().remove_file(path)
 
     @contextmanager
     def reading(self, path: str) -> Iterator[pa.NativeFile]:
         with ExitStack() as stack:
-            with self._telling_absence(path):
+            with self._raising_not_found(path):
                 file = stack.enter_context(super().reading(path))
             yield file
 
     @contextmanager
-    def _telling_absence(self, path: str) -> Iterator[None]:
+    def _raising_not_found(self, path: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:

@@ -35,7 +35,10 @@ class BotoBucket(Files):
         }
 
     def info(self, path: str) -> fs.FileInfo:
-        """By listing, which needs neither the object's key nor rights beyond its prefix."""
+        """Looks a path up by listing.
+
+        That needs neither the object's key nor rights beyond its prefix.
+        """
         key = path.strip("/")
         found = self._first_object(key)
         if found and found["Key"] == key:
@@ -59,7 +62,7 @@ class BotoBucket(Files):
         return [key.removeprefix(prefix).rstrip("/") for key in keys if key != prefix]
 
     def make_directory(self, path: str, private: bool) -> None:
-        """Files need none."""
+        """Does nothing, since files need no directory here."""
 
     def remove_file(self, path: str) -> None:
         self._client.delete_object(**self._bucket, Key=path.lstrip("/"))
@@ -75,7 +78,10 @@ class BotoBucket(Files):
         self.remove_file(own)
 
     def write(self, path: str, partial_path: str, fill: Fill) -> None:
-        """An upload that fails is abandoned, and leaves the object as it was."""
+        """Uploads what `fill` writes.
+
+        An upload that fails is abandoned, and leaves the object as it was.
+        """
         with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as file:
             fill(file)
             file.seek(0)

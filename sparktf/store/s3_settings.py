@@ -21,7 +21,10 @@ class S3Settings:
         self.bucket, self._all = bucket, settings
 
     def get(self, *names: str) -> str | None:
-        """The first that is set of a setting's spellings. The bucket's own value comes first."""
+        """Returns a setting's value, under the first of its spellings `names` that is set.
+
+        The bucket's own value comes first.
+        """
         prefixes = (f"fs.s3a.bucket.{self.bucket}.", "fs.s3a.")
         values = (self._all.get(prefix + name) for prefix in prefixes for name in names)
         return next(filter(None, values), None)
@@ -44,7 +47,10 @@ class S3Settings:
 
     @property
     def endpoint(self) -> str | None:
-        """As a URL. AWS's central endpoint only redirects to the bucket's region."""
+        """The endpoint as a URL, if one is set.
+
+        AWS's central endpoint counts as none, since it only redirects to the bucket's region.
+        """
         endpoint = (self.get("endpoint") or "").rstrip("/")
         if not endpoint or endpoint.endswith("s3.amazonaws.com"):
             return None
@@ -68,7 +74,7 @@ class S3Settings:
 
     @property
     def acl(self) -> str | None:
-        """Hadoop's BucketOwnerFullControl is S3's bucket-owner-full-control."""
+        """The canned ACL by S3's name: BucketOwnerFullControl is bucket-owner-full-control."""
         name = self.get("acl.default")
         return name and re.sub(r"(?<=[a-z])(?=[A-Z])", "-", name).replace("_", "-").lower()
 
@@ -93,7 +99,7 @@ class S3Settings:
 
     @property
     def other_encryption(self) -> list[str]:
-        """The settings for it that neither client can follow."""
+        """The settings for encryption that neither pyarrow nor boto3 can follow."""
         found = []
         if self._algorithm and not self.encryption:
             found.append(f"fs.s3a.encryption.algorithm={self._algorithm}")
@@ -104,7 +110,7 @@ class S3Settings:
         return found
 
     def warn_of_the_rest(self) -> None:
-        """Of credentials that neither client can get."""
+        """Warns of settings that name credentials which neither pyarrow nor boto3 can get."""
         providers = filter(None, map(str.strip, self._providers.split(",")))
         if not all(each.startswith(_KNOWN_PROVIDERS) for each in providers):
             self.warn("fs.s3a.aws.credentials.provider", _OTHER_SOURCES)

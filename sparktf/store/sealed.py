@@ -46,7 +46,10 @@ class SealedFile:
         return content
 
     def copy_into(self, file: IO[bytes]) -> None:
-        """The copy is what is checked, since the store may answer a second read differently."""
+        """Copies the content into `file`, and raises if it is not what was written.
+
+        The copy is what is checked, since the store may answer a second read differently.
+        """
         with self.location.reading(buffered=False) as origin:
             shutil.copyfileobj(origin, file, _PIECE_BYTES)
         self._check(digest_of(file))

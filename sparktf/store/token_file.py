@@ -46,7 +46,10 @@ def showing_tokens() -> Iterator[None]:
 
 @lru_cache(maxsize=2)
 def _file_with(tokens: str) -> IO[bytes]:
-    """Only this user can read it. On Linux it is in memory, so a killed process leaves nothing."""
+    """Writes the tokens to a file that only this user can read.
+
+    On Linux it is in memory, so a killed process leaves nothing.
+    """
     if hasattr(os, "memfd_create"):
         file: IO[bytes] = os.fdopen(os.memfd_create("tokens"), "wb")
     else:

@@ -1,4 +1,4 @@
-"""For Hadoop's settings that Python cannot follow. One that protects data bars all writing."""
+"""Warns of Hadoop's settings that Python cannot follow. One that protects data bars all writing."""
 
 import logging
 import socket
@@ -8,7 +8,7 @@ from functools import cache
 from sparktf.store.files import Files
 
 _LOG = logging.getLogger("sparktf")
-_WAY_OUT = "Use another store, or have the bucket itself encrypt and leave the setting out."
+_ADVICE = "Use another store, or have the bucket itself encrypt and leave the setting out."
 
 
 @cache
@@ -17,7 +17,7 @@ def warn_unheeded(setting: str, place: str, consequence: str) -> None:
     _LOG.warning(message, socket.gethostname(), setting, place, consequence)
 
 
-def read_only_for(files: Files, protective: Sequence[str], way_out: str = _WAY_OUT) -> Files:
+def read_only_for(files: Files, protective: Sequence[str], way_out: str = _ADVICE) -> Files:
     if protective:
         files.why_read_only = (
             f"Python does not follow the Hadoop setting {protective[0]}, which protects what is "

@@ -50,14 +50,17 @@ class Workspace:
             yield Workspace(directory, self.lease)
 
     def read_lease(self) -> bytes | None:
-        """Changes every few seconds while the driver lives."""
+        """Returns the lease, or None. It changes every few seconds while the driver lives."""
         try:
             return self.lease.read()
         except NotFoundError:
             return None
 
     def check_visible(self) -> None:
-        """Called on executors: a local path names a different directory on each host."""
+        """Raises if this executor cannot see the workspace.
+
+        A local path names a different directory on each host.
+        """
         # A lease that is being replaced is briefly absent on some file systems.
         for _ in range(10):
             if self.lease.exists():
@@ -70,7 +73,10 @@ class Workspace:
         )
 
     def is_live(self) -> bool:
-        """Watches the lease for a few renewals, unless its driver ran on this machine."""
+        """Whether the workspace's driver still renews its lease.
+
+        That takes the time of a few renewals, unless the driver has died on this machine.
+        """
         lease = self.read_lease()
         if lease is None or _driver_has_died(lease):
             return False
@@ -142,13 +148,19 @@ def _clear_abandoned(store: Location) -> None:
 
 
 def _last_change(place: Location) -> float | None:
-    """An object store has no time for a directory."""
+    """Returns the latest time of change of `place` or of anything within it.
+
+    An object store has no time for a directory.
+    """
     within = map(_last_change, place.children()) if place.is_directory() else ()
     return max(filter(None, [place.modified(), *within]), default=None)
 
 
 def _remove_with_lease_last(directory: Location) -> None:
-    """If that is cut short, the lease still tells a later job whether the driver has died."""
+    """Removes a directory, and its lease last of all.
+
+    If that is cut short, the lease still tells a later job whether the driver has died.
+    """
     lease = directory / _LEASE
     children = directory.children()
     if lease in children:
@@ -171,7 +183,10 @@ def _driver_has_died(lease: bytes) -> bool:
 
 
 def machine_identity() -> str:
-    """Equal only for processes that see the same process ids and the same network."""
+    """Returns a text that identifies this machine.
+
+    It is equal only for processes that see the same process ids and the same network.
+    """
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return " ".join([boot, *(os.readlink(f"/proc/self/ns/{kind}") for kind in ("pid", "net"))])

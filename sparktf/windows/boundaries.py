@@ -30,7 +30,7 @@ class Boundaries:
 
     @classmethod
     def of(cls, series: Series, types: Mapping[str, ColumnType]) -> "Boundaries":
-        """Refuses columns whose types cannot tell or order series."""
+        """Makes the boundaries, or raises if the columns' types cannot tell or order series."""
         for name in series.by:
             if types[name].depth:
                 raise SparkTFError(

@@ -51,7 +51,10 @@ class View:
 
 
 def stacked_columns(groups: Iterable[Sequence[str]]) -> frozenset[str]:
-    """`groups` has the columns of each tensor."""
+    """Returns the columns that share a tensor with others.
+
+    `groups` has the columns of each tensor.
+    """
     return frozenset(name for group in groups if len(group) > 1 for name in group)
 
 

@@ -93,7 +93,8 @@ def _held_bytes(
 ) -> float:
     """Estimates what an example takes in memory, where it shares its rows with its neighbours.
 
-    Those of short series share few, so a cache too small for all is planned for the worst blocks.
+    Examples of short series share few rows, so a cache too small for all is planned for the worst
+    blocks.
     """
     counts, sizes = [], []
     for table in filter(None, (data.training, data.validation)):

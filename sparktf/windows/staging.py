@@ -124,7 +124,10 @@ class _SeriesScan:
         return StagedSeries(table, None, *described, flags=joined, first_row=shown)
 
     def _checked(self, columns: Columns, found: _Found) -> Columns:
-        """Flags the rows, and gives what to store. One that lacks a value may lend its others."""
+        """Flags the rows, and returns the columns to store.
+
+        A row that lacks a value is stored too, since an example may need only its other values.
+        """
         selection, count = self.selection, arrays.row_count(columns)
         flags = self.boundaries.flags(columns, found.last)
         found.first = found.first or self.boundaries.row(columns, 0)

@@ -15,7 +15,7 @@ _UNDER_WAY = ("STATUS_UNKNOWN", "PENDING", "QUEUED", "WORKING")
 
 
 def build_and_push(clients: Clients, context: Path, image: str, bucket: str, job_id: str) -> str:
-    """Returns the digest that the registry knows the image by."""
+    """Builds and pushes the image, and returns the digest that the registry knows it by."""
     source = clients.storage.bucket(bucket).blob(f"sparktf/{job_id}.tar.gz")
     with tempfile.TemporaryFile() as file, calling_google(f"upload the source to gs://{bucket}"):
         with tarfile.open(fileobj=file, mode="w:gz") as archive:

@@ -24,7 +24,10 @@ _LOCAL_PATH = re.compile(
 
 
 def dockerfile(request: Request, parent_image: str | None, has_gpu: bool) -> str:
-    """Ordered from what changes least to what changes most, so that layers are reused."""
+    """Returns the text of the Dockerfile.
+
+    It is ordered from what changes least to what changes most, so that layers are reused.
+    """
     if parent_image:
         lines = [f"FROM {parent_image}"]
     else:

@@ -13,7 +13,7 @@ _LOG = logging.getLogger("sparktf")
 
 
 def find_builder() -> str:
-    """The first tool that works. A Docker client often has no daemon behind it."""
+    """Returns the first build tool that works. A Docker client often has no daemon behind it."""
     for tool in filter(shutil.which, ("docker", "podman", "buildah")):
         try:
             subprocess.run([tool, "info"], capture_output=True, check=True, timeout=30)
@@ -27,7 +27,7 @@ def find_builder() -> str:
 
 
 def build_and_push(tool: str, context: Path, image: str) -> str:
-    """Returns the digest that the registry knows the image by."""
+    """Builds and pushes the image, and returns the digest that the registry knows it by."""
     # Vertex AI's machines are x86-64, whatever this one is.
     build = [tool, "build", "--platform", "linux/amd64", "--tag", image]
     _run([*build, *([] if tool == "docker" else ["--layers"]), str(context)])

@@ -9,7 +9,10 @@ from sparktf.cloud.program import Program
 
 
 def with_chief(tf_config: str) -> str:
-    """Vertex AI calls the first replica "chief" or "master". Strategies know only "chief"."""
+    """Returns TF_CONFIG with "master" renamed to "chief".
+
+    Vertex AI calls the first replica "chief" or "master". Strategies know only "chief".
+    """
     config = json.loads(tf_config)
     if "master" in config["cluster"]:
         config["cluster"]["chief"] = config["cluster"].pop("master")

@@ -9,7 +9,10 @@ from sparktf.cloud.vertex.options import GoogleOptions
 
 
 def pools(request: Request) -> list[tuple[MachineConfig, int]]:
-    """Vertex AI takes the first pool, of one replica, for the chief."""
+    """Returns the machine and the number of replicas of each worker pool.
+
+    Vertex AI takes the first pool, of one replica, for the chief.
+    """
     chief = request.chief or request.worker or default_machine()
     workers = [(request.worker or chief, request.worker_count)] if request.worker_count else []
     return [(chief, 1), *workers]

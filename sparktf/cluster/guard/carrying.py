@@ -11,7 +11,7 @@ Connection = socket.socket | Link
 
 
 def carry(one: Connection, other: Connection) -> None:
-    """Until either ends, and then closes both."""
+    """Copies bytes both ways until either connection ends, and then closes both."""
     with closing(one), closing(other):
         for each in map(_socket_of, (one, other)):
             each.settimeout(None)

@@ -29,7 +29,10 @@ class GuardError(Exception):
 
 
 class GuardedPort:
-    """It has a listener for each address family, since TensorFlow may choose either."""
+    """A shared port whose connections reach a later listener only through `connect_behind`.
+
+    It has a listener for each address family, since TensorFlow may choose either.
+    """
 
     def __init__(self, listeners: Sequence[socket.socket]) -> None:
         self.listeners = listeners
@@ -38,7 +41,10 @@ class GuardedPort:
 
     @classmethod
     def open(cls, number: int = 0) -> "GuardedPort":
-        """Tries first, on another port, whether this kernel does as it is told."""
+        """Listens on port `number`, or raises GuardError if this host cannot guard a port.
+
+        It first tries, on another port, whether this kernel steers connections as it is told.
+        """
         if sys.platform != "linux":
             raise GuardError("that takes Linux")
         try:
@@ -69,11 +75,14 @@ class GuardedPort:
 
     @property
     def families(self) -> list[socket.AddressFamily]:
-        """Those in which this host can reach itself."""
+        """The address families in which this host can reach itself."""
         return [each.family for each in self.listeners if _has_loopback(each.family)]
 
     def connect_behind(self, family: socket.AddressFamily) -> socket.socket:
-        """To the later listener. If that is not there, or of another family, to one of ours."""
+        """Connects to the later listener on this port, which is TensorFlow's.
+
+        If that is not there, or is of another family, one of our own listeners gets the connection.
+        """
         (listener,) = (each for each in self.listeners if each.family == family)
         with ExitStack() as on_failure:
             connection = on_failure.enter_context(socket.socket(family))
@@ -90,12 +99,18 @@ class GuardedPort:
         return connection
 
     def close(self) -> None:
-        """A later listener then gets every connection, unless another process has this open."""
+        """Closes this process's listeners.
+
+        A later listener then gets every connection, unless another process has these open.
+        """
         for listener in self.listeners:
             listener.close()
 
     def _check(self) -> None:
-        """With a listener that stands in for TensorFlow's."""
+        """Raises unless the kernel steers connections.
+
+        A listener of its own stands in for TensorFlow's.
+        """
         families = self.families
         for family in families:
             with _new_socket(family) as later:
@@ -112,7 +127,10 @@ class GuardedPort:
 
 
 def _steer(listener: socket.socket, source_port: int | None) -> None:
-    """Gives the second listener what comes from that port of loopback, and this one the rest."""
+    """Sends connections from loopback's `source_port` to the second listener on the port.
+
+    `listener` gets all others.
+    """
     code = []
     if source_port is not None:
         fields = _fields_from_loopback(listener.family, source_port)
@@ -128,7 +146,10 @@ def _steer(listener: socket.socket, source_port: int | None) -> None:
 
 
 def _fields_from_loopback(family: socket.AddressFamily, source_port: int) -> list[_Field]:
-    """The version, a header without options, the source's address, and then its port."""
+    """Lists the fields by which a packet from this port of loopback is recognised.
+
+    They are the version, a header without options, the source's address, and then its port.
+    """
     if family == socket.AF_INET:
         return [(0, 1, 0x45), (12, 4, 0x7F000001), (20, 2, source_port)]
     address = [(8, 4, 0), (12, 4, 0), (16, 4, 0), (20, 4, 1)]
@@ -136,7 +157,7 @@ def _fields_from_loopback(family: socket.AddressFamily, source_port: int) -> lis
 
 
 def _new_socket(family: socket.AddressFamily) -> socket.socket:
-    """As gRPC makes its own. Only listeners that are alike share a program."""
+    """Makes a socket as gRPC makes its own. Only listeners that are alike share a program."""
     made = socket.socket(family)
     if family == socket.AF_INET6:
         made.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, False)

@@ -35,7 +35,7 @@ class Proxy(ThreadingTCPServer):
         self.socket, self.authorization, self.connect = listener, _authorization(login), connect
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A stranger's connection does not belong in the job's output."""
+        """Prints nothing, since a stranger's connection does not belong in the job's output."""
 
 
 class _Request(BaseHTTPRequestHandler):
@@ -58,7 +58,7 @@ class _Request(BaseHTTPRequestHandler):
         carry(self.connection, far)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """The client reports what fails."""
+        """Logs nothing, since the client reports what fails."""
 
 
 def connect_as_grpc_would(address: str, environment: Mapping[str, str]) -> socket.socket:

@@ -93,12 +93,12 @@ class _Relay:
     def _pass_on(self, link: Link) -> None:
         with closing(link), suppress(OSError):
             link.socket.settimeout(CONNECT_SECONDS)
-            carry(link, self._tensorflow_after(link.recv(CHUNK_BYTES)))
+            carry(link, self._connect_to_tensorflow(link.recv(CHUNK_BYTES)))
 
-    def _tensorflow_after(self, first: bytes) -> socket.socket:
-        """A connection to TensorFlow, which has been sent these bytes.
+    def _connect_to_tensorflow(self, first: bytes) -> socket.socket:
+        """Connects to TensorFlow, sends it the `first` bytes, and returns the connection.
 
-        Until TensorFlow listens, they reach the relay's own listener, which hangs up on them.
+        Until TensorFlow listens, the bytes reach the relay's own listener, which hangs up on them.
         """
         began, families = time.monotonic(), cycle(self._port.families)
         while (waited := time.monotonic() - began) < CONNECT_SECONDS:

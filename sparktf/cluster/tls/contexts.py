@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 def context_for(credentials: str, is_server: bool) -> ssl.SSLContext:
-    """Demands the job's own certificate of the other end, and trusts nothing else."""
+    """Makes a TLS context that demands the job's own certificate, and trusts nothing else."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if is_server else ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     context.check_hostname = False  # the certificate stands for the job, not for a host
@@ -22,7 +22,10 @@ def context_for(credentials: str, is_server: bool) -> ssl.SSLContext:
 
 @contextmanager
 def _as_path(text: str) -> Iterator[str]:
-    """`ssl` takes a key only from a path. That of a pipe keeps it off the disk."""
+    """Yields the path of a pipe that holds `text`.
+
+    `ssl` takes a key only from a path, and a pipe keeps the key off the disk.
+    """
     reading, writing = os.pipe()
     with open(reading, "rb"):
         with open(writing, "w") as file:

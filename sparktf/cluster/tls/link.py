@@ -40,11 +40,14 @@ class Link:
         self.socket.sendall(self._encrypted.read())
 
     def hear(self) -> bytes:
-        """A greeting. After a BlockingIOError it can be called again."""
+        """Reads the other end's greeting. After a BlockingIOError it can be called again."""
         return self._with_handshake(self._tls.read)
 
     def sendall(self, data: bytes) -> None:
-        """As that of a blocking socket. Another thread may be in `recv` meanwhile."""
+        """Sends all of `data`, as a blocking socket does.
+
+        Another thread may be in `recv` meanwhile.
+        """
         with self._tls_lock:
             unwritten = memoryview(data)
             while unwritten:
@@ -53,7 +56,7 @@ class Link:
         self.socket.sendall(encrypted)
 
     def recv(self, count: int) -> bytes:
-        """As that of a blocking socket, except that `count` bounds the encrypted bytes."""
+        """Receives as a blocking socket does, except that `count` bounds the encrypted bytes."""
         records, arrived = list[bytes](), b""
         while True:
             with self._tls_lock, suppress(ssl.SSLWantReadError):

@@ -46,7 +46,10 @@ def _greet(
 
 
 class Listener:
-    """It stays open, since a neighbour's supervisor takes a closed port for a dead worker."""
+    """Accepts TLS connections in a thread, and admits those with an expected greeting.
+
+    It stays open, since a neighbour's supervisor takes a closed port for a dead worker.
+    """
 
     def __init__(
         self,
@@ -73,7 +76,10 @@ class Listener:
         self._closed.set()
 
     def _serve(self) -> None:
-        """Never waits for one connection, so a silent one holds nobody up."""
+        """Accepts callers and reads their greetings, until the listener is closed.
+
+        It never waits for one connection, so a silent one holds nobody up.
+        """
         with self._listener, self._selector:
             while not self._closed.is_set():
                 ready = {key.fileobj for key, _ in self._selector.select(_TICK_SECONDS)}

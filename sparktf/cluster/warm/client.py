@@ -32,17 +32,17 @@ class NotWarmError(Exception):
 
 
 class StaleError(NotWarmError):
-    """It has imported outdated code and has ended. A new one would do."""
+    """The warm process has imported outdated code and has ended. A new one would do."""
 
 
 class WarmProcess:
     def __init__(self, preload: str, idle_seconds: float, environment: Mapping[str, str]) -> None:
-        """`environment` is what it starts with, if it has to be started."""
+        """`environment` is what the process starts with, if it has to be started."""
         self.idle_seconds = idle_seconds
         self._preload, self._environment = preload, environment
 
     def connect(self) -> tuple[socket.socket, Place]:
-        """Starts it if need be, without waiting for its imports."""
+        """Connects to the warm process. Starts it if need be, without waiting for its imports."""
         executor, local = executor_of(os.getpid()), os.environ.get("SPARK_LOCAL_DIRS")
         if executor is None or not local:
             raise NotWarmError("the task does not run below an executor's JVM on Linux")
@@ -106,7 +106,10 @@ class ForkedWorker:
             raise NotWarmError(str(error)) from None
 
     def has_started(self, seconds: float) -> bool:
-        """Waits at most `seconds`. Raises NotWarmError if it never will."""
+        """Whether the worker has been forked, after waiting at most `seconds`.
+
+        Raises NotWarmError if it never will be.
+        """
         self._listen(seconds)
         if self.pid is not None:
             return True
@@ -130,7 +133,10 @@ class ForkedWorker:
         return self._status
 
     def wait(self) -> None:
-        """For a worker that has been killed or has not started. Hangs up afterwards."""
+        """Waits for the worker's end, and then closes the connection to the warm process.
+
+        Call it only for a worker that has been killed or has not started.
+        """
         while self.pid is not None and self.poll() is None:
             time.sleep(0.005)
         self._connection.close()

@@ -10,7 +10,10 @@ from typing import Any
 
 
 class _AbsentModules:
-    """The last finder in line. Libraries try optional modules once, and remember their absence."""
+    """The last finder in line, which notes the modules that could not be found.
+
+    Libraries try optional modules once, and remember their absence.
+    """
 
     def __init__(self) -> None:
         self.names: set[str] = set()

@@ -31,7 +31,7 @@ class Place:
         return self.folder / f"{self.key}.state"
 
     def state(self) -> str:
-        """READY, or why the process could not get ready. Empty while it imports."""
+        """Returns READY, or why the process could not get ready. Empty while it imports."""
         try:
             return self.state_file.read_text()
         except FileNotFoundError:
@@ -39,7 +39,10 @@ class Place:
 
     @contextmanager
     def address(self) -> Iterator[str]:
-        """A socket's address holds 107 bytes, and YARN's directories have longer names."""
+        """Yields a short path to the socket, by way of an open descriptor of its folder.
+
+        A socket's address holds 107 bytes, and YARN's directories have longer names.
+        """
         folder = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
             yield f"/proc/self/fd/{folder}/{self.socket.name}"
@@ -68,7 +71,11 @@ class Request:
 
     @classmethod
     def receive(cls, connection: socket.socket, pipes: list[int]) -> "Request":
-        """Adds the pipes to `pipes`, so that the caller can close them even if this raises."""
+        """Reads a request from a task.
+
+        It adds the request's pipes to `pipes`, so that the caller can close them even if this
+        raises.
+        """
         pipes += socket.recv_fds(connection, 1, _MOST_PIPES)[1]
         with connection.makefile("rb") as lines:
             return cls(**json.loads(lines.readline()))

@@ -39,7 +39,7 @@ class WarmPlan:
         )
 
     def process(self) -> WarmProcess:
-        """In a task."""
+        """In a task: returns a handle for the warm process of its executor, without starting it."""
         context = TaskContext.get()
         assert context is not None
         # Not the present variables: they differ with what earlier tasks did in this process.
@@ -50,6 +50,9 @@ class WarmPlan:
         return WarmProcess(self.preload, self.idle_seconds, environment)
 
     def start(self) -> None:
-        """In a task that comes before the launch, so that the imports overlap with its work."""
+        """Starts the warm process of this task's executor, if it can.
+
+        Call it in a task that comes before the launch, so that the imports overlap with its work.
+        """
         with suppress(NotWarmError):
             self.process().connect()[0].close()

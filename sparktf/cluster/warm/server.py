@@ -49,7 +49,11 @@ class _Server:
         gc.freeze()  # or each worker's first collection would copy every page
 
     def serve(self) -> tuple[Request, list[int]] | None:
-        """Returns None here when it is time to end, and a request in each new worker."""
+        """Forks a worker for each request.
+
+        In each new worker it returns the request and its pipes. In the warm process it returns
+        None, when it is time to end.
+        """
         used = time.monotonic()
         while (self._listener or self._workers) and is_running(self._executor):
             tick = _BUSY_TICK_SECONDS if self._workers else _IDLE_TICK_SECONDS
@@ -84,7 +88,10 @@ class _Server:
         return None
 
     def _is_own_task(self, connection: socket.socket) -> bool:
-        """The user is not enough: YARN without Kerberos runs all applications as one."""
+        """Whether the caller runs as this user and below this executor.
+
+        The user is not enough: YARN without Kerberos runs all applications as one.
+        """
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         pid, user, _ = struct.unpack("iII", credentials)
         return user == os.geteuid() and executor_of(pid) == self._executor
@@ -97,7 +104,10 @@ class _Server:
                     _tell(connection, status=os.waitstatus_to_exitcode(status))
 
     def _is_replaced(self) -> bool:
-        """Also when Spark has removed the executor's directories, as a stopped context does."""
+        """Whether this process's socket file has been replaced or removed.
+
+        That includes Spark's removal of the executor's directories, as when a context stops.
+        """
         try:
             return self._place.socket.stat().st_ino != self._socket_id
         except OSError:

@@ -17,7 +17,10 @@ from sparktf.cluster.warm.plan import WarmPlan
 
 
 class Spares:
-    """For one attempt. It only saves time, so nothing waits for its job or minds its failure."""
+    """Keeps warm processes on the idle executors during one attempt.
+
+    It only saves time, so nothing waits for its job or minds its failure.
+    """
 
     def __init__(self, spark: SparkSession, resources: Resources, warm: WarmPlan | None) -> None:
         # Under dynamic allocation a task would keep an idle executor from being released.
@@ -29,7 +32,10 @@ class Spares:
         self._expiry = -math.inf
 
     def tend(self, busy: Collection[str | None]) -> None:
-        """Call it now and then while the workers train. `busy` has the executor of each."""
+        """Starts a job that warms the idle executors, if one is due.
+
+        Call it now and then while the workers train. `busy` has the executor of each worker.
+        """
         now = time.monotonic()
         self._next_look = self._next_look or now + Times.spare_look
         is_due = now >= self._next_look and (self._job is None or self._job.wait(0))

@@ -33,7 +33,7 @@ class Mesh:
 
     @property
     def callers(self) -> dict[bytes, int]:
-        """The rank of each, by the greeting that it will send."""
+        """The ranks of the peers that will call this worker, by the greeting that each sends."""
         return {self._greeting(peer, self.rank): peer for peer in self._peers if peer < self.rank}
 
     def among(self, ranks: Sequence[int]) -> "Mesh":
@@ -42,7 +42,10 @@ class Mesh:
         return replace(self, name=name, rank=ranks.index(self.rank), addresses=addresses)
 
     def connect(self, listener: Listener) -> dict[int, Link]:
-        """By the rank of the peer. One that cannot call in reports that itself."""
+        """Calls the higher peers, waits for the lower ones, and returns the links by rank.
+
+        A peer that cannot call in reports that itself.
+        """
         context = context_for(self.credentials, is_server=False)
         links = {peer: self._call(peer, context) for peer in self._peers if peer > self.rank}
         links.update([listener.admitted.get() for peer in self._peers if peer < self.rank])
@@ -79,7 +82,7 @@ class Mesh:
 
 
 def _listen(address: str) -> socket.socket:
-    """On this address alone."""
+    """Opens a listening socket on this address alone."""
     family = socket.AF_INET6 if address.startswith("[") else socket.AF_INET
     try:
         return socket.create_server(host_and_port(address), family=family)

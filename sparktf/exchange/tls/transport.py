@@ -72,7 +72,10 @@ class TlsTransport(Network):
     def _swap(
         self, to: int, outgoing: list[np.ndarray], source: int, incoming: list[np.ndarray]
     ) -> None:
-        """Both at once: with full buffers, two ranks that only sent would wait for each other."""
+        """Sends `outgoing` to rank `to` while it fills `incoming` from rank `source`.
+
+        It does both at once: with full buffers, two ranks that only sent would wait for each other.
+        """
         sender, receiver, theirs = self._links[to], self._links[source], bytearray(CALL_BYTES)
         unsent, unfilled = _views(outgoing), _views(incoming)
         unsent.appendleft(memoryview(self._call))
