@@ -24,7 +24,10 @@ _HELD_PIECES = 64
 def find_states(
     spark: SparkSession, rows: TablePass, function: BatchFunction, summaries: Sequence[Summary]
 ) -> list[dict[str, Any]]:
-    """For each layer, and for each call of it, `function` gives what `inputs.observed` does."""
+    """Runs the job, and returns the state of each layer, in the order of `summaries`.
+
+    For each layer, and for each call of it, `function` gives what `inputs.observed` does.
+    """
     pieces = mapped(rows.tasks(spark), partial(_summarise, rows, function, summaries), _SQL_SCHEMA)
     totals = [F.sum(name).alias(name) for name in ("count", "documents")]
     sums = pieces.groupBy("layer", "key").agg(*totals)

@@ -31,11 +31,11 @@ class Summary(ABC):
 
     @abstractmethod
     def of_batch(self, arrays: Sequence[np.ndarray]) -> Any:
-        """`arrays` are those of `inputs.observed`."""
+        """Summarises a layer's input for one batch as a piece. `inputs.observed` gives `arrays`."""
 
     @abstractmethod
     def rows(self, pieces: list[Any]) -> pa.Table:
-        """Of what `of_batch` gave for some batches."""
+        """Turns the pieces that `of_batch` gave for some batches into rows for Spark to sum."""
 
     @abstractmethod
     def state(self, sums: Iterable[pa.Table]) -> dict[str, Any]: ...
@@ -54,7 +54,10 @@ class Summary(ABC):
 
 @dataclass(frozen=True)
 class Moments(Summary):
-    """A piece has three rows: the count, the mean and the sum of squared deviations."""
+    """The mean and the variance of a Normalization's input.
+
+    A piece has three rows: the count, the mean and the sum of squared deviations.
+    """
 
     input_shape: tuple[int | None, ...]
     kept_axes: tuple[int, ...]
@@ -79,9 +82,10 @@ class Moments(Summary):
 
 @dataclass(frozen=True)
 class Quantiles(Summary):
-    """A piece has two rows: ascending values, and how many of the input each stands for.
+    """The boundaries of a Discretization's bins.
 
-    Each of the three thinnings on the way moves a rank by at most a twentieth of `epsilon`.
+    A piece has two rows: ascending values, and how many of the input each stands for. Each of the
+    three thinnings on the way moves a rank by at most a twentieth of `epsilon`.
     """
 
     bins: int
@@ -115,7 +119,7 @@ class Quantiles(Summary):
 
 @dataclass(frozen=True)
 class Tokens(Summary):
-    """The row without a key counts the documents."""
+    """The counts of a lookup's tokens. The row without a key counts the documents."""
 
     is_text: bool
     most: int | None  # of learned tokens
@@ -153,7 +157,7 @@ class Tokens(Summary):
         return {"vocabulary": self._tokens(best["key"]), "idf": idf if self.with_idf else None}
 
     def _keys(self, tokens: np.ndarray) -> pa.Array:
-        """In the order of the tokens."""
+        """Encodes tokens as bytes that sort in the same order as the tokens do."""
         if self.is_text:
             return pa.array(tokens, pa.binary())
         ordered = (tokens.astype(np.int64).view(np.uint64) ^ _SIGN).astype(">u8")
@@ -186,7 +190,7 @@ class Tokens(Summary):
 
 
 def _commonest(table: pa.Table, count: int) -> pa.Table:
-    """Keras breaks ties in this order."""
+    """Returns the rows of the `count` commonest tokens, with ties broken as Keras breaks them."""
     order = pc.sort_indices(table, [("count", "descending"), ("key", "descending")])
     return table.take(order[:count])
 
@@ -207,7 +211,7 @@ def _one_row(piece: np.ndarray) -> pa.Table:
 
 
 def _pieces(sums: Iterable[pa.Table]) -> Iterator[tuple[np.ndarray, int]]:
-    """Each with the number of tasks that found the very same."""
+    """Yields each piece in the sums, with the number of tasks that found the very same."""
     for table in sums:
         for key, times in zip(table["key"].to_pylist(), table["count"].to_pylist(), strict=True):
             yield np.load(io.BytesIO(key)), times

@@ -42,7 +42,10 @@ class Scoring:
 
 
 class Tables(Protocol):
-    """The tables whose unused rows fall behind in training. Only the step may see them so."""
+    """The tables whose unused rows fall behind in training.
+
+    Only the training step may see those rows before they have caught up.
+    """
 
     steps_behind: int  # since all rows were last up to date
 
@@ -57,7 +60,10 @@ class Tables(Protocol):
         """Brings the weights and the optimizer's state up to date."""
 
     def catching_up_on_use(self) -> AbstractContextManager[None]:
-        """Is for the user's code between steps: the first use of a table has all catch up."""
+        """Returns a context in which the first use of a table makes all tables catch up.
+
+        It is for the user's code between steps.
+        """
 
     def backlog(self) -> list[np.ndarray]:
         """Returns the steps that the rows have missed, for a checkpoint of them as they are."""

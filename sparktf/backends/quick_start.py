@@ -14,7 +14,10 @@ UNUSED_BY_WORKERS = ("sklearn", "scipy.signal", "IPython")
 
 
 class QuickStart:
-    """Pins the worker. A cold one imports Keras before unpickling would do it the slow way."""
+    """Wraps a job, so that its worker is pinned to its cores before the job is unpickled.
+
+    A cold worker also imports Keras first, which unpickling would do the slow way.
+    """
 
     def __init__(self, job: Callable[[Worker], Any]) -> None:
         self._job = _pickling.dumps(job, "the job")

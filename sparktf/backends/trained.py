@@ -24,13 +24,16 @@ if TYPE_CHECKING:
 
 
 class Trained(ABC):
-    """Loading one and predicting with it import no backend here, so Keras comes late."""
+    """A trained model's files. Each backend has a subclass.
+
+    Loading one and predicting with it import no backend on the driver, so Keras is imported late.
+    """
 
     scoring_files: str  # the folder that is all that `transform` needs
     scores_with_sparktf = False  # whether that folder names sparktf's code
 
     def __init__(self) -> None:
-        """Empty until `directory` is filled."""
+        """Chooses a private `directory`. The model is empty until the caller fills that."""
         self.id = uuid.uuid4().hex
         parent = tempfile.mkdtemp(prefix="sparktf-")
         self.directory = Path(parent, "network")
@@ -38,7 +41,7 @@ class Trained(ABC):
 
     @staticmethod
     def filled_by(download: Callable[[Path], None]) -> "Trained":
-        """Gives one of the backend that has written the files."""
+        """Has `download` fetch a model's files, and returns a Trained of their backend."""
         with tempfile.TemporaryDirectory(prefix="sparktf-") as parent:
             download(directory := Path(parent, "network"))
             backend = Signature.from_json((directory / files.SIGNATURE).read_text()).backend
@@ -47,7 +50,10 @@ class Trained(ABC):
         return trained
 
     def __deepcopy__(self, memo: object) -> "Trained":
-        """It never changes, and a second one would lose the directory with the first."""
+        """Returns this same object, which never changes.
+
+        A copy would lose its directory as soon as the original is freed.
+        """
         return self
 
     @cached_property
@@ -85,10 +91,13 @@ class Trained(ABC):
 
     @abstractmethod
     def load_keras_model(self, optimizer_state: bool = True) -> "keras.Model":
-        """Without `optimizer_state`, it may leave that out to save memory."""
+        """Loads a new copy of the Keras model.
+
+        If `optimizer_state` is false, it may leave that state out to save memory.
+        """
 
     def to_train_on(self, optimizer_state: bool = True) -> Any:
-        """The Keras model with its optimizer's state, or a function that makes it."""
+        """Returns the Keras model with its optimizer's state, or a function that makes it."""
         return self.load_keras_model(optimizer_state)
 
     def to_save(self) -> Path:
@@ -96,7 +105,7 @@ class Trained(ABC):
 
     @abstractmethod
     def export(self, destination: Location) -> None:
-        """Writes it in a format that loads without sparktf."""
+        """Writes the model in a format that loads without sparktf."""
 
 
 class Waiting(Protocol):
@@ -108,7 +117,10 @@ class Waiting(Protocol):
     def for_columns(
         self, feature_cols: ColumnSpec, feeds: list[Feed], sample: Callable[[], Columns]
     ) -> "Waiting":
-        """`feeds` has one for each column, and `sample` gives some rows."""
+        """Returns this model with its columns known, so that `write` can follow.
+
+        `feeds` has a feed for each column, and `sample` gives some rows.
+        """
 
     def write(self, feature_cols: ColumnSpec) -> Trained: ...
 

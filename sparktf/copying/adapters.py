@@ -18,7 +18,10 @@ def factors_of(model: keras.Model) -> list[keras.Variable]:
 
 
 def settings_of(model: keras.Model) -> Settings:
-    """A backbone's are among them: it notes which of its layers are adapted."""
+    """Returns the attributes about LoRA of each layer that has some, by the layer's position.
+
+    A backbone's are among them: it notes which of its layers are adapted.
+    """
     found = {}
     for at, layer in enumerate(all_layers(model) if _adapted_layers(model) else ()):
         own = {name: value for name, value in vars(layer).items() if "lora" in name}
@@ -39,7 +42,7 @@ def enable(model: keras.Model, settings: Settings) -> None:
 
 @contextmanager
 def switched_off(model: keras.Model) -> Iterator[None]:
-    """A file that is saved meanwhile has the weights as they are without the factors."""
+    """Switches LoRA off, so that a file saved meanwhile has the weights without the factors."""
     layers = _adapted_layers(model)
     try:
         for layer in layers:

@@ -31,7 +31,7 @@ _tokens: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
 
 
 class _Namespace:
-    """In a pickle, it stands for the globals of a module."""
+    """Stands for the globals of a module in a pickle."""
 
     def __init__(self, names: dict[str, Any]) -> None:
         self.names = names
@@ -99,7 +99,10 @@ class CodePickler(_pickling.Pickler):
 
     @contextmanager
     def _by_value(self, name: str | None) -> Iterator[None]:
-        """cloudpickle's switch holds for the whole process, so it is on only for a moment."""
+        """Has cloudpickle pickle this module's code by value meanwhile, if it is to be sent whole.
+
+        cloudpickle's switch holds for the whole process, so it is on only for a moment.
+        """
         with _registering:
             is_wanted = self._whole_modules and name in sys.modules and is_users_module(name)
             if not (name and is_wanted) or name in cloudpickle.list_registry_pickle_by_value():
@@ -113,7 +116,10 @@ class CodePickler(_pickling.Pickler):
 
 
 class CodeUnpickler(pickle.Unpickler):
-    """Makes new classes. cloudpickle would overwrite the methods of those that this process has."""
+    """An unpickler that makes new classes.
+
+    cloudpickle would overwrite the methods of the classes that this process has.
+    """
 
     def __init__(self, file: IO[bytes], own_classes: Mapping[str, type]) -> None:
         """`own_classes` are used as they are, in place of the classes with their tokens."""
@@ -148,7 +154,10 @@ def _fill_function(function: FunctionType, state: Any) -> None:
 
 
 def _local(namespace: dict[str, Any], name: str, value: Any) -> Any:
-    """A path that exists only on the driver, as one beside `__file__`, gives way to this host's."""
+    """Returns a global's value, or this host's own value for a path that only the driver has.
+
+    A path beside `__file__` is an example.
+    """
     is_path = isinstance(value, os.PathLike) or (isinstance(value, str) and os.path.isabs(value))
     module = sys.modules.get(namespace.get("__name__", ""))
     if not is_path or module is None or module.__name__ == "__main__" or os.path.exists(value):
@@ -178,14 +187,17 @@ def _module_of(namespace: dict[str, Any]) -> ModuleType:
 
 
 def _registered_names(code: Any) -> dict[str, str]:
-    """By library, the name that `register_keras_serializable` has given a class or a function."""
+    """Returns, by library, the name that `register_keras_serializable` has given to `code`."""
     savers = {each: sys.modules[each].saving for each in _LIBRARIES if each in sys.modules}
     names = {library: saving.get_registered_name(code) for library, saving in savers.items()}
     return {library: name for library, name in names.items() if name != code.__name__}
 
 
 def _register(code: Any, names: Mapping[str, str]) -> None:
-    """Files are written with the name. What it stands for in this process stays as it is."""
+    """Registers a copied class or function with Keras, so that files are written with its name.
+
+    If the name already stands for something in this process, that stays as it is.
+    """
     for library, name in names.items():
         saving = import_module(library).saving
         before = saving.get_custom_objects().get(name)

@@ -28,12 +28,15 @@ def is_node(value: object) -> bool:
 
 
 def is_tracking_proxy(kind: type) -> bool:
-    """TensorFlow wraps a dict or a tuple that is given to a layer, and the wrapper poses as one."""
+    """Tells whether a class is TensorFlow's wrapper of a dict or tuple that is given to a layer.
+
+    Such a wrapper poses as what it wraps.
+    """
     return kind.__name__ in ("_DictWrapper", "_TupleWrapper")
 
 
 def is_tracking_collection(kind: type) -> bool:
-    """These keep their items in an attribute."""
+    """Tells whether a class is a TensorFlow collection that keeps its items in an attribute."""
     return kind.__name__ in ("ListWrapper", "ObjectIdentityDictionary")
 
 
@@ -42,7 +45,7 @@ def tracked_contents(collection: Any) -> list[Any]:
 
 
 def attributes_of(value: object) -> dict[str, Any]:
-    """Those that a copy of one of Keras's objects needs."""
+    """Returns the attributes that a copy of one of Keras's objects needs."""
     attributes = dict(vars(value))
     attributes |= {name: None for name in _MADE_ON_DEMAND if name in attributes}
     # These lead to every model that was ever built on a layer.
@@ -54,7 +57,10 @@ def attributes_of(value: object) -> dict[str, Any]:
 
 
 def empty_object(kind: Any) -> Any:
-    """Keras 3's own `__new__` would run the user's code on an object that has nothing yet."""
+    """Makes an object of this class without initializing it.
+
+    Keras 3's own `__new__` would run the user's code on an object that has nothing yet.
+    """
     legacy = legacy_if_loaded()
     if legacy and issubclass(kind, legacy.metrics.Metric):
         return legacy.metrics.Metric.__new__(kind)
@@ -66,7 +72,10 @@ def is_functional(kind: type) -> bool:
 
 
 def make_functional(kind: type) -> None:
-    """Keras changes the bases of a subclass of Model when one is first given inputs and outputs."""
+    """Gives a subclass of Model the bases of a functional model, unless it has them.
+
+    Keras does the same when an object of that class is first given inputs and outputs.
+    """
     if not is_functional(kind):
         model = next(
             each for each in kind.__mro__ if each.__name__ == "Model" and is_keras_own(each)

@@ -27,7 +27,7 @@ _MADE_ANEW: dict[type, Callable[[], Any]] = {
 
 
 def is_keras_object(value: object) -> bool:
-    """Whether it is copied attribute by attribute."""
+    """Tells whether `value` is one of Keras's objects, which are copied attribute by attribute."""
     kind: Any = type(value)
     is_ordinary = not issubclass(kind, type | tuple | Enum | BaseException | defaultdict)
     return is_ordinary and is_of_keras(kind) and hasattr(value, "__dict__")
@@ -39,7 +39,10 @@ class KerasPickler(CodePickler):
         self._unfilled: list[Any] = []
 
     def dump(self, value: Any) -> None:
-        """A functional model's nodes follow in rounds, or a deep one would exhaust the stack."""
+        """Pickles `value`, and then the attributes of functional models' nodes, in rounds.
+
+        In one go, a deep model would exhaust the stack.
+        """
         super().dump(value)
         while True:
             nodes, self._unfilled = self._unfilled, []
@@ -92,7 +95,10 @@ class KerasUnpickler(CodeUnpickler):
 
 
 class Copies:
-    """Keras keeps the addresses of objects and the keys of variables, and copies have others."""
+    """The objects that unpickling has made, and the map from old addresses and keys to new ones.
+
+    Keras keeps the addresses of objects and the keys of variables, and copies have others.
+    """
 
     def __init__(self) -> None:
         self.new: list[Any] = []
@@ -115,7 +121,10 @@ def _make_object(copies: Copies, kind: type, address: int, is_functional: bool =
 
 
 def _fill_object(made: Any, state: tuple[dict[str, Any], list[Any] | None]) -> None:
-    """Past `__setattr__` and `append`, by which Keras would track everything a second time."""
+    """Gives a copy its attributes and its items.
+
+    It bypasses `__setattr__` and `append`, by which Keras would track everything a second time.
+    """
     attributes, contents = state
     vars(made).update(attributes)
     base = _collection_type(type(made))
@@ -133,5 +142,5 @@ def _collection_type(kind: type) -> Any:
 
 
 def _weak_reference(target: Any) -> Any:
-    """To what is gone, it is a reference to a new set, which is gone at once."""
+    """Returns a weak reference to `target`. For None, it returns one that is dead already."""
     return weakref.ref(set() if target is None else target)

@@ -21,9 +21,10 @@ _ABSENT = object()
 
 
 def objects_within(root: object, stop_at: Iterable[Any] = ()) -> Iterator[Any]:
-    """All that `root` holds through collections, Keras's objects, and the user's objects and code.
+    """Yields `root` and all that it holds, at any depth.
 
-    An object's attributes come as its `__dict__`. Other libraries' objects are not entered.
+    It looks into collections, Keras's objects, and the user's objects and code. An object's
+    attributes come as its `__dict__`. Other libraries' objects are not entered.
     """
     seen, pending = {id(each): each for each in stop_at}, [root]
     while pending:
@@ -68,7 +69,10 @@ def _held_by(value: Any) -> Iterable[Any]:
 
 @functools.lru_cache(4096)
 def derives_from(kind: Any, library: str, name: str) -> bool:
-    """Tells a library's class by its name, since that library may not be installed."""
+    """Tells whether a class derives from a library's class of this name.
+
+    It goes by the name, since that library may not be installed.
+    """
     bases = (each for each in kind.__mro__ if each.__name__ == name)
     return any(each.__module__.partition(".")[0] == library for each in bases)
 
@@ -82,7 +86,10 @@ def _held_by_function(function: FunctionType) -> list[Any]:
 
 
 class Memento:
-    """Shallow: it notes which objects each collection holds, and not what is in an array."""
+    """A record of what an object holds at any depth, to restore it or to notice a change.
+
+    It copies nothing: it notes which objects each collection holds, and not what is in an array.
+    """
 
     def __init__(self, root: object) -> None:
         self.objects = list(objects_within(root))
@@ -102,7 +109,10 @@ class Memento:
         return are_bound and all(_holds(*each) for each in self._collections)
 
     def restore(self) -> None:
-        """Past the methods of subclasses, by which Keras tracks what a collection gains."""
+        """Puts back what the collections, globals and class attributes held.
+
+        It bypasses the methods of subclasses, by which Keras tracks what a collection gains.
+        """
         for owner, name, value in self._named:
             if not _is_bound(owner, name, value):
                 (setattr if isinstance(owner, type) else dict.__setitem__)(owner, name, value)

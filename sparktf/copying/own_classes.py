@@ -13,7 +13,7 @@ class OwnClasses:
         self._known = {token: (kind, Memento(kind)) for token, kind in (classes or {}).items()}
 
     def unchanged(self) -> dict[str, type]:
-        """Those that can stand in for their copies.
+        """Returns the classes that can stand in for their copies, by token.
 
         A class cannot once something that its code names has changed, nor if its code names a
         variable, of which the snapshot has its own.
@@ -25,7 +25,7 @@ class OwnClasses:
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """They mean nothing to another process."""
+        """Pickles as empty, since the classes mean nothing to another process."""
         return OwnClasses, ()
 
 

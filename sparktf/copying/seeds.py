@@ -30,7 +30,10 @@ class Randomness:
         return cls(False, (random.getstate(), np.random.get_state()), default_state())
 
     def adopt(self, model: keras.Model, preprocess: Any) -> None:
-        """Once the process has the fit's seed, and its copies of those two."""
+        """Sets the random state of this process, and of the model and `preprocess`.
+
+        Call it once the process has the fit's seed, and its own copies of those two.
+        """
         if self.python_and_numpy:
             random.setstate(self.python_and_numpy[0])
             np.random.set_state(self.python_and_numpy[1])
@@ -57,12 +60,15 @@ def default_state() -> State | None:
 
 
 def states_within(root: object) -> list[State]:
-    """Of the random layers of a model or a function. A .keras file leaves them out."""
+    """Returns the states of the random layers of a model or a function.
+
+    A .keras file leaves them out.
+    """
     return [each.numpy().tolist() for each in _states(root)]
 
 
 def restore_within(root: object, states: Sequence[State]) -> None:
-    """Does nothing if `root` has other random layers than the one that `states` are of."""
+    """Gives the random layers in `root` these states. Does nothing if their numbers differ."""
     variables = _states(root)
     if len(variables) == len(states):
         for variable, state in zip(variables, states, strict=True):
@@ -70,7 +76,10 @@ def restore_within(root: object, states: Sequence[State]) -> None:
 
 
 def _states(root: Any) -> list[keras.Variable]:
-    """Keras's own order for a model, which a copy from a file has too. tf_keras has none."""
+    """Returns the variables with the states of the random layers in `root`.
+
+    A model's come in Keras's own order, which a copy from a file has too. tf_keras has none.
+    """
     if isinstance(root, keras.Layer):
         return list(filter(keras_internals.is_seed_state, root.variables))
     found = objects_within(root)

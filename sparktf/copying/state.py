@@ -16,7 +16,10 @@ from sparktf.model.reachable import reachable
 
 @dataclass(frozen=True)
 class ModelState:
-    """Unlike a .keras file, it needs no get_config() and covers every optimizer of a GAN."""
+    """The values of a model's weights and optimizers, packed as bytes.
+
+    Unlike a .keras file, it needs no get_config() and covers every optimizer of a GAN.
+    """
 
     packed: bytes  # see array_groups.py
 
@@ -26,7 +29,7 @@ class ModelState:
 
     @classmethod
     def beyond_file(cls, model: keras.Model) -> "ModelState":
-        """What a .keras file loses of a partly frozen model or a task."""
+        """Packs what a .keras file loses of a partly frozen model or a task."""
         factors = [each.numpy() for each in adapters.factors_of(model)]
         return cls._of_groups({"lora": factors, **_optimizer_groups(model)})
 
@@ -36,7 +39,7 @@ class ModelState:
 
     @classmethod
     def of_weights(cls, model: keras.Model) -> "ModelState":
-        """Leaves the optimizers out."""
+        """Packs the weights, and leaves the optimizers out."""
         return cls._of_groups({array_groups.UNNAMED: _values(model)})
 
     @classmethod
@@ -47,7 +50,10 @@ class ModelState:
         return cls(buffer.getvalue())
 
     def restore(self, model: keras.Model, optimizers: bool = True) -> None:
-        """The model's weights must exist. Its optimizers are built if need be."""
+        """Assigns the packed values to a model.
+
+        The model's weights must exist. Its optimizers are built if need be.
+        """
         with zipfile.ZipFile(io.BytesIO(self.packed)) as archive:
             groups = array_groups.read(archive)
         try:

@@ -48,7 +48,10 @@ class Plan:
 
 
 class Blueprint(ABC):
-    """A subclass refuses, as it is made, all that it can without a row."""
+    """A backend's side of a fit: it checks the model, and makes the workers' job.
+
+    A subclass refuses, as it is made, all that it can without a row.
+    """
 
     model: keras.Model  # a copy of the user's
     preload: str | None  # for a `WarmPlan`
@@ -75,7 +78,7 @@ class Blueprint(ABC):
 
     @abstractmethod
     def check_state(self, signature: Signature) -> None:
-        """Refuses what shows only once `signature` has built the model."""
+        """Raises for the problems that show only once `signature` has built the model."""
 
     @abstractmethod
     def to_screen_with(self, signature: Signature) -> BatchFunction | None:
@@ -102,10 +105,13 @@ class Blueprint(ABC):
 
     @abstractmethod
     def trained(self) -> Trained:
-        """Gives an empty one for the workers' result."""
+        """Gives an empty Trained, whose directory is to take the workers' result."""
 
     def adapted_states(self, run: Run, find: Callable[[], dict[int, Any]]) -> dict[int, Any]:
-        """A run keeps the states that it has found, since quantiles may vary."""
+        """Returns the layers' states that a resumed run has kept, or else finds and keeps them.
+
+        They are not found again, since quantiles may vary.
+        """
         if run.is_resumed and run.adapted.exists():
             return {int(at): state for at, state in json.loads(run.adapted.read()).items()}
         states = find()

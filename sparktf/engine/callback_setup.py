@@ -19,7 +19,7 @@ from sparktf.training.plans import FileTarget
 
 
 def portable(callbacks: Sequence[Any]) -> list[kinds.Callback]:
-    """Shallow copies that do not drag an earlier fit's model along."""
+    """Checks the callbacks, and returns shallow copies that hold no model of an earlier fit."""
     for callback in callbacks:
         if not is_a(callback, "callbacks.Callback"):
             raise SparkTFError(f"`callbacks` must hold Keras callbacks, and has {callback!r}.")
@@ -36,7 +36,10 @@ def portable(callbacks: Sequence[Any]) -> list[kinds.Callback]:
 
 
 def file_targets(callbacks: Sequence[kinds.Callback], timeout: float) -> dict[int, FileTarget]:
-    """Makes the directories now, so that a wrong path does not cost an epoch."""
+    """Returns where the files of each callback that writes some belong, by its position.
+
+    It makes the directories now, so that a wrong path does not cost an epoch.
+    """
     targets = {}
     for index, callback in enumerate(callbacks):
         for kind, attribute in PATH_ATTRIBUTES.items():

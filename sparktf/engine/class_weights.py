@@ -40,7 +40,10 @@ def by_index(
 
 
 def _balanced(spark: SparkSession, label: Feed, rows: TablePass) -> dict[int, float]:
-    """As in scikit-learn: every class weighs the same in all, and the mean row weighs 1."""
+    """Counts the rows of each class, and returns weights that balance the classes.
+
+    As in scikit-learn, every class weighs the same in all, and the mean row weighs 1.
+    """
     task = partial(_count, label, rows)
     found = SparkAction(rows.tasks(spark), task, "sparktf: counting classes").result()
     counts: Counter[int] = sum(found, Counter())

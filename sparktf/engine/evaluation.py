@@ -48,7 +48,7 @@ class Evaluator(ABC):
     def job(
         self, targets: Targets, reading: Any, file: Location
     ) -> Callable[[Worker], dict[str, Any]]:
-        """`file` is for the model."""
+        """Returns the workers' job. It may write the model to `file`, for them to read."""
 
 
 def evaluate(trained: Trained, rows: Rows, request: Request) -> dict[str, Any]:
@@ -67,7 +67,10 @@ def check_compiled(model: keras.Model) -> None:
 
 
 def evaluate_with(evaluator: Evaluator, rows: Rows, request: Request) -> dict[str, Any]:
-    """On as many of the requested workers as the cluster has, since the result is the same."""
+    """Stages the rows, evaluates the model on them, and returns the logs.
+
+    It uses as many of the requested workers as the cluster has, since the result is the same.
+    """
     signature = evaluator.signature
     spark = rows.spark
     if signature.label_maker:

@@ -46,7 +46,7 @@ class FitResult:
 
 class Fit:
     def __init__(self, rows: Rows, request: FitRequest) -> None:
-        """Refuses all that it can without reading a row."""
+        """Checks the request and the cluster, as far as it can without reading a row."""
         self._began = time.monotonic()
         self._planner = FitPlanner(rows, request)
         self._rows, self._request, self._spark = rows, self._planner.request, rows.spark

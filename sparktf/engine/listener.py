@@ -31,7 +31,7 @@ class Listener:
         self._stops_after: dict[int, bool] = {}
 
     def __call__(self, event: Event) -> bool | None:
-        """Only the end of an epoch gets an answer: whether to stop."""
+        """Handles one event. Only the end of an epoch gets an answer: whether to stop."""
         match event["kind"]:
             case "log":
                 show_output(event, bool(self._request.verbose))
@@ -54,7 +54,10 @@ class Listener:
         return None
 
     def _ask_user(self, epoch: int, logs: dict[str, Any]) -> bool:
-        """Once, although relaunched workers may end an epoch again."""
+        """Calls the user's `on_epoch`, and returns whether to stop.
+
+        It asks once for each epoch, although relaunched workers may end an epoch again.
+        """
         if epoch not in self._stops_after and self._request.on_epoch:
             advice = "Use no Spark in on_epoch, or lower num_workers to leave it a slot."
             with ending_starved_jobs(self._spark, self._request.resources.timeout, advice):

@@ -14,7 +14,10 @@ _Result = TypeVar("_Result")
 
 
 def on_one_worker_if_needed(run: Callable[[Resources], _Result], resources: Resources) -> _Result:
-    """The workers tell before their first step, also those of a fit that starts with fewer."""
+    """Calls `run`, and again with one worker if the step turns out not to be dividable.
+
+    The workers tell before their first step, also those of a fit that starts with fewer.
+    """
     try:
         return run(resources)
     except SparkTFError as error:

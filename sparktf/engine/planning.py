@@ -23,7 +23,7 @@ from sparktf.training.plans import CheckpointPlan, LoopPlan
 
 class FitPlanner:
     def __init__(self, rows: Rows, request: FitRequest) -> None:
-        """Refuses all that it can without reading a row."""
+        """Checks the request and the model, as far as it can without reading a row."""
         request = refusals.within_keras_limits(request)
         self._rows, self.request, self._spark = rows, request, rows.spark
         refusals.check_combination(request)
@@ -91,7 +91,7 @@ class FitPlanner:
         return with_classes(signature, request.label_cols, data, request.earlier)
 
     def _identity(self, data: Prepared) -> dict[str, Any]:
-        """What a fit must share with the run that it resumes, besides its model."""
+        """Returns what a fit must share with the run that it resumes, besides its model."""
         names = ["feature_cols", "label_cols", "weight_col", "class_weight", "validation_col"]
         names += ["validation_split", "batch_size", "steps_per_epoch", "shuffle", "adapt", "exact"]
         if self.blueprint.takes_steps:

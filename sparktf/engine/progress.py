@@ -15,7 +15,10 @@ _EPOCH_LINE_SECONDS = 2
 
 
 class _NotebookLine:
-    """One output that is replaced. On standard error, a bar would look like a failure."""
+    """A stream that shows only its latest line, as one output of a notebook's cell.
+
+    On standard error, a bar would look like a failure.
+    """
 
     encoding = "utf-8"
 
@@ -30,7 +33,7 @@ class _NotebookLine:
 
 
 def _screen() -> Any:
-    """Where a bar can be drawn, if anywhere."""
+    """Returns the stream on which a bar can be drawn, or None."""
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     if hasattr(shell, "kernel"):
         return _NotebookLine()

@@ -6,9 +6,10 @@ from sparktf.model.libraries import is_a
 
 
 def of(request: FitRequest, is_program_seeded: bool) -> Randomness:
-    """A model's random numbers go on from their state, as in Keras, or else follow the fit's seed.
+    """Returns where a fit's random numbers begin.
 
-    In a program without a seed of its own that state is arbitrary, and would undo a given `seed`.
+    A model's random numbers go on from their state, as in Keras, or else follow the fit's seed. In
+    a program without a seed of its own that state is arbitrary, and would undo a given `seed`.
     Orca's Estimator, which fits one model again and again, would repeat it.
     """
     if notes := request.earlier_notes:

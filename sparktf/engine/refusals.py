@@ -18,7 +18,10 @@ Types = Mapping[str, ColumnType]
 
 
 def within_keras_limits(request: FitRequest) -> FitRequest:
-    """Those that `keras.config` sets on every fit, in the versions that have them."""
+    """Caps the epochs at the limit in `keras.config`, and raises if that limits the steps.
+
+    Keras sets those limits on every fit, in the versions that have them.
+    """
     limits = {name: read() for name, (read, _) in keras_settings.accessors().items()}
     if limits.get("max_steps_per_epoch"):
         raise SparkTFError(

@@ -13,7 +13,7 @@ from sparktf.windows.spec import WindowSpec
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """For an evaluation. The fields mean what the Params of the same names do."""
+    """What an evaluation needs, and a fit too. Fields mean what Params of the same names do."""
 
     feature_cols: ColumnSpec
     label_cols: ColumnSpec

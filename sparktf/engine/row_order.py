@@ -38,7 +38,10 @@ def restored(
 
 @contextmanager
 def kept_for_a_resume(data: Prepared, run: Run, request: FitRequest) -> Iterator[None]:
-    """Most fits without a name end well, so theirs are only kept once they have failed."""
+    """Keeps the order of the rows in the run's directory, for a fit that resumes it.
+
+    Most fits without a name end well, so their order is only kept once they have failed.
+    """
     is_needed = run.outlives_failure and not run.is_resumed and _can_be_restored(data, request)
     write_keys = partial(reordering.write_keys, data)
     if is_needed and run.name is not None:
@@ -53,5 +56,5 @@ def kept_for_a_resume(data: Prepared, run: Run, request: FitRequest) -> Iterator
 
 
 def _can_be_restored(data: Prepared, request: FitRequest) -> bool:
-    """Without `shuffle`, the order is the user's choice."""
+    """Tells whether the rows' order can be restored. Without `shuffle`, it is the user's choice."""
     return request.shuffle and bool(data.key_files) and data.training.rows <= reordering.MOST_ROWS

@@ -23,7 +23,7 @@ from sparktf.windows.staging import SeriesStager
 
 
 class RowSource(ABC):
-    """For an interface whose rows are not just one DataFrame."""
+    """A source of rows, for an interface whose rows are not just one DataFrame."""
 
     @abstractmethod
     def types(self, selection: Selection) -> dict[str, ColumnType]: ...
@@ -32,15 +32,18 @@ class RowSource(ABC):
     def stage(self, selection: Selection, stager: Stager) -> Prepared: ...
 
     def reading(self, plan: ReadingPlan) -> Any:
-        """How the workers get the rows, given the plan for reading those that were staged."""
+        """Returns how the workers get the rows, given the plan for reading the staged ones."""
         return plan
 
 
 class Rows:
-    """Staged on first use, in a workspace that their fits share and that `close` removes."""
+    """The rows of one or more fits.
+
+    They are staged on first use, in a workspace that the fits share and that `close` removes.
+    """
 
     def __init__(self, spark: SparkSession, source: DataFrame | list[str] | RowSource) -> None:
-        """A list has the paths of Parquet files."""
+        """Takes a DataFrame, a RowSource, or a list with the paths of Parquet files."""
         compat.check_connect_version(spark)
         self.spark, self._source = spark, source
         paths = source if isinstance(source, list) else []
@@ -68,7 +71,10 @@ class Rows:
     def prepare(
         self, selection: Selection, store: Location, warm: WarmPlan | None = None
     ) -> Prepared:
-        """The executors that stage the rows start their warm processes meanwhile."""
+        """Stages the selected columns in `store`, unless they are there already.
+
+        The executors that stage the rows start their warm processes meanwhile.
+        """
         with self._lock:
             if (store, selection) not in self._prepared:
                 kind = SeriesStager if selection.series else Stager
@@ -77,7 +83,7 @@ class Rows:
             return self._prepared[store, selection]
 
     def beside(self, frame: DataFrame) -> "Rows":
-        """Other rows for the same fits, which are closed with these."""
+        """Returns the Rows of another DataFrame for the same fits, which are closed with these."""
         with self._lock:
             if id(frame) not in self._others:
                 others = self._others[id(frame)] = Rows(frame.sparkSession, frame)

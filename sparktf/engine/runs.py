@@ -80,7 +80,7 @@ class Run:
         return before["seed"]
 
     def recorded(self) -> dict[str, Any]:
-        """What `settle` has recorded of the run that this fit resumes, if any."""
+        """Returns what `settle` has recorded of the run that this fit resumes, if any."""
         file = self.directory / "run.json"
         return json.loads(file.read()) if self.is_resumed and file.exists() else {}
 
@@ -112,7 +112,10 @@ def _difference(key: str, before: Any, now: Any) -> str:
 def open_run(
     workspace: Workspace, run_id: str | None, resumable: bool
 ) -> AbstractContextManager[Run]:
-    """`resumable` says whether the user has a way to give a `run_id` to a second try."""
+    """Returns a context that gives the fit its Run: named, unnamed or within the workspace.
+
+    `resumable` says whether the user has a way to give a `run_id` to a second try.
+    """
     if run_id is not None:
         return _named_run(workspace, run_id)
     if resumable:
@@ -177,18 +180,21 @@ def _unnamed_run(workspace: Workspace) -> Iterator[Run]:
 
 
 def _is_pruning(error: Exception) -> bool:
-    """Nobody resumes a trial that Optuna has given up."""
+    """Tells whether Optuna has given up the trial with this error. Nobody resumes such a trial."""
     return isinstance(error, getattr(sys.modules.get("optuna"), "TrialPruned", ()))
 
 
 def _other_owner(directory: Location, own_file: Location) -> str | None:
-    """A new file shows who this user is to the store, also where a mount maps the users."""
+    """Returns the owner of `directory`, or None if that is this user.
+
+    The new `own_file` shows who this user is to the store, also where a mount maps the users.
+    """
     found = directory.owner()
     return None if found == own_file.owner() else found
 
 
 def _owner_of(directory: Location) -> str | None:
-    """The name of its workspace."""
+    """Returns the name of the workspace whose fit has claimed this run, if any."""
     try:
         return (directory / "owner").read().decode()
     except NotFoundError:

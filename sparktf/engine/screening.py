@@ -23,7 +23,7 @@ from sparktf.windows.tables import WindowTable
 
 _LOG = logging.getLogger("sparktf")
 # So many failures before a task's first success are the function's fault, and not the rows'.
-_HOPELESS = 1000
+_MOST_FAILURES_BEFORE_SUCCESS = 1000
 
 
 @dataclass
@@ -88,7 +88,7 @@ def _try_rows(
             found.first = found.first or f"{noun} {number} (from 0), {outcome.described(columns)}"
             if not skips:
                 return found
-            if len(found.rows) > _HOPELESS and not has_worked:
+            if len(found.rows) > _MOST_FAILURES_BEFORE_SUCCESS and not has_worked:
                 raise _all_fail(found.first)
     return found
 

@@ -14,14 +14,14 @@ _WORTH_A_LINE_SECONDS = 60
 # Neither more workers nor fewer rows shorten these: calling a step, and updating a weight.
 _STEP_SECONDS, _UPDATE_SECONDS = 0.4e-3, 2e-9
 _SMALLEST_EXCHANGE_SECONDS = 0.5e-3
-_CURABLE = 0.75  # how much of a part's time a change that is aimed at it can save
+_SAVABLE = 0.75  # how much of a part's time a change that is aimed at it can save
 _WORTHWHILE = 0.1  # of the fit's time
 _UNEVEN = 0.25  # of the slowest worker's own work
 
 
 @dataclass(frozen=True)
 class Account:
-    """What the advice is based on."""
+    """Where a fit's time went, with the other figures that the advice is based on."""
 
     seconds: Mapping[str, float]  # `KerasModel.timings`
     workers: int
@@ -35,7 +35,10 @@ class Account:
     def of(
         cls, starts: Sequence[Event], batch_size: int, staging: float, running: float, finish: float
     ) -> "Account":
-        """`starts` has the last report of each start of the workers, all within `running`."""
+        """Adds up the times of a fit.
+
+        `starts` has the last report of each start of the workers, all within `running`.
+        """
         split = {part: sum(each["times"]["split"][part] for each in starts) for part in PARTS}
         startup = max(running - sum(split.values()), 0)
         excess = Counter[str]()
@@ -68,10 +71,10 @@ class Account:
         best = max(savings, key=savings.__getitem__)
         if savings[best] < _WORTHWHILE * sum(self.seconds.values()):
             best = "No one change would save much."
-        return best if self._holding_up in best else f"{best} {self._holding_up}"
+        return best if self._slow_worker_note in best else f"{best} {self._slow_worker_note}"
 
     @property
-    def _holding_up(self) -> str:
+    def _slow_worker_note(self) -> str:
         work = self.seconds["input"] + self.seconds["compute"]
         if self.excess <= max(_UNEVEN * work, _WORTHWHILE * sum(self.seconds.values())):
             return ""
@@ -85,17 +88,17 @@ class Account:
         fixed = min(of_steps, seconds["compute"])
         divided = seconds["compute"] - fixed + seconds["validation"]
         new_exchange = self.steps * _SMALLEST_EXCHANGE_SECONDS if workers == 1 else 0
-        larger_batch = _CURABLE * (exchange + fixed)
+        larger_batch = _SAVABLE * (exchange + fixed)
         one_worker = exchange - (workers - 1) * (divided + reading) if workers > 1 else 0
         savings = {
             f"More workers would help most: try num_workers={2 * workers}.": (
                 (divided - self.excess) / 2 - new_exchange
             ),
             "Cheaper input would help most: use fewer or smaller columns, or raise "
-            "spark.sparktf.cacheSize.": _CURABLE * reading,
+            "spark.sparktf.cacheSize.": _SAVABLE * reading,
             "Cheaper input would help most: cache the DataFrame, or write it once and use "
-            "fit_on_parquet.": _CURABLE * seconds["staging"],
-            "Cheaper callbacks would help most.": _CURABLE * seconds["callbacks"],
+            "fit_on_parquet.": _SAVABLE * seconds["staging"],
+            "Cheaper callbacks would help most.": _SAVABLE * seconds["callbacks"],
         }
         # Unlike a larger batch, fewer workers leave the model as it is.
         if one_worker > larger_batch / 2:
@@ -103,6 +106,6 @@ class Account:
         else:
             advice = f"A larger batch would help most: try batch_size={4 * self.batch_size}."
             savings[advice] = larger_batch
-        if self._holding_up:
-            savings[f"{self._holding_up} Look for other load there."] = self.excess
+        if self._slow_worker_note:
+            savings[f"{self._slow_worker_note} Look for other load there."] = self.excess
         return savings

@@ -57,7 +57,10 @@ def sample_of(
 
 
 def _shape(frame: DataFrame, column: Resolved) -> Shape:
-    """A schema has no lengths. As in a fit, arrays of one length are dense, and others ragged."""
+    """Finds the shape of a column's rows from a sample, since a schema has no lengths.
+
+    As in a fit, arrays of one length are dense, and others ragged.
+    """
     unknown: Shape = (None,) * column.type.depth
     if not unknown or frame.isStreaming:
         return unknown

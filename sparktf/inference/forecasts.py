@@ -94,7 +94,10 @@ def _pieces(time: str, boundaries: Boundaries, length: int) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class Forecaster:
-    """Runs in the UDF. Its batches have the fields in `names`, and then the piece."""
+    """The UDF's function, which predicts for the window that ends with each row.
+
+    Its batches have the fields in `names`, and then the piece.
+    """
 
     predictor: Predictor
     boundaries: Boundaries

@@ -29,7 +29,7 @@ class TablePass:
         return numbered(spark, len(self.table.parts))
 
     def read(self, tasks: Iterator[pa.RecordBatch]) -> Iterator[tuple[np.ndarray, Columns]]:
-        """In a task: batches, each with its rows' numbers."""
+        """Yields, in a task, the batches of that task's parts, each with its rows' numbers."""
         starts = np.cumsum([0, *(sum(part.group_rows) for part in self.table.parts)])
         for part in (each for batch in tasks for each in batch.column(0).to_pylist()):
             first = starts[part]
@@ -50,11 +50,11 @@ class BatchFunction(Protocol):
     def signature(self) -> Signature: ...
 
     def __call__(self, columns: Columns) -> Any:
-        """Raises a RowError if it fails on a row."""
+        """Applies the function to some rows, and raises a RowError if it fails on one."""
 
 
 def groups(signature: Signature, columns: Columns) -> Iterator[np.ndarray]:
-    """The places of the rows for each call: few enough, and with no need of padding."""
+    """Yields the places of the rows for each call: few enough, and with no need of padding."""
     features = signature.features
     widest = max(1, signature.widest, *(size_of(feed.shape) for feed in features))
     most = 1 if any(feed.ragged_rank > 1 for feed in features) else _VALUES_IN_A_CALL // widest

@@ -17,7 +17,10 @@ def spark_dtype(output: Output) -> str:
 
 
 def has_two_classes(output: Output) -> bool:
-    """Then each score is a field of its own, which Spark reads faster than an array."""
+    """Tells whether an output is for two classes.
+
+    Then each score is a field of its own, which Spark reads faster than an array.
+    """
     return size_of(output.shape) <= 2
 
 
@@ -47,9 +50,10 @@ def _list_of(kind: pa.DataType) -> pa.DataType:
 def to_arrays(
     task: str, outputs: tuple[Output, ...], values: list[np.ndarray], vectors: tuple[str, ...]
 ) -> list[pa.Array]:
-    """For classification: those of "raw" and "probability" that are in `vectors`, and the class.
+    """Converts a model's outputs to Arrow arrays, one for each field of `result_type`.
 
-    Where the labels were text, the predicted one comes last.
+    For classification they are those of "raw" and "probability" that are in `vectors`, and the
+    class. Where the labels were text, the predicted label comes last.
     """
     if task == "raw":
         return [_raw(output, each) for output, each in zip(outputs, values, strict=True)]
@@ -86,7 +90,7 @@ def nan_rows(values: list[np.ndarray]) -> np.ndarray:
 
 
 def _raw(output: Output, values: np.ndarray) -> pa.Array:
-    """Strings travel as bytes, which need not be UTF-8."""
+    """Converts one output to an Arrow array. Strings travel as bytes, which need not be UTF-8."""
     return nest(
         values if output.dtype == "string" else values.astype(spark_dtype(output), copy=False)
     )

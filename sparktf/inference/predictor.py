@@ -124,7 +124,10 @@ class Predictor:
         _LOG.warning("%s Its prediction is null.", problem)
 
     def _output_values(self, columns: Columns) -> int:
-        """For one row at most, taking a length that varies for that of the longest input."""
+        """Estimates the most values that the outputs have for one row.
+
+        A length that varies is taken to be that of the longest input.
+        """
         shapes = [output.shape for output in self.signature.outputs]
         longest = _TYPICAL_LENGTH
         if any(None in shape for shape in shapes):

@@ -77,7 +77,10 @@ class Served:
 
 
 def _arrow_type(kind: ColumnType) -> pa.DataType:
-    """Returns the widest of its sort, as MLflow has. The Predictor narrows it without loss."""
+    """Returns the widest Arrow type for a column of this kind, as MLflow has it.
+
+    The Predictor narrows it without loss.
+    """
     if kind.dtype == "string":
         found = pa.binary() if kind.origin == "binary" else pa.string()
     elif kind.dtype == "bool":
@@ -109,7 +112,7 @@ def _plain(cell: Any, kind: ColumnType) -> Any:
 
 
 def _decoded(value: Any) -> Any:
-    """A model's strings come as bytes."""
+    """Decodes the bytes in a value as text, since a model's strings come as bytes."""
     if isinstance(value, list):
         return list(map(_decoded, value))
     return value.decode(errors="replace") if isinstance(value, bytes) else value

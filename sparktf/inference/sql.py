@@ -84,6 +84,6 @@ class _Function:
 
 
 def _plain(array: pa.Array) -> pa.Array:
-    """With dates and timestamps as numbers."""
+    """Returns the array with its dates and timestamps as numbers."""
     kind = None if arrays.is_vector(array) else stored_types.common([array.type])
     return array if kind is None else stored_types.converted(array, kind)

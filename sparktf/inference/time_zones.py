@@ -11,7 +11,10 @@ _IS_IN_UDF = any(name.startswith("PYTHON_WORKER_FACTORY_") for name in os.enviro
 
 
 def with_zone(moment: pd.Timestamp) -> pd.Timestamp:
-    """No zone means UTC, except that Spark gives a UDF the time on the session's clock."""
+    """Adds the Spark session's zone to a time without one, if this process runs a UDF.
+
+    Spark gives a UDF the time on the session's clock. Elsewhere no zone means UTC.
+    """
     if moment.tzinfo or not _IS_IN_UDF:
         return moment
     if zone := _session_zone():
@@ -25,7 +28,7 @@ def with_zone(moment: pd.Timestamp) -> pd.Timestamp:
 
 
 def _session_zone() -> str | None:
-    """The zone to which Spark's worker, further up this stack, has converted the times.
+    """Returns the zone to which Spark's worker, further up this stack, has converted the times.
 
     A task's properties have it only if it was set. By default it is that of the driver's JVM.
     """

@@ -35,7 +35,7 @@ _shared: WeakKeyDictionary[Trained, tuple[object, Callable[[], bytes]]] = WeakKe
 
 @dataclass(frozen=True, kw_only=True)
 class Transform:
-    """The fields mean what the Params of the same names do."""
+    """The settings of a `transform`. The fields mean what the Params of the same names do."""
 
     feature_cols: ColumnSpec
     window: Mapping[str, Any] | None = None

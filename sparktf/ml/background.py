@@ -10,7 +10,10 @@ _PATIENCE_SECONDS = 5
 
 
 class Background:
-    """Calls are made in order. MLflow's client tries a dead server for minutes at each."""
+    """A thread that makes the submitted calls in order.
+
+    The fit does not wait for it, since MLflow's client tries a dead server for minutes at each.
+    """
 
     def __init__(self) -> None:
         self.has_failed = False

@@ -195,7 +195,7 @@ class KerasEstimator(Estimator[KerasModel], TrainingParams, MLReadable[Any], MLW
 
     @classmethod
     def read(cls) -> MLReader[Any]:
-        """Loading unpickles the estimator's functions, which can run any code."""
+        """Returns a reader. Loading unpickles the estimator's functions, which can run any code."""
         return persistence.Reader(cls)
 
     @classmethod

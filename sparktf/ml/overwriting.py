@@ -29,7 +29,10 @@ def new_folder() -> str:
 
 
 def switch_to(spark: SparkSession, path: str, folder: str) -> None:
-    """Once a whole stage has been saved in that folder of `path`."""
+    """Makes the stage in that folder of `path` the current one, and removes the old.
+
+    Call it once the whole stage has been saved there.
+    """
     if compat.context_of(spark) is None:
         stage = remote_files.stage_directory(spark, f"{path}/{folder}").parent
         remote_files.on_executor(spark, partial(_switch, stage, folder), "saving")

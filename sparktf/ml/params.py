@@ -30,9 +30,10 @@ def _param(name: str, default: Any, convert: to.Converter, doc: str) -> Param[An
 
 
 def implemented_by(function: Callable[..., None]) -> Callable[[_Method], _Method]:
-    """For a method that only shows editors its keywords. `function` gets those that were given.
+    """Replaces a method by a call of `function`, which gets only the keywords that were given.
 
-    A Param that is set to its default differs from one that is unset, which a signature hides.
+    The method itself only shows editors its keywords. A Param that is set to its default differs
+    from one that is unset, which a signature hides.
     """
 
     def decorate(signature: _Method) -> _Method:
@@ -54,7 +55,7 @@ def documenting_params(cls: type[_Self]) -> type[_Self]:
 
 
 class SharedParams(Params):
-    """None stands for a Param's default."""
+    """The Params that KerasEstimator and KerasModel share. None stands for a Param's default."""
 
     feature_cols = _param(
         "feature_cols",
@@ -184,7 +185,7 @@ class SharedParams(Params):
         return {name: DEFAULTS[name] if value is None else value for name, value in values.items()}
 
     def _as(self, record: type[_Record]) -> _Record:
-        """A dataclass, filled from the Params that have its fields' names."""
+        """Returns a dataclass, filled from the Params that have its fields' names."""
         values = self._values()
         if record is not Resources:
             values["resources"] = self._as(Resources)

@@ -95,7 +95,10 @@ class Reader(MLReader[Any]):
         return instance.setParams(**metadata["paramMap"])
 
     def check_backend(self) -> None:
-        """For what has Keras's objects in a code.pkl."""
+        """Raises unless the backend in use is the one that saved the stage.
+
+        It matters for a stage that has Keras's objects in a code.pkl.
+        """
         _backend.check_in_use(self._backend, f"What is saved in {self._path}")
 
     def download(self, name: str, destination: Path) -> None:
@@ -125,7 +128,10 @@ class Reader(MLReader[Any]):
             ) from error
 
     def _read_pickles(self, name: str) -> bytes:
-        """Another Python's bytecode would crash this one."""
+        """Reads a file of pickles, and raises if it holds code from another version of Python.
+
+        That bytecode would crash this one.
+        """
         pickles = self.read(name)
         if self._python != _PYTHON and any(each in pickles for each in _CODE_MAKERS):
             raise SparkTFError(

@@ -25,7 +25,10 @@ _SMALL_BYTES = 1 << 20
 
 
 def stage_directory(spark: SparkSession, path: str) -> Location:
-    """Where the server put the stage, as its metadata file shows. `path` may be relative."""
+    """Returns where the server put the stage, as its metadata file shows.
+
+    `path` may be relative.
+    """
     metadata = spark.read.text(f"{path}/metadata").inputFiles()[0]
     return locate(unquote(metadata), spark).parent.parent
 
@@ -44,7 +47,7 @@ def upload(spark: SparkSession, parts: Mapping[str, Path | bytes], stage: Locati
 
 
 def download(spark: SparkSession, source: Location, destination: Path) -> None:
-    """`source` is a file or a directory."""
+    """Copies a file or a directory to the client, through tasks that read it in pieces."""
     for name, size, start in on_executor(spark, partial(_survey, source), "loading"):
         target = destination.parent / (destination.name + name)
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -78,7 +81,7 @@ def _unpack(fetch: Callable[[], bytes], stage: Location) -> None:
 
 
 def _survey(source: Location, name: str = "") -> list[tuple[str, int, bytes]]:
-    """Each file's path below `source`, its size, and its content if that is small."""
+    """Lists each file's path below `source`, its size, and its content if that is small."""
     size = source.size()
     if size is not None:
         return [(name, size, source.read() if size <= _SMALL_BYTES else b"")]

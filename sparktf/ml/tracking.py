@@ -18,8 +18,8 @@ from sparktf.ml.background import Background
 
 _LOG = logging.getLogger("sparktf")
 _LONGEST_PARAM = 500
-_CALLBACK_HOMES = ("mlflow.keras.callback", "mlflow.tensorflow.callback")
-_TAKEN = "sparktf.fit"  # the tag of a run that a fit has logged to
+_CALLBACK_MODULES = ("mlflow.keras.callback", "mlflow.tensorflow.callback")
+_FIT_TAG = "sparktf.fit"  # the tag of a run that a fit has logged to
 _UNLOGGED = ("store",)  # its URI may hold a secret
 
 logs_every_fit = False
@@ -60,7 +60,10 @@ def of_fit(
 
 
 class _Run:
-    """The caller's run for its first fit, a child of that for any other, or else a new one."""
+    """The MLflow run that a fit logs to.
+
+    It is the caller's run for its first fit, a child of that for any other, or else a new one.
+    """
 
     client: Any
     id: str
@@ -78,19 +81,19 @@ class _Run:
             client.update_run(self.id, status="RUNNING")
             return
         caller = client.get_run(self._caller)
-        if is_tuned or _TAKEN in caller.data.tags:
+        if is_tuned or _FIT_TAG in caller.data.tags:
             experiment, tags = caller.info.experiment_id, {"mlflow.parentRunId": self._caller}
             self.id = client.create_run(experiment, tags=tags, run_name=name or None).info.run_id
         else:
             self.id = self._caller
-            client.set_tag(self.id, _TAKEN, "true")
+            client.set_tag(self.id, _FIT_TAG, "true")
 
     def end(self, status: str) -> None:
         if self.id != self._caller:
             self.client.set_terminated(self.id, status)
 
     def note_as_last(self, status: str) -> None:
-        """For `mlflow.last_active_run`, which goes by the thread."""
+        """Makes a new run the `mlflow.last_active_run` of this thread, since each has its own."""
         import mlflow
 
         if self._caller is None:
@@ -105,7 +108,7 @@ class _Run:
         self.client.log_batch(self.id, [Metric(*x, milliseconds, step) for x in named.items()])
 
     def log_params(self, params: Mapping[str, Any]) -> None:
-        """MLflow refuses another value for one that the user has logged."""
+        """Logs the params that the run lacks. MLflow refuses a new value for a logged one."""
         from mlflow.entities import Param
 
         before = self.client.get_run(self.id).data.params
@@ -167,7 +170,7 @@ class _Tracker(Untracked):
         self._submit(log_once)
 
     def _describe(self, model: Any) -> None:
-        """As the callback does."""
+        """Logs the optimizer's settings and the model's summary, as MLflow's callback does."""
         settings = {f"optimizer_{name}": x for name, x in model.optimizer.get_config().items()}
         self._submit(partial(self._run.log_params, settings))
         lines: list[str] = []
@@ -176,13 +179,16 @@ class _Tracker(Untracked):
 
 
 def _allowed(name: str) -> str:
-    """MLflow refuses a whole batch for one name such as recall@10."""
+    """Returns a name with only the characters that MLflow allows.
+
+    MLflow refuses a whole batch for one name such as recall@10.
+    """
     return re.sub(r"[^\w./ -]", "_", name.replace("@", "_at_"))
 
 
 def _is_mlflows(callback: object) -> bool:
     kind = type(callback)
-    return kind.__module__ in _CALLBACK_HOMES and kind.__name__.lower() == "mlflowcallback"
+    return kind.__module__ in _CALLBACK_MODULES and kind.__name__.lower() == "mlflowcallback"
 
 
 def _text(value: Any) -> str:

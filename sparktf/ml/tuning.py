@@ -10,13 +10,16 @@ from sparktf.engine.rows import Rows
 
 
 def inside_tuner() -> bool:
-    """A tuner that wraps a Pipeline calls plain `fit`, so only the stack can tell."""
+    """Tells whether one of Spark's tuners is calling.
+
+    A tuner that wraps a Pipeline calls plain `fit`, so only the stack can tell.
+    """
     modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
     return "pyspark.ml.tuning" in modules
 
 
 def title(grid_point: Mapping[str, Any]) -> str:
-    """Such as "batch_size=64, model=wide"."""
+    """Returns a fit's title from its point of the grid, such as "batch_size=64, model=wide"."""
     settings = (f"{name}={_short(value)}" for name, value in grid_point.items())
     return ", ".join(settings)
 

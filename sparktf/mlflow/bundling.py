@@ -11,10 +11,10 @@ _IMPORTS = re.compile(r"^( *from )sparktf\b", re.MULTILINE)
 
 
 def write_package(directory: Path, keeps_name: bool) -> None:
-    """Writes it as one zip file.
+    """Writes sparktf's source code into `directory` as one zip file.
 
-    The copy is named after its content, so that models of several releases work in one process.
-    A model whose pickles name sparktf's classes needs `keeps_name`.
+    The copy is named after its content, so that models of several releases work in one process. A
+    model whose pickles name sparktf's classes needs `keeps_name`.
     """
     files = sorted(_PACKAGE.rglob("*.py"))
     sources = {file.relative_to(_PACKAGE).as_posix(): file.read_text("utf-8") for file in files}

@@ -54,7 +54,7 @@ def _cell_types(feed: Feed, window_length: int | None) -> list[ColumnType]:
 
 
 def _guessed_types(feed: Feed) -> list[ColumnType]:
-    """For a model that sparktf has not trained on these columns."""
+    """Guesses the columns' types from a feed, for a model that sparktf has not trained on them."""
     if size_of(feed.shape) == len(feed.columns) and None not in feed.shape:
         return [ColumnType(feed.dtype)] * len(feed.columns)
     if len(feed.columns) == 1:
@@ -66,7 +66,10 @@ def _guessed_types(feed: Feed) -> list[ColumnType]:
 
 
 def _input_type(kind: ColumnType, is_required: bool) -> Any:
-    """MLflow's own types refuse a time with a zone, and many a batch with a null integer."""
+    """Returns MLflow's type for an input column, or its AnyType where a stricter one would fail.
+
+    MLflow's own types refuse a time with a zone, and many a batch with a null integer.
+    """
     any_type = getattr(schema, "AnyType", None)  # from MLflow 2.19
     if any_type and (kind.is_time or ("int" in kind.dtype and not is_required)):
         return any_type()
@@ -83,7 +86,10 @@ def _output_types(task: str, outputs: tuple[Output, ...], names: list[str]) -> l
 
 
 def _widest(dtype: str) -> DataType:
-    """MLflow widens what it is given, and refuses to narrow it."""
+    """Returns MLflow's widest type for values of this kind.
+
+    MLflow widens what it is given, and refuses to narrow it.
+    """
     if "int" in dtype:
         return DataType.long
     return {"string": DataType.string, "bool": DataType.boolean}.get(dtype, DataType.double)

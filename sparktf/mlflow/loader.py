@@ -7,7 +7,10 @@ from typing import Any
 
 
 def _load_pyfunc(path: str) -> Any:
-    """MLflow calls it by this name. The zip file has a package of the same name."""
+    """Loads a logged model with the copy of sparktf that it holds. MLflow calls it by this name.
+
+    The zip file of that copy has a package of the same name as the file.
+    """
     (code,) = Path(path).glob("sparktf*.zip")
     if str(code) not in sys.path:
         sys.path.append(str(code))

@@ -37,7 +37,7 @@ def lacks_state(layer: keras.Layer) -> bool:
 
 
 def described(layer: keras.Layer, root: keras.Layer) -> str:
-    """As the user knows it."""
+    """Names a layer as the user knows it. A TextVectorization's lookup goes by its owner's name."""
     for each in all_layers(root):
         if isinstance(each, keras.layers.TextVectorization) and layer in all_layers(each):
             layer = each
@@ -47,7 +47,10 @@ def described(layer: keras.Layer, root: keras.Layer) -> str:
 def report_missing_state(
     layers: list[keras.Layer], root: keras.Layer, advice: str = ADVICE, is_trained: bool = False
 ) -> None:
-    """Without its state a Normalization passes on raw values, which a trained model expects."""
+    """Raises for the first of these unadapted layers that needs its state.
+
+    Without its state a Normalization passes on raw values, which a trained model expects.
+    """
     for layer in layers:
         if isinstance(layer, keras.layers.Normalization):
             if is_trained or _follows_rescaling(layer):
@@ -57,12 +60,15 @@ def report_missing_state(
 
 
 def _follows_rescaling(layer: keras.Layer) -> bool:
-    """As in Keras's own EfficientNet, whose Normalization only pretrained weights fill."""
+    """Tells whether a layer takes the output of a Rescaling.
+
+    The Normalization of Keras's own EfficientNet does, and only pretrained weights fill it.
+    """
     return any(isinstance(each, keras.layers.Rescaling) for each in layers_before(layer))
 
 
 def stand_in(layer: keras.Layer) -> State:
-    """A state with which the layer can be traced."""
+    """Returns a made-up state with which the layer can be traced."""
     if isinstance(layer, keras.layers.Discretization):
         return {"boundaries": list(map(float, range(layer.num_bins - 1)))}
     if not isinstance(layer, LOOKUPS):
@@ -72,7 +78,7 @@ def stand_in(layer: keras.Layer) -> State:
 
 
 def give_states(root: keras.Layer, states: Mapping[int, State]) -> None:
-    """The keys are positions in `without_state(root)`."""
+    """Gives layers their states. The keys are positions in `without_state(root)`."""
     layers = without_state(root)
     if len(layers) != len(states):
         raise SparkTFError("The `model` function must build the same layers each time.")
@@ -84,7 +90,10 @@ def give_states(root: keras.Layer, states: Mapping[int, State]) -> None:
 
 
 def fragile_states(root: keras.Layer) -> dict[str, State]:
-    """Those that a .keras file holds only in a config, which a layer made in __init__ ignores."""
+    """Returns the states that a .keras file may lose, by the position of their layers.
+
+    The file holds them only in a config, which a layer that is made in __init__ ignores.
+    """
     states: dict[str, State] = {}
     for at, layer in enumerate(each for each in all_layers(root) if isinstance(each, KINDS)):
         if (

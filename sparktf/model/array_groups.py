@@ -59,7 +59,7 @@ def write(archive: zipfile.ZipFile, groups: Mapping[str, Sequence[np.ndarray | O
 
 
 def read(archive: zipfile.ZipFile) -> ArrayGroups:
-    """An empty group has no entries, and so is left out."""
+    """Reads all groups of an archive. An empty group has no entries, and so is left out."""
     groups: ArrayGroups = {}
     entries = filter(None, map(_ENTRY.fullmatch, archive.namelist()))
     for entry in sorted(entries, key=lambda entry: int(entry[2])):

@@ -18,7 +18,7 @@ _INCIDENTAL |= {"layers", "input_layers", "output_layers"}  # each layer is desc
 
 
 def fingerprint(model: keras.Model, config: Mapping[str, Any]) -> str:
-    """Covers the layers, their settings and the arguments of `compile`, but not the weights."""
+    """Returns a digest of the layers, their settings and `compile`'s arguments, but no weights."""
 
     def settings_of(layer: keras.Layer) -> Any:
         if type(layer).__name__ == "TorchModuleWrapper":  # its config is a pickle, with the weights
@@ -44,7 +44,10 @@ def described(
 
 
 def _without_bytecode(value: Any) -> Any:
-    """A lambda's holds its file and line. What it computes shows in the run's traced steps."""
+    """Replaces each lambda in a config by a word, since its bytecode holds its file and line.
+
+    What a lambda computes shows in the run's traced steps.
+    """
     if isinstance(value, list):
         return list(map(_without_bytecode, value))
     if not isinstance(value, dict):

@@ -22,7 +22,7 @@ _global_state = private_names.find("keras.src.backend.common:global_state")
 
 
 def is_keras_own(value: object) -> bool:
-    """For a class or a function."""
+    """Tells whether a class or a function is defined in Keras or tf_keras."""
     module = getattr(value, "__module__", None)
     if isinstance(value, FunctionType):  # Keras's wrapper of a layer's `build` takes its name
         defined_in = value.__globals__.get("__name__", "")
@@ -38,17 +38,17 @@ def is_of_keras(kind: Any) -> bool:
 
 
 def all_layers(model: keras.Model) -> list[keras.Layer]:
-    """The model and every layer in it, at any depth."""
+    """Returns the model and every layer in it, at any depth."""
     return list(model._flatten_layers())
 
 
 def own_layers(layer: keras.Layer) -> list[keras.Layer]:
-    """Only a Model has `layers`."""
+    """Returns the layers directly within a layer. Only a Model has the attribute `layers`."""
     return list(layer._flatten_layers(include_self=False, recursive=False))
 
 
 def drops_mask(layer: keras.Layer) -> bool:
-    """Whether, in a functional graph, it takes a masked sequence and gives an unmasked one."""
+    """Tells whether a layer in a functional graph turns a masked sequence into an unmasked one."""
     if is_a(layer, "Model") or layer.supports_masking:
         return False
     for node in getattr(layer, "_inbound_nodes", ()):
@@ -61,7 +61,7 @@ def drops_mask(layer: keras.Layer) -> bool:
 
 
 def layers_before(layer: keras.Layer) -> list[Any]:
-    """Those whose outputs it takes in a functional model."""
+    """Returns the layers whose outputs this layer takes in a functional model."""
     given = [each for node in layer._inbound_nodes for each in node.input_tensors]
     return [each._keras_history[0] for each in given]
 
@@ -71,12 +71,12 @@ def mask_of(tensor: Any) -> Any:
 
 
 def output_loss_trackers(model: keras.Model) -> list[keras.Metric]:
-    """The metrics behind "<output>_loss", which Keras does not always weight by rows."""
+    """Returns the metrics behind "<output>_loss", which Keras does not always weight by rows."""
     return list(getattr(getattr(model, "_compile_loss", None), "metrics", []))
 
 
 def function_arguments(loss: keras.Loss) -> dict[str, Any]:
-    """What one of Keras's own losses passes on from its constructor to its function."""
+    """Returns what one of Keras's own losses passes on from its constructor to its function."""
     accepted = inspect.signature(type(loss)).parameters if is_keras_own(type(loss)) else {}
     given = getattr(loss, "_fn_kwargs", {})
     return {name: value for name, value in given.items() if name in accepted}
@@ -85,7 +85,10 @@ def function_arguments(loss: keras.Loss) -> dict[str, Any]:
 def decay_exclusions(
     optimizer: keras.Optimizer, weights: list[keras.Variable]
 ) -> tuple[list[int], list[str]]:
-    """The arguments of `exclude_from_weight_decay`, which no config holds. Weights by position."""
+    """Returns the arguments of `exclude_from_weight_decay`, which no config holds.
+
+    They are the positions of the excluded `weights`, and the patterns of excluded names.
+    """
     listed = getattr(optimizer, "_exclude_from_weight_decay", ())
     pattern = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)
     keys = map(optimizer._var_key, weights) if listed else ()
@@ -95,12 +98,12 @@ def decay_exclusions(
 
 
 def built_for(optimizer: keras.Optimizer) -> list[keras.Variable]:
-    """The variables that `apply` updates if it is given none."""
+    """Returns the variables that `apply` updates if it is given none."""
     return list(optimizer._trainable_variables)
 
 
 def slot_index(optimizer: keras.Optimizer, variable: Any) -> int:
-    """Where the optimizer's lists of state have that of a variable."""
+    """Returns the position of a variable's state in the optimizer's lists of state."""
     if is_legacy(optimizer):
         return int(optimizer._index_dict[optimizer._var_key(variable)])
     return int(optimizer._get_variable_index(variable))
@@ -111,13 +114,13 @@ def decays_weight(optimizer: keras.Optimizer, variable: Any) -> bool:
 
 
 def last_compilation(model: keras.Model) -> object:
-    """An object that each call of `compile` replaces."""
+    """Returns an object that each call of `compile` replaces."""
     return getattr(model, "_compile_config", None)
 
 
 @contextmanager
 def as_if_uncompiled(model: keras.Model) -> Iterator[None]:
-    """A file that is written meanwhile has neither its loss nor its optimizer."""
+    """Hides a model's loss and optimizer, so that a file that is written meanwhile has neither."""
     before = dict(vars(model))
     vars(model).update(
         {"_is_compiled" if is_legacy(model) else "compiled": False, "optimizer": None}
@@ -129,7 +132,7 @@ def as_if_uncompiled(model: keras.Model) -> Iterator[None]:
 
 
 def seed_states(model: keras.Model) -> list[keras.Variable]:
-    """The model's, and the one that `keras.random` draws from when it is given no seed."""
+    """Returns the model's seed states, and the one that `keras.random` uses without a seed."""
     states = [*filter(is_seed_state, model.variables), default_generator().state]
     return list({id(each): each for each in states}.values())
 
@@ -143,7 +146,7 @@ def objects_in_scope() -> dict[str, Any]:
 
 
 def has_drawn_its_seed(value: object) -> bool:
-    """Whether it is a SeedGenerator or a random initializer that was made without a seed."""
+    """Tells whether `value` is a SeedGenerator or a random initializer made without a seed."""
     if issubclass(type(value), keras.random.SeedGenerator):
         return vars(value)["_initial_seed"] is None
     return issubclass(type(value), keras.Initializer) and vars(value).get("_init_seed", 0) is None
@@ -154,7 +157,10 @@ def is_seed_state(variable: keras.Variable) -> bool:
 
 
 def outputs_within(model: keras.Model, layer: keras.Layer) -> list[Any]:
-    """For each use of a layer. Its own `output` may belong to another model."""
+    """Returns the outputs of each use of a layer in this model.
+
+    The layer's own `output` may belong to another model.
+    """
     graph = getattr(model, "_functional", None) or model
     nodes = [node for level in graph._nodes_by_depth.values() for node in level]
     return [
@@ -165,7 +171,7 @@ def outputs_within(model: keras.Model, layer: keras.Layer) -> list[Any]:
 
 
 def inputs_behind(tensors: list[keras.KerasTensor]) -> set[int]:
-    """The ids of the symbolic tensors that these are computed from, and their own."""
+    """Returns the ids of the symbolic tensors that these are computed from, and their own."""
     found, pending = set(), list(tensors)
     while pending:
         tensor = pending.pop()

@@ -21,7 +21,7 @@ def accessors(library: Any = keras) -> dict[str, Access]:
 
 
 def _in_keras_config() -> dict[str, Access]:
-    """Found by their names, so that those of a later Keras go along too."""
+    """Finds the settings in `keras.config` by name, so that those of a later Keras go along too."""
     config, found = keras.config, dict[str, Access]()
     for function in dir(config):
         verb, _, name = function.partition("_")
@@ -35,5 +35,5 @@ def _in_keras_config() -> dict[str, Access]:
 
 
 def _switch(name: str, is_on: bool | None) -> None:
-    """None is Keras's word for "where it works"."""
+    """Enables or disables a setting. None, Keras's word for "where it works", enables it."""
     getattr(keras.config, f"disable_{name}" if is_on is False else f"enable_{name}")()

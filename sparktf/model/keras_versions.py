@@ -17,14 +17,14 @@ Variable: Any = keras.Variable.__base__
 
 
 def stated_inputs(model: keras.Model) -> list[keras.KerasTensor]:
-    """Empty for a subclassed model, and for a Sequential that has not been built."""
+    """Returns a model's inputs as a list. A subclassed model or an unbuilt Sequential has none."""
     with suppress(AttributeError, ValueError):
         return list(model.inputs or [])
     return []
 
 
 def declared_input(model: keras.Model) -> Any:
-    """A model's inputs, in the structure that it takes them. None if it does not state them."""
+    """Returns a model's inputs in the structure that it takes, or None if it states none."""
     stated = stated_inputs(model)
     if not stated:
         return None
@@ -69,7 +69,7 @@ def can_hold_back_updates(model: keras.Model) -> bool:
 
 
 def finalize_weights(model: keras.Model) -> None:
-    """At the end of a fit, an optimizer may replace them by their moving averages."""
+    """Lets the optimizer replace the weights by their moving averages, at the end of a fit."""
     if hasattr(model.optimizer, "finalize_variable_values"):
         model.optimizer.finalize_variable_values(model.trainable_weights)
 
@@ -80,7 +80,7 @@ def needs_numpy_2() -> bool:
 
 
 def batch_iterators(epoch_iterator: Any) -> Iterator[Any]:
-    """Of the object that Keras's own `fit` takes its batches from."""
+    """Yields each step's iterator from the object that Keras's own `fit` takes its batches from."""
     steps = (
         epoch_iterator if hasattr(epoch_iterator, "__next__") else epoch_iterator.enumerate_epoch()
     )
@@ -92,9 +92,10 @@ def pickles_layers() -> bool:
 
 
 def has_reliable_files() -> bool:
-    """Keras 3.2 writes some that it cannot load, and ignores compile=False for an .h5 file.
+    """Tells whether this version of Keras can be trusted to load the files that it writes.
 
-    Among them are those with a Bidirectional, or with a Lambda that has an output_shape.
+    Keras 3.2 cannot load some, such as those with a Bidirectional, or with a Lambda that has an
+    output_shape. It also ignores compile=False for an .h5 file.
     """
     return Version(keras.__version__) >= Version("3.5")
 
@@ -105,17 +106,23 @@ def reports_step_logs() -> bool:
 
 
 def reduces_logs_apart() -> bool:
-    """Under a strategy, Keras 3.2 asks for the same reduction of logs and of predictions."""
+    """Tells whether Keras reduces logs in another way than predictions.
+
+    Under a strategy, Keras 3.2 asks for the same reduction of logs and of predictions.
+    """
     return Version(keras.__version__) >= Version("3.3")
 
 
 def averages_over_replicas() -> bool:
-    """Whether Keras's own `fit` does, under a strategy."""
+    """Tells whether Keras's own `fit` averages over the replicas of a strategy."""
     return Version(keras.__version__) >= Version("3.8")
 
 
 def sums_activity_penalties(model: keras.Model) -> bool:
-    """Early versions of Keras 3 do not divide them by the batch's rows. Call it outside a graph."""
+    """Tells whether Keras sums activity penalties without dividing them by the batch's rows.
+
+    Early versions of Keras 3 do so. Call it outside a graph.
+    """
     return not is_legacy(model) and _sums_activity_penalties()
 
 
@@ -127,7 +134,10 @@ def _sums_activity_penalties() -> bool:
 
 
 def with_present_names(config: dict[str, Any]) -> dict[str, Any]:
-    """Keras 3.16 refuses the name under which older versions saved an LSTM's initializer."""
+    """Returns a saved config with the name that this Keras has for the orthogonal initializer.
+
+    Keras 3.16 refuses the name under which older versions saved an LSTM's initializer.
+    """
     present = json.dumps(keras.initializers.Orthogonal.__name__)
     text = json.dumps(config)
     return json.loads(
@@ -136,7 +146,10 @@ def with_present_names(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def keep_best_value(callback: keras.callbacks.Callback) -> None:
-    """Before restoring its `best`, which an older EarlyStopping resets after its first epoch."""
+    """Keeps an older EarlyStopping from resetting its `best` after its first epoch.
+
+    Call it before restoring `best`.
+    """
     if isinstance(callback, keras.callbacks.EarlyStopping) and callback.monitor_op is None:
         with suppress(AttributeError, ValueError):  # Keras reports an unknown direction itself
             callback._set_monitor_op()

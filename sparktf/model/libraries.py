@@ -28,7 +28,7 @@ _LEGACY_NAMES = {
 
 
 def is_a(value: object, *names: str) -> bool:
-    """`isinstance`, for classes such as "layers.Dense" of either library."""
+    """Works like `isinstance`, for classes such as "layers.Dense" of either library."""
     return isinstance(value, classes(*names))
 
 
@@ -58,7 +58,7 @@ def name_of(value: object) -> str:
 
 
 def overrides(model: keras.Model, method: str) -> bool:
-    """In its class, or by an assignment to the object."""
+    """Tells whether a model replaces a method of Keras's, in its class or on the object itself."""
     stock = getattr(library_of(model).Model, method)
     return method in vars(model) or getattr(type(model), method) is not stock
 
@@ -79,5 +79,8 @@ def import_legacy() -> Any:
 
 
 def switches() -> tuple[tuple[str, str], ...]:
-    """The variable, if it is set, by which `tf.keras` is tf_keras. TensorFlow reads it once."""
+    """Returns the environment variable that makes `tf.keras` tf_keras, with its value, if set.
+
+    TensorFlow reads it only once.
+    """
     return ((_SWITCH, "1"),) if os.environ.get(_SWITCH) in ("1", "true", "True") else ()

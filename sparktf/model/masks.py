@@ -22,7 +22,10 @@ def may_mask(model: keras.Model) -> bool:
 
 
 def advice(model: keras.Model) -> str | None:
-    """For a model that makes a mask and yet feels padding: where the mask is lost."""
+    """Says which layer drops a model's mask and what to do, or returns None if no layer does.
+
+    It is for a model that makes a mask, and whose results padding changes all the same.
+    """
     layer = next(filter(drops_mask, all_layers(model)[1:]), None)
     if layer is None:
         return None
@@ -33,7 +36,7 @@ def advice(model: keras.Model) -> str | None:
 
 
 def agree(model: keras.Model, plain: list[Any], padded: list[Any]) -> bool:
-    """Whether the outputs for rows without padding are, up to rounding, the start of the others."""
+    """Tells whether the `plain` outputs are, up to rounding, the start of the `padded` ones."""
     tolerance = 1e-2 if any(map(has_16_bits, all_layers(model))) else 1e-5
     for alone, longer in zip(plain, padded, strict=True):
         alone = np.asarray(alone, np.float64)

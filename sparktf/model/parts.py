@@ -47,7 +47,10 @@ class Part:
         return _unwrapped([given[at] for at in self.kept]) if is_for_all else given
 
     def select_columns(self, columns: Any) -> Any:
-        """Columns that were named for the part alone stay as they are."""
+        """Returns the columns that the part takes, given those for the whole model.
+
+        Columns that were named for the part alone stay as they are.
+        """
         if isinstance(columns, Mapping):
             return self.select_inputs(columns)
         if sorted(columns) == sorted(self.names):

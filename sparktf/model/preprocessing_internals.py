@@ -23,7 +23,7 @@ def encoding_of(lookup: keras.Layer) -> str:
 def set_vocabulary(
     lookup: keras.Layer, tokens: list[Any], idf: list[float] | None, in_config: bool
 ) -> None:
-    """`in_config` makes it count as given to the constructor."""
+    """Sets a lookup's vocabulary. With `in_config`, it counts as given to the constructor."""
     if not has_vocabulary(lookup):  # a copy of an empty TextVectorization takes its size as final
         lookup._frozen_vocab_size = None
     lookup.set_vocabulary(_as_the_layer_gets_them(lookup, tokens), idf_weights=idf)
@@ -34,7 +34,10 @@ def set_vocabulary(
 
 
 def _as_the_layer_gets_them(lookup: keras.Layer, tokens: list[Any]) -> Any:
-    """Of a list, Keras would encode each text as UTF-8 and drop the zeros at its end."""
+    """Returns the tokens in a form that the lookup stores with the bytes that its input has.
+
+    Given a list, Keras would encode each text as UTF-8 and drop the zeros at its end.
+    """
     if lookup.vocabulary_dtype != "string":
         return tokens
     encoded = [each.encode(encoding_of(lookup)) for each in tokens]
@@ -43,7 +46,7 @@ def _as_the_layer_gets_them(lookup: keras.Layer, tokens: list[Any]) -> Any:
 
 
 def learned_in_config(lookup: keras.Layer) -> tuple[list[Any], list[float] | None] | None:
-    """What `set_vocabulary` has put there."""
+    """Returns the tokens and IDF weights that `set_vocabulary` has put in the config, if any."""
     if not getattr(lookup, "_sparktf_learned", False):
         return None
     idf = lookup.input_idf_weights
@@ -51,12 +54,12 @@ def learned_in_config(lookup: keras.Layer) -> tuple[list[Any], list[float] | Non
 
 
 def tokenized(vectorization: keras.Layer, texts: Any) -> tuple[keras.Layer, Any]:
-    """A TextVectorization's lookup, and what that gets for the texts."""
+    """Returns a TextVectorization's lookup, and what that gets for the texts."""
     return vectorization._lookup_layer, vectorization._preprocess(texts)
 
 
 def adapted_features(space: keras.Layer) -> list[str]:
-    """The names of those of a FeatureSpace that learn from data."""
+    """Returns the names of the features of a FeatureSpace that learn from data."""
     layers = {name: space.preprocessors[name] for name in space._list_adaptable_preprocessors()}
     # Keras lists these too, and then fails on them.
     is_fixed = [getattr(each, "input_vocabulary", None) is not None for each in layers.values()]
@@ -64,12 +67,12 @@ def adapted_features(space: keras.Layer) -> list[str]:
 
 
 def normalized_shape(layer: keras.Layer) -> tuple[int | None, ...]:
-    """Of one row, for a Normalization. Empty until it is built."""
+    """Returns the shape of one row of a Normalization's input. It is empty until that is built."""
     return tuple(layer._build_input_shape[1:]) if layer.built else ()
 
 
 def finish_feature_space(space: keras.Layer) -> None:
-    """What its `adapt` does once the layers within it have their state."""
+    """Does what a FeatureSpace's `adapt` does once the layers within it have their state."""
     space._is_adapted = True
     space.get_encoded_features()
     space.built = space._sublayers_built = True

@@ -14,7 +14,7 @@ TESTED = {"keras": "3.16", "tensorflow": "2.22", "torch": "2.12"}
 
 
 def find(name: str) -> Any:
-    """`name` is like "package.module:Class.attribute"."""
+    """Imports a name like "package.module:Class.attribute", or raises that it is gone."""
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError) as error:

@@ -26,7 +26,7 @@ _KERAS_OBJECTS = (
 
 
 def reachable(root: object, within_layers: bool = True) -> Iterator[Any]:
-    """The Keras objects, configurable objects and functions that `root` holds, in a fixed order."""
+    """Yields the Keras objects, configurable objects and functions in `root`, in a fixed order."""
     seen, pending = set(), [root]
     while pending:
         value = pending.pop()

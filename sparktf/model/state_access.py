@@ -38,7 +38,7 @@ def backend_variable(variable: Any) -> Any:
 
 
 def view_of(variable: Any) -> np.ndarray:
-    """Returns its value, on a CPU without a copy. Do not hold it over an update."""
+    """Returns a variable's value, on a CPU without a copy. Do not hold it over an update."""
     if variable.dtype != "string":  # a single text would become an object, which is not saved
         with suppress(TypeError):  # PyTorch shares neither a GPU's memory nor bfloat16 with NumPy
             return np.asarray(keras.ops.stop_gradient(backend_variable(variable)))
@@ -55,7 +55,10 @@ def path_of(variable: Any) -> str:
 
 
 def optimizer_variables(optimizer: Any) -> list[Any]:
-    """With the learning rate, which callbacks change and tf_keras does not list."""
+    """Returns an optimizer's variables, with the learning rate.
+
+    Callbacks change the rate, and tf_keras does not list it.
+    """
     if not is_legacy(optimizer):
         return optimizer.variables
     if hasattr(optimizer, "inner_optimizer"):  # which is listed by itself
@@ -66,7 +69,10 @@ def optimizer_variables(optimizer: Any) -> list[Any]:
 
 
 def is_built(optimizer: Any) -> bool:
-    """False for None, and for the strings and lists that a custom `compile` may keep."""
+    """Tells whether an optimizer has made its variables.
+
+    It is False for None, and for the strings and lists that a custom `compile` may keep.
+    """
     if not is_legacy(optimizer):
         return getattr(optimizer, "built", False)
     inner = _innermost(optimizer)
@@ -81,7 +87,10 @@ def build(optimizer: Any, variables: list[Any]) -> None:
 
 
 def optimized_variables(optimizer: Any, weights: list[Any]) -> list[Any]:
-    """Those it was built for, which a copy must be built for before it can take the state."""
+    """Returns the weights that an optimizer was built for.
+
+    A copy must be built for the same before it can take the optimizer's state.
+    """
     inner = _innermost(optimizer)
     if not is_built(inner):
         return []

@@ -12,7 +12,10 @@ def is_task(model: keras.Model) -> bool:
 
 
 def has_preprocessor(model: keras.Model) -> bool:
-    """False also for a task whose `preprocessor` is None, unless a subclass has its own method."""
+    """Tells whether a model is a task that preprocesses its inputs.
+
+    A task whose `preprocessor` is None does not, unless a subclass has its own method for that.
+    """
     if not is_task(model):
         return False
     owner = next(kind for kind in type(model).__mro__ if METHOD in vars(kind))

@@ -12,7 +12,10 @@ _LIBRARIES = {"sparktf", "keras", "tf_keras", "tensorflow", "pyspark", "py4j"}
 
 
 def is_users_module(name: str | None) -> bool:
-    """True also for the main program, and for a module that is no longer imported."""
+    """Tells whether the module of this name is the user's own, and not an installed library.
+
+    The main program counts as the user's, as does a module that is no longer imported.
+    """
     if not name or name.partition(".")[0] in _LIBRARIES:
         return False
     module = sys.modules.get(name)
@@ -37,7 +40,7 @@ def _is_users_file(file: str, module: str) -> bool:
 
 
 def is_users(value: object) -> bool:
-    """For a module, a class or a function."""
+    """Tells whether a module, a class or a function is the user's own."""
     if isinstance(value, ModuleType):
         return is_users_module(value.__name__)
     if isinstance(value, FunctionType):  # a decorator's wrapper only borrows its `__module__`
@@ -48,7 +51,7 @@ def is_users(value: object) -> bool:
 
 
 def names_in(code: CodeType) -> list[str]:
-    """The globals and attributes that the code mentions, in its inner functions too."""
+    """Returns the globals and attributes that the code mentions, in its inner functions too."""
     names = list(code.co_names)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -67,7 +70,10 @@ def closed_over_values(function: FunctionType) -> list[Any]:
 
 
 def namespaces_read_by(function: FunctionType) -> list[tuple[dict[str, Any], list[str]]]:
-    """Its globals, and those of the user's modules that it reads, each with the names it uses."""
+    """Returns a function's globals, and those of the user's modules that it reads.
+
+    Each comes with the names in it that the function uses.
+    """
     names = names_in(function.__code__)
     namespaces = [function.__globals__]
     pending = closed_over_values(function)

@@ -34,7 +34,7 @@ _TRAIN_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_tr
 _TEST_HOOKS = ("on_test_batch_begin", "on_test_batch_end")
 # Keras works these out again, and flips the sign of min_delta when it does.
 _NOT_STATE = ("params", "_model", "monitor_op", "min_delta")
-_LIVE = ("Layer", "Optimizer", "Metric", "callbacks.Callback")
+_UNCOPIED_CLASSES = ("Layer", "Optimizer", "Metric", "callbacks.Callback")
 
 
 class Callbacks:
@@ -81,7 +81,10 @@ class Callbacks:
                 callback.on_train_batch_end(last_step, logs)
 
     def add_state(self, checkpoint: Checkpoint) -> None:
-        """Only attributes that have changed, so a resumed run may be given another patience."""
+        """Adds the callbacks' attributes, and what a CSVLogger has written, to a checkpoint.
+
+        It adds only attributes that have changed, so a resumed run may be given another patience.
+        """
         for name, callback in self._used.items():
             now, before = _attributes(callback), self._as_given[name]
             changed = [key for key in now if zlib.crc32(now[key]) != before.get(key)]
@@ -96,13 +99,16 @@ class Callbacks:
                 checkpoint.extras[f"{name}.csv"] = Path(callback.filename).read_bytes()
 
     def restore_files(self, state: Mapping[str, bytes]) -> None:
-        """Before `on_train_begin`, which opens them."""
+        """Restores the files of CSVLoggers. Call it before `on_train_begin`, which opens them."""
         for name, callback in self._used.items():
             if f"{name}.csv" in state:
                 _redirect(callback, Path(callback.filename), state[f"{name}.csv"])
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        """After `on_train_begin`, in which callbacks reset themselves."""
+        """Restores the history and the callbacks' attributes from a checkpoint.
+
+        Call it after `on_train_begin`, in which callbacks reset themselves.
+        """
         history = self._history.history = checkpoint.state["history"]
         self._history.epoch = list(range(max(map(len, history.values()), default=0)))
         for name, callback in self._used.items():
@@ -124,7 +130,10 @@ def _redirect(callback: kinds.Callback, path: Path, start: bytes) -> None:
 
 
 def _uses(callback: kinds.Callback, hooks: Sequence[str]) -> bool:
-    """Whether it needs each batch. If none does, many steps run in one call."""
+    """Tells whether a callback needs one of these hooks at each batch.
+
+    If no callback does, many steps run in one call.
+    """
     own = library_of(callback).callbacks
     idle: list[type] = [own.Callback, own.TerminateOnNaN]
     if is_a(callback, "callbacks.ModelCheckpoint") and callback.save_freq == "epoch":
@@ -138,7 +147,10 @@ def _uses(callback: kinds.Callback, hooks: Sequence[str]) -> bool:
 
 
 def _attributes(callback: kinds.Callback) -> dict[str, bytes]:
-    """Pickled. Open files and parts of the model are left out: a copy of those would be no use."""
+    """Returns a callback's attributes, each pickled.
+
+    Open files and parts of the model are left out: a copy of those would be no use.
+    """
     found = {}
     for key, value in vars(callback).items():
         if key not in _NOT_STATE and not callable(value):
@@ -151,6 +163,6 @@ def _attributes(callback: kinds.Callback) -> dict[str, bytes]:
 
 class _StatePickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        if is_a(value, *_LIVE) or is_variable(value) or isinstance(value, io.IOBase):
+        if is_a(value, *_UNCOPIED_CLASSES) or is_variable(value) or isinstance(value, io.IOBase):
             raise pickle.PicklingError
         return super().reducer_override(value)

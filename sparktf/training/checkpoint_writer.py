@@ -21,7 +21,10 @@ _GUESSED_BYTES_PER_SECOND = 500e6
 
 
 class CheckpointWriter:
-    """On rank 0. The cost is the time that steps wait, and the processor time of the upload."""
+    """Decides on rank 0 when a checkpoint is worth its cost, and uploads it in a thread.
+
+    The cost is the time that steps wait, and the processor time of the upload.
+    """
 
     def __init__(
         self, plan: CheckpointPlan, size: int, frozen: FrozenWeights, on_first: Callable[[], None]
@@ -46,7 +49,10 @@ class CheckpointWriter:
         return is_free
 
     def start(self, checkpoint: Checkpoint, began: float, patient: bool) -> None:
-        """`began` is when the steps stopped for it. A `patient` upload outlasts an outage."""
+        """Starts to upload a checkpoint in a thread.
+
+        `began` is when the steps stopped for it. A `patient` upload outlasts an outage.
+        """
         self._taken = time.monotonic()
         directory = self._plan.directory if patient else self._plan.directory.briefly()
         arguments = directory, checkpoint, self._taken - began
@@ -56,7 +62,7 @@ class CheckpointWriter:
         self._upload.start()
 
     def wait(self, seconds: float | None = None) -> bool:
-        """Whether no upload is under way."""
+        """Waits at most `seconds` for the upload, and returns whether none is under way now."""
         if self._upload is not None:
             self._upload.join(seconds)
         if self._error is not None:

@@ -47,7 +47,10 @@ class Checkpoint:
 
 
 def write(directory: Location, checkpoint: Checkpoint) -> None:
-    """Keeps the one before, for stores on which a file can be cut short."""
+    """Writes the next checkpoint, and removes the older ones but the last.
+
+    That one is kept for stores on which a file can be cut short.
+    """
     earlier = files_in(directory)
     number = int(earlier[-1].name[11:20]) + 1 if earlier else 1
     file, fill = directory / f"checkpoint-{number:09d}.zip", partial(_pack, checkpoint)
@@ -62,7 +65,7 @@ def write(directory: Location, checkpoint: Checkpoint) -> None:
 
 
 def keep_only_latest(directory: Location) -> None:
-    """For a run that has ended."""
+    """Removes all checkpoints but the latest, if that is whole. It is for a run that has ended."""
     with suppress(StoreError):
         found = files_in(directory)
         if len(found) > 1 and _is_whole(found[-1]):

@@ -40,7 +40,7 @@ class FrozenWeights:
         self._is_stored = False
 
     def unchanged(self) -> Checksums:
-        """Those that a checkpoint taken now can leave out."""
+        """Returns the checksums of the weights that a checkpoint taken now can leave out."""
         known = self._checksums.items()
         self._checksums = {at: each for at, each in known if each == self._present_checksum(at)}
         return self._checksums
@@ -49,7 +49,10 @@ class FrozenWeights:
         return [each for at, each in self._weights.items() if at not in left_out]
 
     def store(self, directory: Location, left_out: Checksums) -> bool:
-        """Runs beside the steps. False if a callback has changed one since `unchanged`."""
+        """Writes the weights in `left_out` to frozen.zip, once. It runs beside the steps.
+
+        Returns False if a callback has changed one of them since `unchanged`.
+        """
         if left_out and not self._is_stored:
             written: dict[str, int] = {}
             (directory / FILE).write_with(partial(self._write, list(left_out), written))
@@ -57,7 +60,7 @@ class FrozenWeights:
         return self._is_stored or not left_out
 
     def restore(self, directory: Location, left_out: Checksums) -> None:
-        """Reads only those that this model does not have already."""
+        """Restores the weights in `left_out`, reading only those whose values differ here."""
         present = {at: self._present_checksum(at) for at in left_out if at in self._weights}
         differing = [at for at in present if present[at] != left_out[at]]
         try:

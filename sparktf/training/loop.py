@@ -71,7 +71,7 @@ class Loop:
         self._started = self._reported = time.monotonic()
 
     def run(self, guard: StepGuard) -> dict[str, list[Any]]:
-        """Returns the history."""
+        """Trains until the last epoch or a stop, and returns the history."""
         self._model.stop_training, self._guard = False, guard
         self._replica.use(self._training.steps)
         with self._stalls:
@@ -191,7 +191,7 @@ class Loop:
                 saved = pause.step
 
     def _between_steps(self, hook: Callable[..., None], *arguments: Any) -> None:
-        """Most batch hooks leave the tables alone, and then no row has to catch up for them."""
+        """Calls a batch hook. The tables' rows catch up only if it uses a table, as few do."""
         may_use = self._callbacks.each_train_batch
         with self._on("callbacks"), self._tables.catching_up_on_use() if may_use else nullcontext():
             hook(*arguments)
@@ -237,7 +237,7 @@ class Loop:
             self._worker.emit("files")
 
     def _report(self, point: str, logs: dict[str, Any] | None = None) -> None:
-        """All workers call it together."""
+        """Sends the driver the progress and the workers' times. All must call it together."""
         with self._on("exchange"):
             readings = self._collectives.transport.gather(self._training.stopwatch.read())
         self._reported = time.monotonic()

@@ -14,7 +14,10 @@ from sparktf.training.replica import Replica, assign, restoring
 def global_logs(
     replica: Replica, collectives: Collectives, own: Logs, averaged: Logs
 ) -> dict[str, Any]:
-    """`own` is what this worker's last step returned, and `averaged` the workers' mean of that."""
+    """Returns the logs for the rows of all workers.
+
+    `own` is what this worker's last step returned, and `averaged` the workers' mean of that.
+    """
     if collectives.size == 1:
         return plain(_results_or(replica, own))
     # A custom step may return its metrics' results under any names. They are known by their values.
@@ -35,18 +38,18 @@ def flat_logs(logs: Any) -> dict[str, Any]:
 
 
 def weighted(logs: Logs, fraction: float) -> list[np.ndarray]:
-    """One worker's terms of the mean. Those of a filler may be NaN."""
+    """Returns one worker's terms of the logs' mean. A filler's logs may be NaN, and count as 0."""
     return [np.where(fraction, value, 0) * fraction for value in logs.values()]
 
 
 def plain(logs: Mapping[str, Any]) -> dict[str, Any]:
-    """Floats, or arrays for metrics with several values, as Keras gives them to callbacks."""
+    """Converts logs to what Keras gives callbacks: floats, or arrays for several values."""
     values = {name: np.asarray(logs[name]) for name in sorted(logs)}
     return {name: value if value.ndim else float(value) for name, value in values.items()}
 
 
 def jsonable(value: Any) -> Any:
-    """Callbacks may add anything to the logs."""
+    """Converts a value to what JSON can hold, or else to text. Callbacks may log anything."""
     if isinstance(value, Mapping):
         return {str(name): jsonable(each) for name, each in value.items()}
     if isinstance(value, list | tuple):
@@ -57,7 +60,7 @@ def jsonable(value: Any) -> Any:
 
 
 def _results_or(replica: Replica, logs: Logs) -> Logs:
-    """Keras's rule: the metrics' results, unless the step returned something else."""
+    """Returns the metrics' results, unless the step returned something else, as Keras does."""
     results = flat_logs(replica.model.get_metrics_result())
     return results if set(results) == set(logs) or not reports_step_logs() else logs
 

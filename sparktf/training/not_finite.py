@@ -7,7 +7,7 @@ class NotFiniteError(SparkTFError):
     """Says what became NaN and when, but not why."""
 
     def explained(self, rows: list[str | None]) -> SparkTFError:
-        """`rows` has each worker's `first_nan_row`."""
+        """Returns an error that adds the likely cause. `rows` has each worker's `first_nan_row`."""
         keep = 'With missing="keep", fill every NaN in `preprocess`.'
         row = next(filter(None, rows), None)
         if row is None:

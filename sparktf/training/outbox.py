@@ -40,7 +40,7 @@ class Outbox:
         return folder
 
     def send(self, everything: bool = False) -> bool:
-        """Whether any file had changed."""
+        """Uploads the files that have changed, and returns whether there were any."""
         with_events = everything or time.monotonic() - self._events_sent >= _EVENTS_SECONDS
         changed = False
         for file in sorted(path for path in self._local.rglob("*") if path.is_file()):
@@ -68,7 +68,10 @@ class Outbox:
 
 @dataclass(frozen=True)
 class Delivery:
-    """At the driver. A file that anyone could leave might overwrite the user's own program."""
+    """Moves callbacks' files from the store to where the user asked, at the driver.
+
+    It checks their signatures: a file that anyone could leave might overwrite the user's program.
+    """
 
     targets: Mapping[int, FileTarget]
     key: Key
@@ -99,12 +102,15 @@ class Delivery:
 
 
 def _signature(key: Key, name: str, content: IO[bytes]) -> str:
-    """Half of it, to leave room in the file's name."""
+    """Returns the first half of a file's signature, to leave room in the file's name."""
     return key.signature(name, digest_of(content))[:16].hex()
 
 
 def _extend(path: Path, whole: IO[bytes]) -> bool:
-    """A running TensorBoard keeps the file open, and would not see one that replaced it."""
+    """Appends to `path` what it lacks of `whole`, and returns whether that worked.
+
+    A running TensorBoard keeps the file open, and would not see one that replaced it.
+    """
     try:
         with path.open("ab") as file:
             whole.seek(file.tell())

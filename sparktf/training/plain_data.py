@@ -16,7 +16,10 @@ def is_plain(value: Any) -> bool:
 
 
 def encode(value: Any, arrays: list[np.ndarray]) -> Any:
-    """Adds the arrays in it to `arrays`. Takes no subclasses, which would come back changed."""
+    """Returns `value` in a form that JSON can hold, and adds the arrays in it to `arrays`.
+
+    It takes no subclasses, which would come back changed.
+    """
     kind = type(value)
     if kind in _AS_THEY_ARE:
         return value

@@ -56,7 +56,10 @@ class Recovery:
         self._writer = CheckpointWriter(plan, size, self._frozen, worker.announce_advance)
 
     def is_due(self) -> bool:
-        """Only rank 0 knows. A store that fails is not tried more often for a pause."""
+        """Tells whether to take a checkpoint now. Only rank 0 knows.
+
+        A request to pause makes one due at once, unless the store is failing.
+        """
         writer, is_asked = self._writer, self._worker.is_asked_to_pause
         if is_asked and not writer.is_failing:
             return True
@@ -68,7 +71,7 @@ class Recovery:
         return not last and (self.is_due() or (self._plan.wanted and self._writer.is_free()))
 
     def save(self, cursor: Cursor, last: bool = False) -> bool:
-        """Returns whether the workers should now pause.
+        """Takes a checkpoint, and returns whether the workers should now pause.
 
         It changes nothing, so the result does not depend on when checkpoints fall.
         """
@@ -88,7 +91,10 @@ class Recovery:
         self._writer.wait()
 
     def _take(self, cursor: Cursor) -> Checkpoint | None:
-        """On rank 0. It shares nothing with what the next steps will change."""
+        """Collects a checkpoint from all workers. Rank 0 gets it, and the others None.
+
+        The checkpoint shares nothing with what the next steps will change.
+        """
         replica = self._replica
         own = {"metrics": replica.metric_terms(), "statistics": values_of(replica.statistics)}
         ranks = self._collectives.gather_objects((own, replica.rows_seen))
@@ -124,7 +130,7 @@ class Recovery:
         return [array_groups.copy_of(view_of(each), self._worker.scratch) for each in variables]
 
     def find(self) -> Checkpoint | None:
-        """The latest one. Rank 0 chooses, so that all take the same."""
+        """Reads the latest checkpoint, if any. Rank 0 chooses, so that all take the same."""
         is_first = self._collectives.rank == 0
         if is_first:
             self._plan.directory.remove_partial_files()

@@ -53,7 +53,10 @@ def metric_state_of(model: keras.Model) -> list[keras.Variable]:
 
 
 class Replica:
-    """Make it once the steps are traced, when all variables exist."""
+    """One worker's copy of the model, with its variables grouped by how workers share them.
+
+    Make it once the steps are traced, when all variables exist.
+    """
 
     def __init__(
         self,
@@ -99,13 +102,13 @@ class Replica:
         self._replicated = set(map(id, steps.replicated_state))
 
     def metric_terms(self) -> list[np.ndarray]:
-        """This worker's terms of the sums that give the metrics' state for all rows."""
+        """Returns this worker's terms of the sums that give the metrics' state for all rows."""
         counted = set() if self._collectives.rank == 0 else self._replicated
         pairs = zip(self.metric_state, values_of(self.metric_state), strict=True)
         return [np.zeros_like(value) if id(each) in counted else value for each, value in pairs]
 
     def from_metric_terms(self, ranks: list[list[np.ndarray]]) -> list[np.ndarray]:
-        """This worker's state of the metrics, from the terms of any number of workers."""
+        """Returns this worker's state of the metrics, from the terms of any number of workers."""
         rank, found = self._collectives.rank, []
         for variable, terms in zip(self.metric_state, zip(*ranks, strict=True), strict=False):
             total = np.sum(terms, axis=0)
@@ -118,14 +121,14 @@ class Replica:
         return found
 
     def align(self) -> None:
-        """Starts from rank 0's weights and seeds."""
+        """Gives every worker rank 0's weights and seeds to start from."""
         if self._collectives.size == 1:
             return
         for variable in self._differing(self.variables):
             variable.assign(self._collectives.broadcast(np.asarray(variable.numpy())))
 
     def merge_statistics(self) -> None:
-        """BatchNormalization's moving statistics become the mean over all workers' rows."""
+        """Sets BatchNormalization's moving statistics to their mean over all workers' rows."""
         if self._collectives.size > 1 and self.statistics:
             weighted = [
                 each.astype(np.float64) * self.rows_seen for each in values_of(self.statistics)
@@ -136,7 +139,10 @@ class Replica:
         self.rows_seen = 0
 
     def merge_metrics(self) -> None:
-        """After the last step, for a model that lists their state among its weights."""
+        """Sums the metrics' state over the workers, if the model lists it among its weights.
+
+        Call it after the last step.
+        """
         listed = set(map(id, weights_of(self.model)))
         if self._collectives.size > 1 and any(id(each) in listed for each in self.metric_state):
             assign(self.metric_state, self._collectives.sum_arrays(self.metric_terms()))

@@ -17,7 +17,7 @@ _STRETCH_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class Pause:
-    """The same on every worker."""
+    """How far the steps have come when the workers pause. It is the same on every worker."""
 
     step: int  # how many are done
     rows: int  # since the last pause
@@ -45,7 +45,10 @@ class StepRunner:
         before: Callable[[int], None] = lambda step: None,
         is_due: Callable[[], bool] = lambda: False,
     ) -> Iterator[Pause]:
-        """Pauses `every` so many steps, or else about twice a second. Rank 0 answers `is_due`."""
+        """Takes the steps from `first` to `end`, and yields a Pause after each stretch of them.
+
+        It pauses `every` so many steps, or else about twice a second. Rank 0 answers `is_due`.
+        """
         step = first
         self._replica.use(self.steps)
         exchanged = self.steps.exchange_seconds()
@@ -70,17 +73,20 @@ class StepRunner:
             yield Pause(step, rows, metrics.plain(self._averaged), bool(due))
 
     def logs(self) -> dict[str, Any]:
-        """Of all rows since the metrics were reset."""
+        """Returns the logs of all workers' rows since the metrics were reset."""
         return metrics.global_logs(self._replica, self._collectives, self._own, self._averaged)
 
     def last_batches(self) -> Iterator[BatchGroup]:
-        """Those since the pause before the last, once more. No step can follow."""
+        """Reads the batches between the last two pauses once more. No step can follow."""
         position, count = self._last_stretch
         self.reader.seek(self.reader.schedule, position)
         return self.reader.read(count)
 
     def _advance(self, count: int) -> tuple[int, float]:
-        """The rows of all workers in these steps, and this worker's fraction of the last."""
+        """Takes `count` steps.
+
+        Returns the rows of all workers in them, and this worker's fraction of the last batch.
+        """
         rows, replica = 0, self._replica
         for group in self._groups(count):
             if group.tensors is None:

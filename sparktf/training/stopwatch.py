@@ -11,7 +11,10 @@ PARTS = ("input", "compute", "exchange", "validation", "callbacks", "checkpoints
 
 
 class Stopwatch:
-    """Each moment counts for one part: the innermost that is `on`, or else "compute"."""
+    """Adds up the seconds that a worker spends on each part of training.
+
+    Each moment counts for one part: the innermost that is `on`, or else "compute".
+    """
 
     def __init__(self) -> None:
         self.reset()
@@ -29,7 +32,7 @@ class Stopwatch:
             self._switch(outer)
 
     def move_to_exchange(self, seconds: float) -> None:
-        """Is for the exchange within a step, which has counted as computing."""
+        """Moves the seconds of the exchange within a step from "compute" to "exchange"."""
         self._seconds["compute"] -= seconds
         self._seconds["exchange"] += seconds
 

@@ -26,7 +26,10 @@ _CHARACTERS_PER_TOKEN = 5
 
 
 def from_parts(feed: Feed, parts: Sequence[np.ndarray]) -> np.ndarray:
-    """Takes what `Feed.convert` gives. Text becomes str, and a binary column stays bytes."""
+    """Makes a feed's values from what `Feed.convert` gives.
+
+    Text becomes str, and a binary column stays bytes.
+    """
     values, *splits = parts
     if feed.dtype == "string" and not any(each.origin == "binary" for each in feed.types):
         texts = [each.decode() if isinstance(each, bytes) else each for each in values.flat]
@@ -41,7 +44,10 @@ def converted(signature: Signature, columns: Columns) -> Values:
 
 
 def of_objects(entries: Sequence[Any]) -> np.ndarray:
-    """NumPy would make one more axis of entries that happen to have one length."""
+    """Returns an array of objects with one axis, whatever the entries are.
+
+    `np.array` would make one more axis of entries that happen to have the same length.
+    """
     return np.fromiter(entries, object, len(entries))
 
 
@@ -96,7 +102,10 @@ def model_input(signature: Signature, values: Values, preprocess: Preprocess | N
 def preprocessed(
     signature: Signature, values: Values, preprocess: Preprocess, training: bool = False
 ) -> Any:
-    """Gives all that `preprocess` returns, as arrays. It gets copies, which it may change."""
+    """Calls `preprocess`, and gives all that it returns as arrays.
+
+    It gets copies of the values, which it may change.
+    """
     columns = {
         feed.name: _copy(each) for feed, each in zip(signature.features, values, strict=True)
     }
@@ -114,7 +123,7 @@ def shapes_of(arrays: Any) -> list[tuple[int, ...]]:
 
 
 def map_arrays(function: Callable[[Any], Any], arrays: Any) -> Any:
-    """Keeps None, and the order of a dict's keys."""
+    """Applies `function` to each array in a structure. Keeps None, and the order of dict keys."""
     if isinstance(arrays, Mapping):
         return {name: map_arrays(function, each) for name, each in arrays.items()}
     if isinstance(arrays, list | tuple):
@@ -128,7 +137,10 @@ def _copy(values: np.ndarray) -> np.ndarray:
 
 
 def _as_arrays(result: Any, rows: int, is_in_dict: bool = False) -> Any:
-    """A list in a dict holds rows, as a tokenizer gives them. Elsewhere it holds inputs."""
+    """Converts a result of `preprocess` to arrays, and raises unless they have `rows` rows.
+
+    A list in a dict holds rows, as a tokenizer gives them. Any other list holds inputs.
+    """
     if isinstance(result, Mapping):
         return {name: _as_arrays(each, rows, is_in_dict=True) for name, each in result.items()}
     if isinstance(result, tuple):

@@ -31,7 +31,7 @@ class States:
 
 @contextmanager
 def untouched(seed: int | None = None) -> Iterator[None]:
-    """What is drawn within leaves no trace, and follows `seed` if there is one."""
+    """Restores the global generators on exit. Draws within follow `seed`, if there is one."""
     before = States.of_this_process()
     try:
         if seed is not None:
@@ -44,14 +44,17 @@ def untouched(seed: int | None = None) -> Iterator[None]:
 
 
 def is_program_seeded() -> bool:
-    """Keras's seeds have 32 bits, and the one that PyTorch begins with has more."""
+    """Tells from the size of PyTorch's initial seed whether the program has set a seed.
+
+    Keras's seeds have 32 bits, and the one that PyTorch begins with has more.
+    """
     return bool(torch.initial_seed() < 1 << 32)
 
 
 class DrawsOfKeras(keras.callbacks.Callback):
     """Draws what Keras's own `fit` does, so that unseeded dropout gets the same numbers here.
 
-    That makes an iterator of a DataLoader before and after each pass, and each takes one number.
+    Keras makes a DataLoader's iterator before and after each pass, and each takes one number.
     """
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:

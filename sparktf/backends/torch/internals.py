@@ -13,7 +13,7 @@ without_subclasses = torch._C._DisableTorchDispatch
 def wrapper(
     kind: type, shape: Sequence[int], strides: Sequence[int], offset: int, like: torch.Tensor
 ) -> Any:
-    """A tensor without memory, whose operations go to its class."""
+    """Makes a tensor of the class `kind` that has no memory. Its operations go to that class."""
     return torch.Tensor._make_wrapper_subclass(
         kind, shape, strides, offset, dtype=like.dtype, device=like.device
     )
@@ -24,11 +24,11 @@ def parameters_of(operation: Any) -> list[Any]:
 
 
 def buffers_of(module: torch.nn.Module) -> dict[str, Any]:
-    """Its own, in the dict that holds them."""
+    """Returns the dict in which a module holds its own buffers, not those of its submodules."""
     return module._buffers
 
 
 def hooks_of(tensor: torch.Tensor) -> list[list[Any]]:
-    """Gives those that run on its gradient, and those that run once that has been accumulated."""
+    """Gives the hooks that run on a tensor's gradient, and those that run after accumulation."""
     held = tensor._backward_hooks, tensor._post_accumulate_grad_hooks
     return [list((each or {}).values()) for each in held]

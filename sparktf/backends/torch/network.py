@@ -48,7 +48,10 @@ class Probe:
 
     @classmethod
     def like(cls, inputs: Any) -> "Probe":
-        """Takes only shapes and types, so that no saved model holds a row. 1 is a valid id."""
+        """Invents rows with the shapes and types of `inputs`, so that no saved model holds a row.
+
+        Integers are all 1, which is a valid id.
+        """
         random = np.random.default_rng(0)
 
         def invented(like: np.ndarray) -> np.ndarray:
@@ -65,7 +68,7 @@ class Probe:
             return replace(self, outputs=None)
 
     def check(self, copy: keras.Model, problem: str) -> None:
-        """`problem` is the message if the copy predicts something else."""
+        """Raises with the message `problem` if the copy predicts something else."""
         if self.outputs is None:
             return
         found = self._predictions(copy)
@@ -79,14 +82,14 @@ class Probe:
                 raise SparkTFError(problem)
 
     def _predictions(self, model: keras.Model) -> list[np.ndarray]:
-        """They must not use up numbers that training would draw."""
+        """Predicts for the probe's rows, without using up numbers that training would draw."""
         with generators.untouched(), restoring(seed_states(model)):
             return flat_predictions(model, self.inputs)
 
 
 @dataclass(frozen=True)
 class Network:
-    """Saved models hold a pickle of it."""
+    """A model, its `preprocess` and its probe. Saved models hold a pickle of this class."""
 
     model: keras.Model
     preprocess: Preprocess | None

@@ -35,7 +35,7 @@ class Calls:
                 predicted(model, tensors)
 
     def is_later(self, layer: keras.Layer) -> bool:
-        """Whether its input comes from one of the layers."""
+        """Tells whether this layer's input is computed from the output of an observed layer."""
         return any(self._trace.follows(each, self._outputs) for each in self.inputs[id(layer)])
 
 

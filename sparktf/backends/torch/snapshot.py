@@ -24,7 +24,10 @@ from sparktf.errors import SparkTFError
 
 
 def write(objects: Any, path: Path, what: str, left_out: Collection[Any] = ()) -> OwnClasses:
-    """`what` names the objects in errors. The tensors in `left_out` come back without values."""
+    """Saves `objects` to `path`, and returns the user's classes that the file has copies of.
+
+    `what` names the objects in errors. The tensors in `left_out` come back without values.
+    """
     with suppress(Exception):  # a module's code may name something that cannot be sent
         return _write(objects, path, left_out, whole_modules=True)
     try:
@@ -37,7 +40,7 @@ def write(objects: Any, path: Path, what: str, left_out: Collection[Any] = ()) -
 
 
 def read(path: Path, device: Any, own_classes: Mapping[str, type] | None = None) -> Any:
-    """On a CPU, the tensors take memory only once they are used."""
+    """Loads new copies of the saved objects. On a CPU, tensors take memory only once used."""
 
     class Unpickler(KerasUnpickler):
         def __init__(self, file: IO[bytes], **_: Any) -> None:
@@ -79,7 +82,7 @@ def _write(objects: Any, path: Path, left_out: Collection[Any], whole_modules: b
 
 
 def _add_hooks(tensor: torch.Tensor, hooks: list[list[Any]]) -> None:
-    """PyTorch leaves them out of a pickle."""
+    """Registers a tensor's hooks again, since PyTorch leaves them out of a pickle."""
     was = tensor.requires_grad
     tensor.requires_grad_(True)
     for hook in hooks[0]:
@@ -94,7 +97,7 @@ def _parameter_like(like: torch.Tensor, shape: Any, requires_grad: bool) -> torc
 
 
 class Snapshot:
-    """One in a temporary file, which lives as long as it does."""
+    """Objects that are saved in a temporary file, which lives as long as this object does."""
 
     def __init__(self, fill: Callable[[IO[bytes]], Any] = lambda file: None) -> None:
         directory = tempfile.mkdtemp(prefix="sparktf-")

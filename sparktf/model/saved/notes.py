@@ -10,7 +10,7 @@ from sparktf.model.saved import files
 
 @dataclass(frozen=True)
 class Notes:
-    """Models of formats 1 and 2 have none, and so get these defaults."""
+    """The content of notes.json. Models of formats 1 and 2 have none, and get these defaults."""
 
     settings: dict[str, Any] = field(default_factory=dict)  # of Keras and TensorFlow
     batches: dict[str, Any] = field(default_factory=dict)  # see `BatchSpecs`

@@ -88,7 +88,10 @@ def _chunks(file: IO[bytes], start: int, size: int) -> Iterator[bytes]:
 
 
 def _borders(file: IO[bytes]) -> Iterator[int]:
-    """Where the arrays in a zip file begin and end. A wrong place costs only room."""
+    """Yields the offsets at which arrays in a zip file begin and end.
+
+    A wrong one costs only room.
+    """
     with zipfile.ZipFile(file) as archive:
         entries = [each for each in archive.infolist() if each.compress_type == zipfile.ZIP_STORED]
     for entry in entries:
@@ -101,7 +104,7 @@ def _borders(file: IO[bytes]) -> Iterator[int]:
 
 
 def _arrays_in(entry: zipfile.ZipInfo, content: "_Shifted") -> list[tuple[int, int]]:
-    """The start and the size of each."""
+    """Returns the start and the size of each array in an entry of a zip file."""
     if entry.filename.endswith(".npy"):
         np.lib.format.read_magic(content)
         np.lib.format.read_array_header_1_0(content)

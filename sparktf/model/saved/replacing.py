@@ -17,7 +17,10 @@ _AT_WORKING_DIRECTORY, _RENAME_EXCHANGE = -100, 2
 
 
 def put(model: Path, destination: Location) -> None:
-    """Only Linux can swap directories. Elsewhere a whole copy waits beside the destination."""
+    """Copies a SavedModel to `destination`, in place of any that is there.
+
+    Only Linux can swap directories. Elsewhere a whole copy waits beside the destination.
+    """
     if not (destination / GRAPH).exists():
         _upload(model, destination)
         return
@@ -55,7 +58,7 @@ def _remove_model(directory: Location) -> None:
 
 
 def _upload(model: Path, destination: Location) -> None:
-    """The graph comes last, since that is what makes a directory a SavedModel."""
+    """Copies a SavedModel's files, the graph last, since that makes a directory a SavedModel."""
     destination.make_directory(private=False)
     for path in sorted(model.rglob("*"), key=lambda each: (each == model / GRAPH, each)):
         target = destination / path.relative_to(model).as_posix()

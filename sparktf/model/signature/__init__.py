@@ -87,7 +87,7 @@ class Signature:
         return cls(**_tupled(fields))
 
     def bound_to(self, feature_cols: ColumnSpec) -> "Signature":
-        """The same model, fed from these columns."""
+        """Returns the signature of the same model, fed from these columns."""
         names = [feed.name for feed in self.features]
         if self.input_form == "columns":
             given = flat_columns(feature_cols)
@@ -115,7 +115,7 @@ class Signature:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """Of a model with one output, whose labels were text."""
+        """The classes of a model with one output whose labels were text. Empty for any other."""
         return self.outputs[0].classes if len(self.outputs) == 1 else ()
 
     def resolve_task(self, task: str) -> str:
@@ -147,7 +147,7 @@ def flat_columns(spec: ColumnSpec) -> list[str]:
 def assign(
     spec: ColumnSpec, names: Sequence[str], form: str, param: str, role: str
 ) -> list[tuple[str, ...]]:
-    """The columns for each of a model's inputs or outputs."""
+    """Returns the columns for each of a model's inputs or outputs."""
     if isinstance(spec, Mapping):
         if set(spec) != set(names):
             raise SparkTFError(

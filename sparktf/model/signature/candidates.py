@@ -19,7 +19,10 @@ _LOOKUPS = ("layers.IntegerLookup", "layers.Hashing", "layers.Embedding")
 
 
 def declared_signature(model: keras.Model, feature_cols: ColumnSpec) -> Signature | None:
-    """The inputs of a model that states them, unlike a subclassed one or its preprocessor."""
+    """Returns a signature with the inputs that a model states.
+
+    Returns None for a subclassed model, and for one with a preprocessor, which state none.
+    """
     declared = declared_input(model)
     if declared is None or tasks.has_preprocessor(model):
         return None
@@ -40,7 +43,10 @@ def declared_signature(model: keras.Model, feature_cols: ColumnSpec) -> Signatur
 
 
 def with_or_without_labels(model: keras.Model, columns: Signature, result: Any) -> list[Signature]:
-    """The ways to read a `result` of `preprocess`. A tuple may be (x, y), or several inputs."""
+    """Returns the ways to read a `result` of `preprocess`.
+
+    A tuple may be (x, y), or several inputs.
+    """
     inputs, labels = (replace(columns, label_maker=each) for each in (None, "preprocess"))
     if not (isinstance(result, tuple) and len(result) in (2, 3)):
         return [inputs]
@@ -50,7 +56,10 @@ def with_or_without_labels(model: keras.Model, columns: Signature, result: Any) 
 
 
 def guesses(model: keras.Model, feature_cols: ColumnSpec, data: Prepared) -> Iterator[Signature]:
-    """The ways in which a model that states no inputs might take these columns, likeliest first."""
+    """Yields the ways in which a model that states no inputs might take these columns.
+
+    The likeliest comes first.
+    """
     if isinstance(feature_cols, Mapping):
         groups = assign(feature_cols, list(feature_cols), "dict", "feature_cols", "input")
         arrangements = [("dict", dict(zip(feature_cols, groups, strict=True)))]

@@ -14,7 +14,10 @@ from sparktf.staging.tables import Prepared
 def with_classes(
     signature: Signature, label_cols: ColumnSpec, data: Prepared, earlier: Signature | None
 ) -> Signature:
-    """A model that trains on keeps the classes of its `earlier` signature."""
+    """Returns the signature with the classes of each output whose labels are text.
+
+    A model that is trained further keeps the classes of its `earlier` signature.
+    """
     # By position, since Keras may name a rebuilt model's outputs otherwise.
     pairs = zip(
         signature.for_labels.outputs, earlier.for_labels.outputs if earlier else (), strict=False
@@ -34,7 +37,10 @@ def with_classes(
 
 
 def _given(signature: Signature, classes: dict[str, tuple[str, ...]]) -> Signature:
-    """An output that a model's own `predict` has made into something else has no loss."""
+    """Returns the signature with these classes on the outputs of their names.
+
+    An output that a model's own `predict` has made into something else has no loss, and gets none.
+    """
     outputs = [
         each
         if signature.as_called and each.loss == "none"

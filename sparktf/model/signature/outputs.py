@@ -33,7 +33,7 @@ _LOSS_KINDS = {
 def describe_outputs(
     model: keras.Model, result: Any, is_squashed: IsSquashed
 ) -> tuple[tuple[Output, ...], str]:
-    """`result` is what the model has returned. Also gives the outputs' form."""
+    """Describes each output in `result`, which the model has returned, and gives their form."""
     if isinstance(result, Mapping):
         declared = declared_output(model)
         names = list(declared if isinstance(declared, Mapping) else result)

@@ -75,7 +75,10 @@ def label_columns(
 
 
 def _outputs(signature: Signature, label_cols: ColumnSpec) -> tuple[tuple[Output, ...], str]:
-    """What the labels are arranged as: the model's outputs, or else what `label_cols` names."""
+    """Returns the outputs that the labels are arranged as, and their form.
+
+    They are the model's outputs, or else made up from what `label_cols` names.
+    """
     outputs = signature.for_labels.outputs
     if outputs and not (signature.takes_any_labels and _are_unrelated(outputs, label_cols)):
         return outputs, signature.for_labels.output_form

@@ -27,7 +27,10 @@ _BY_ITSELF = "Call sparktf.adapt(layer, frame, columns) before the fit."
 def observer_of_columns(
     spark: SparkSession, layers: Mapping[str, keras.Layer], signature: Signature
 ) -> tuple[TaskFunction, list[tuple[keras.Layer, Any]]]:
-    """For layers that each get one feed. Also gives the layers with their inputs."""
+    """Returns the function with which tasks observe the inputs of layers that each get one feed.
+
+    Also returns each layer with the shape of its input.
+    """
     refusals.check_layers(dict(layers))
     inputs = [SimpleNamespace(shape=(None, *feed.shape)) for feed in signature.features]
     function = functions.shared(spark, observed_columns, signature)
@@ -41,7 +44,11 @@ def find_states(
     preprocess: Preprocess | None,
     trial: Trial,
 ) -> dict[int, State]:
-    """`load` gives the model as it was given. A layer after another one waits for a later pass."""
+    """Finds the state of each layer that lacks one, in passes over the rows.
+
+    `load` gives the model as the user gave it. A layer whose input comes from another such layer
+    waits for a later pass.
+    """
     if not trial.signature.can_be_called:
         raise SparkTFError(f"adapt=True needs a model that can be called. {_BY_ITSELF}")
     states: dict[int, State] = {}

@@ -65,7 +65,10 @@ class Blueprint(blueprint.Blueprint):
         return self._trial.signature
 
     def check_state(self, signature: Signature) -> None:
-        """Once `signature` has built the model, which may have added layers."""
+        """Raises if a layer lacks its adapted state, and this fit will not adapt it.
+
+        Call it once `signature` has built the model, which may have added layers.
+        """
         request, model = self.request, self._last_copy
         is_trained, own = bool(request.earlier), adaptable.without_state(self.model)
         if not request.adapt:
@@ -80,7 +83,10 @@ class Blueprint(blueprint.Blueprint):
         return functions.to_screen_with(self.rows.spark, signature, self._preprocess, self.request)
 
     def identity(self, signature: Signature, run: Run) -> dict[str, str]:
-        """What depends on the libraries' versions has those in its key, and so bars no upgrade."""
+        """Gives the digests of the model and `preprocess`, which a resumed run must match.
+
+        A digest that depends on the libraries' versions has them in its key, so it bars no upgrade.
+        """
         versions, trial = " ".join(VERSIONS.values()), self._trial
         found = {"model": self._fingerprint, f"model {versions}": trial.digest + _code(self.model)}
         if self._preprocess:
@@ -140,7 +146,10 @@ class Blueprint(blueprint.Blueprint):
         self.model, self._preprocess, _ = self._snapshot.load()
 
     def _built(self, function: Any, seed: int) -> Any:
-        """In a thread of its own, since Keras keeps names and its default seed for each thread."""
+        """Calls the user's `function` to build the model, on the CPU and with this seed.
+
+        It runs in a thread of its own, since Keras keeps names and its default seed per thread.
+        """
 
         def build() -> Any:
             with settings.in_force(chosen), keras.device("cpu"), generators.untouched():
@@ -163,7 +172,10 @@ class Blueprint(blueprint.Blueprint):
         return model
 
     def _probe(self, signature: Signature) -> Probe:
-        """Tries the user's own object, unless it still lacks weights or states."""
+        """Gives the probe for the workers' copies, with the predictions of the user's own object.
+
+        It has no predictions if that object is random, cannot predict, or lacks weights or states.
+        """
         model, probe = self._original, self._trial.probe
         is_whole = not self._states and all(each.built for each in [model, *model.layers])
         if signature.unservable or signature.is_random or not is_whole:
@@ -178,7 +190,7 @@ class Blueprint(blueprint.Blueprint):
 
 
 def _code(root: object) -> str:
-    """Gives a digest of the user's own functions within it, without their names and places."""
+    """Gives a digest of the user's own functions within `root`, without their names and places."""
 
     def described(code: CodeType) -> Any:
         constants = [described(x) if isinstance(x, CodeType) else x for x in code.co_consts]

@@ -25,7 +25,11 @@ def shared(
 def to_screen_with(
     spark: SparkSession, signature: Signature, preprocess: Preprocess | None, request: Request
 ) -> TaskFunction | None:
-    """Unless rows are to be skipped, the pass only serves a better message for one that decodes."""
+    """Gives `preprocess` as a task's function if it is to be tried on all rows first.
+
+    Unless rows are to be skipped, that pass only gives a better error message, and is made only for
+    a `preprocess` that decodes binary columns.
+    """
     decodes = any(kind.origin == "binary" for feed in signature.features for kind in feed.types)
     if preprocess is None or not (decodes or request.missing == "skip"):
         return None

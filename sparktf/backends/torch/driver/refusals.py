@@ -19,7 +19,10 @@ _INSTEAD["make_predict_function"] = "predict_step"
 
 
 def check_model(model: Any, preprocess: Any, methods: tuple[str, ...] = tuple(_INSTEAD)) -> None:
-    """`methods` are those of which an override would matter."""
+    """Raises if sparktf cannot run this model or its `preprocess` on PyTorch.
+
+    `methods` names the methods that the model must not override, since sparktf does not call them.
+    """
     if libraries.is_legacy(model):
         raise SparkTFError("A model of tf_keras needs TensorFlow. Set KERAS_BACKEND=tensorflow.")
     if not is_a(model, "Model"):

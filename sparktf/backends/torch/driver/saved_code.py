@@ -12,7 +12,10 @@ _CODE = "code.pkl"
 
 
 def parts(model: Any, preprocess: Any, callbacks: list[Any]) -> dict[str, Any]:
-    """A trained `model` has files of its own."""
+    """Returns the content of the file that holds these objects, by the file's name.
+
+    A trained `model` is left out, since it has files of its own.
+    """
     objects = None if isinstance(model, TrainedModel) else model, preprocess, callbacks
     with lock:
         snapshot = Snapshot.of(objects, "`model`, `preprocess` or `callbacks`")

@@ -31,7 +31,10 @@ from sparktf.store.location import Location
 def wrap(
     model: Any, feature_cols: ColumnSpec, preprocess: Any, output: str | None, key: str | None
 ) -> tuple["Wrapping", ColumnSpec]:
-    """Also gives the columns that it needs, which may be fewer for a part of a model."""
+    """Checks a model from elsewhere, and gives a `Wrapping` with a snapshot of it.
+
+    Also gives the columns that it needs, which may be fewer for a part of a model.
+    """
     classes: tuple[tuple[str, ...], ...] = ()
     columns = None
     if isinstance(model, TrainedModel):
@@ -56,7 +59,7 @@ def wrap(
 
 @dataclass(frozen=True)
 class Wrapping:
-    """See `backends.trained.Waiting`."""
+    """A snapshot of a model whose files are not written yet. See `backends.trained.Waiting`."""
 
     snapshot: Snapshot
     needs_columns: bool

@@ -34,8 +34,8 @@ VERSIONS = {"Python": _PYTHON, "Keras": keras.__version__, "PyTorch": str(torch.
 def write(network: Network, signature: Signature, directory: Path) -> OwnClasses:
     folder, model = directory / files.TORCH_MODEL, network.model
     folder.mkdir(parents=True)
-    is_telling = not (signature.unservable or signature.is_random)
-    probe = network.probe.of(model) if is_telling else replace(network.probe, outputs=None)
+    is_repeatable = not (signature.unservable or signature.is_random)
+    probe = network.probe.of(model) if is_repeatable else replace(network.probe, outputs=None)
     optimizers = [each for each in reachable(model) if is_a(each, "Optimizer")]
     # Single numbers stay, since a schedule or a callback may share them.
     state = [x.value for each in optimizers for x in each.variables if x.shape]
@@ -50,7 +50,7 @@ def write(network: Network, signature: Signature, directory: Path) -> OwnClasses
 
 
 def read(folder: Path, own_classes: Mapping[str, type] | None = None) -> Network:
-    """Loads it to Keras's device. Call it under the model's settings."""
+    """Loads a Network to Keras's device, and checks it. Call it under the model's settings."""
     check_python(folder)
     network: Network = snapshot.read(folder / OBJECTS, keras_internals.keras_device(), own_classes)
     network.probe.check(
@@ -63,7 +63,7 @@ def read(folder: Path, own_classes: Mapping[str, type] | None = None) -> Network
 
 
 def check_python(folder: Path) -> None:
-    """Another Python's bytecode would crash this one."""
+    """Raises if another version of Python saved the model. Its bytecode would crash this one."""
     if (python := _versions_in(folder)["Python"]) != _PYTHON:
         raise SparkTFError(
             f"This model holds code that Python {python} saved, which Python {_PYTHON} cannot run. "

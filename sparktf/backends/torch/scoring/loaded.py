@@ -33,7 +33,7 @@ class Loaded:
         chosen: Mapping[str, Any] | None = None,
         device: str = "cpu",
     ) -> None:
-        """`chosen` has the settings of the model's driver."""
+        """Loads the model from `folder`. `chosen` has the settings of the model's driver."""
         self._signature, self._settings, self._device = signature, chosen or {}, device
         with self._in_force():
             self._network = network_files.read(folder)
@@ -42,7 +42,10 @@ class Loaded:
                 state.assign([random.SystemRandom().randrange(1 << 30), 0])
 
     def score(self, bound: Signature, columns: Columns, slice_rows: int) -> list[np.ndarray]:
-        """`bound` is the model's signature with the names of these columns."""
+        """Gives each output for the rows of these columns.
+
+        `bound` is the model's signature with the names of these columns.
+        """
         return self.predict(arrays.converted(bound, columns), slice_rows)
 
     def predict(self, values: Values, slice_rows: int = 32) -> list[np.ndarray]:
@@ -59,7 +62,10 @@ class Loaded:
             yield
 
     def _groups(self, values: Values, slice_rows: int) -> Iterator[np.ndarray]:
-        """Where `preprocess` pads, rows of similar lengths go together."""
+        """Yields the positions of the rows for each call of the model.
+
+        Where `preprocess` pads, rows of similar lengths go together.
+        """
         scale, count = 1 if self._device == "cpu" else _MORE_ON_A_GPU, len(values[0])
         if not self._signature.trims_padding:
             yield from np.split(
@@ -102,6 +108,9 @@ class Loaded:
 
 
 def _last_words(error: Exception) -> str:
-    """Keras puts the layer before the cause, and the arguments after it."""
+    """Returns only the cause from the message of an error in a layer.
+
+    Keras puts the layer before the cause, and the arguments after it.
+    """
     cause = str(error).partition("Arguments received")[0].strip().splitlines()[-1]
     return re.sub(r"\x1b\[\d+m", "", cause).rstrip(".")

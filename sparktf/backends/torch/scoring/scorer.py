@@ -54,7 +54,10 @@ def prepare_process() -> None:
 
 
 def _gpu(is_local: bool) -> str:
-    """The process sees all of its executor's GPUs, so each task can use its own."""
+    """Returns the name of the CUDA device that this task is to use.
+
+    The process sees all of its executor's GPUs, so each task can use its own.
+    """
     context, visible = TaskContext.get(), os.environ.get("CUDA_VISIBLE_DEVICES")
     assigned = context.resources().get("gpu") if context else None
     addresses = assigned.addresses if assigned else []

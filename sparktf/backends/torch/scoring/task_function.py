@@ -12,7 +12,10 @@ from sparktf.model.signature import Signature
 
 @dataclass(frozen=True)
 class TaskFunction:
-    """See `passes.BatchFunction`. Unpickling it imports no Keras, whose backend is not set yet."""
+    """A function of a model's columns that loads itself in a task. See `passes.BatchFunction`.
+
+    Unpickling it does not import Keras, whose backend is not set yet.
+    """
 
     fetch: Callable[[], bytes]  # gives a Snapshot of a function of the feeds' values
     signature: Signature

@@ -70,7 +70,10 @@ def plan_trained(
     columns: Signature | None,
     rows: Columns | None,
 ) -> Trial:
-    """For a model that was trained elsewhere. `columns` and `rows` are what `preprocess` takes."""
+    """Works out the signature of a model that was trained elsewhere.
+
+    `columns` and `rows` are what `preprocess` takes.
+    """
     model, sample = load(), None
     candidate = columns or candidates.declared_signature(model, feature_cols)
     candidate = candidate or candidates.as_built(model, feature_cols)
@@ -89,7 +92,7 @@ def plan_trained(
 def _for_preprocess(
     model: keras.Model, signature: Signature, preprocess: Preprocess, columns: Columns
 ) -> tuple[list[Signature], Values]:
-    """Gives the ways to read its result, and some rows on which it works."""
+    """Gives the ways to read the result of `preprocess`, and some rows on which it works."""
 
     def run(rows: np.ndarray) -> Any:
         values = arrays.converted(signature, take(columns, rows))
@@ -110,7 +113,7 @@ def _for_preprocess(
 
 
 def _with_libraries(tried: Trial, objects: list[Any]) -> Trial:
-    """Notes the installed packages that they name, for the requirements of a served model."""
+    """Notes the installed packages that `objects` use, for the requirements of a served model."""
     found = set(_OWN_LIBRARIES)
     for each in objects_within(objects):
         kind = each if isinstance(each, type) else type(each)

@@ -21,7 +21,7 @@ class _Call:
 
 
 class Trace(TorchFunctionMode):
-    """Follows only what is computed from the inputs."""
+    """Records the calls of PyTorch's functions on the inputs, and on what is computed from them."""
 
     def __init__(self, inputs: Any) -> None:
         super().__init__()
@@ -52,7 +52,7 @@ class Trace(TorchFunctionMode):
 
     @property
     def digest(self) -> str:
-        """Covers the wiring and the constants, but no weight."""
+        """A digest of the recorded calls. It covers the wiring and constants, but no weight."""
         return self._digest.hexdigest()
 
     def is_squashed(self, tensor: torch.Tensor, or_blended: bool) -> bool:
@@ -62,12 +62,12 @@ class Trace(TorchFunctionMode):
         return bool(ends) and ends <= _SQUASHING
 
     def follows(self, tensor: torch.Tensor, others: list[torch.Tensor]) -> bool:
-        """Whether it is computed from one of the others, or is one."""
+        """Tells whether `tensor` is computed from one of `others`, or is one of them."""
         origins = {self._made[id(each)][0] for each in others if id(each) in self._made}
         return bool(self._behind(tensor) & origins)
 
     def _behind(self, tensor: torch.Tensor, passed: set[str] | None = None) -> set[int]:
-        """Gives the calls that lead to it, going only through those of the `passed` names."""
+        """Gives the calls that lead to `tensor`, going back only through the `passed` names."""
         found, pending = set(), [self._made[id(tensor)][0]] if id(tensor) in self._made else []
         while pending:
             at = pending.pop()

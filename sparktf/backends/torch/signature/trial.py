@@ -44,9 +44,10 @@ def first_that_works(
     preprocess: Preprocess | None = None,
     sample: Values | None = None,
 ) -> Trial:
-    """`load` gives a new copy, since a failed call can leave one half built.
+    """Tries the candidates in order, and returns the trial of the first that the model accepts.
 
-    With `preprocess` there must be a `sample` of rows on which that works.
+    `load` gives a new copy of the model, since a failed call can leave it half built. With
+    `preprocess` there must be a `sample` of rows on which that works.
     """
     failures = []
     for candidate in candidates:
@@ -64,7 +65,7 @@ def first_that_works(
 
 
 def uncalled(candidate: Signature, error: CallError, sample: Values | None) -> Trial:
-    """For a model that only its own steps can run, such as a GAN."""
+    """Returns a trial without outputs, for a model that only its own steps can run, as a GAN."""
     signature = replace(candidate, backend="torch", unservable=str(error), takes_any_labels=True)
     return Trial(signature, sample or [], Probe(None))
 
@@ -113,7 +114,10 @@ def _padded(rows: np.ndarray, feed: Feed, amount: int) -> np.ndarray:
 def _with_preprocess(
     model: keras.Model, candidate: Signature, preprocess: Preprocess, sample: Values
 ) -> Trial:
-    """The shortest row is tried beside the longest, and alone."""
+    """Tries the model on what `preprocess` gives, and raises if padding changes its results.
+
+    For that, the shortest row is tried beside the longest, and alone.
+    """
     order = np.argsort(arrays.sizes(sample), kind="stable")
     chosen = order[np.linspace(0, len(order) - 1, _ROWS).astype(int)]
     values = [each[chosen] for each in sample]
@@ -162,7 +166,10 @@ def _are_equal(first: list[np.ndarray], second: list[np.ndarray]) -> bool:
 def _tried(
     model: keras.Model, candidate: Signature, values: Values, short: Any, long: Any
 ) -> tuple[Trial, bool]:
-    """The two inputs differ in their padding at most. Also tells whether the model ignores that."""
+    """Runs the model to describe its outputs, and also tells whether it ignores padding.
+
+    The inputs `short` and `long` differ in their padding at most.
+    """
     called = None
     if overrides(model, "predict_step"):
         stock = partial(keras.Model.predict_step, model)
@@ -186,7 +193,10 @@ def _tried(
 
 
 def _check_modules_stop_training(model: keras.Model, inputs: Any) -> None:
-    """Keras keeps a torch module in training mode unless it is called with training=False."""
+    """Raises if the model's torch modules would behave as in training when it predicts.
+
+    Keras keeps a torch module in training mode unless it is called with training=False.
+    """
     has_modules = any(isinstance(x, keras.layers.TorchModuleWrapper) for x in all_layers(model))
     if not has_modules or has_parameter(model.call, "training"):
         return

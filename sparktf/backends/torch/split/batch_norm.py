@@ -22,7 +22,7 @@ def _of_all_rows(
 
 
 def variance_over_rows(call: Call) -> Any:
-    """Keras's own BatchNormalization takes its variance so."""
+    """Computes a variance over all workers' rows, as Keras's own BatchNormalization asks for it."""
     axes = call.axes_in("dim")
     if call["correction"] != 0 or call.lead.dtype != torch.float32 or call.schema.changed:
         return NotImplemented
@@ -57,7 +57,10 @@ def _affine(call: Call) -> list[Any]:
 
 
 def _backward(call: Call) -> Any:
-    """The gradient for fixed statistics, less what reaches the rows through the statistics."""
+    """Computes the gradients of a batch normalization over all workers' rows.
+
+    The input's is that for fixed statistics, less what reaches the rows through the statistics.
+    """
     name = "grad_out" if "grad_out" in call.given else "grad_output"
     if call.name not in (name, "input") or call.at:
         return NotImplemented

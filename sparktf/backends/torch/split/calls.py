@@ -38,7 +38,10 @@ def schema_of(operation: Any) -> Schema:
 
 
 class Call:
-    """The methods that run it return NotImplemented if its arguments do not fit."""
+    """An operation with its arguments, at least one of which has this worker's rows.
+
+    The methods that run the operation return NotImplemented if the arguments do not fit.
+    """
 
     def __init__(
         self, operation: Any, given: dict[str, Any], positional: int, name: str, lead: Rows
@@ -54,7 +57,10 @@ class Call:
     def run(
         self, axes: Mapping[str, int], results: Place | Sequence[Place], **replaced: Any
     ) -> Any:
-        """Cuts the arguments in `axes` to this worker's rows. The others are given whole."""
+        """Runs the operation with the arguments in `axes` cut to this worker's rows.
+
+        The others are given whole. `results` has each result's axis of rows, or TERM or PLAIN.
+        """
         length = self.lead.shape[self.at]
         for name, at in axes.items():
             for tensor in _listed(self.given[name]):
@@ -101,7 +107,7 @@ class Call:
         return Rows.of(result, self.lead.axis.moved(place), self.share)
 
     def tensors(self, *names: str) -> list[str]:
-        """Those of the parameters, or of all, that were given a tensor or a list of them."""
+        """Returns which of these parameters, by default of all, got a tensor or a list of them."""
         return [
             name
             for name in names or self.given
@@ -109,7 +115,7 @@ class Call:
         ]
 
     def axes_in(self, name: str, rank: int | None = None) -> list[int]:
-        """The axes that an argument names. None and an empty list stand for all."""
+        """Returns the axes that an argument names. None and an empty list stand for all."""
         rank = rank or self.lead.ndim
         named = [] if self[name] is None else _listed(self[name])
         return [each % rank for each in named] or list(range(rank))

@@ -14,7 +14,10 @@ from sparktf.errors import SparkTFError
 
 @contextmanager
 def following_data() -> Iterator[None]:
-    """On all tensors, since a plain one may be given a worker's part."""
+    """Intercepts `tensor.data = value` meanwhile, so that it works with a worker's part.
+
+    It does so on all tensors, since a plain one may be given such a part.
+    """
     torch.Tensor.data = property(DATA_ATTRIBUTE.__get__, _set_data)
     try:
         yield

@@ -17,7 +17,7 @@ _GATHERING_BY_CHOICE = ("embedding_dense_backward",)  # since that sends less
 
 
 def as_batch(own: torch.Tensor, share: Share) -> torch.Tensor:
-    """A tensor that acts as the whole batch, from this worker's rows of it."""
+    """Makes a tensor that acts as the whole batch, from this worker's rows of it."""
     return Rows.of(own, Axis(0), share)
 
 
@@ -68,7 +68,11 @@ def _on_whole_batch(call: Call) -> Any:
 
 
 def _divided_again(call: Call, result: Any) -> Any:
-    """Or all later operations would run on the whole batch too. Any division is a right one."""
+    """Cuts a result for the whole batch to this worker's rows, if it has the batch's axis.
+
+    Otherwise all later operations would run on the whole batch too. The axis is told only by its
+    place and length, which is safe, since a division along any axis is correct.
+    """
     is_dense = isinstance(result, torch.Tensor) and result.layout == torch.strided
     shape = result.shape if is_dense and not result.is_nested else ()
     if shape[call.at : call.at + 1] == (call.lead.shape[call.at],):

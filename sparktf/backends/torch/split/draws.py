@@ -14,7 +14,10 @@ from sparktf.backends.torch.split.calls import Call
 
 @contextmanager
 def own_numbers(call: Call, is_needed: bool = True) -> Iterator[None]:
-    """For exact=False. What is drawn within differs by worker, and the generators stay in step."""
+    """Makes each worker draw different numbers within, for exact=False.
+
+    Afterwards the workers' generators are in step again.
+    """
     if not is_needed:
         yield
         return
@@ -31,7 +34,7 @@ def own_numbers(call: Call, is_needed: bool = True) -> Iterator[None]:
 
 
 def _fill(call: Call) -> Any:
-    """For one that reads no value of its tensor."""
+    """Runs a random operation that fills a tensor, or a new one like it, and reads no value."""
     lead = call.lead
     if call.tensors() != ["self"] or lead.is_gathered:
         return NotImplemented

@@ -46,7 +46,10 @@ def _needs_no_values(call: Call) -> Any:
 
 
 def _along(call: Call) -> Any:
-    """For one that works along some axes of tensors of one rank, and may remove those."""
+    """Runs an operation that works along some axes, unless the rows' axis is among them.
+
+    Its tensors all have the same rank, and its result may lack those axes.
+    """
     parameters = call.schema.parameters
     worked_on = call.axes_in("dims" if "dims" in parameters else "dim")
     if call.at in worked_on:
@@ -90,7 +93,7 @@ def _layer_norm(call: Call) -> Any:
 
 
 def _batched(names: str, results: list[Place], call: Call) -> Any:
-    """For one whose arguments of these names have a batch along their first axis."""
+    """Runs an operation whose arguments in `names` have a batch along their first axis."""
     with_rows = call.tensors(*names.split())
     if call.at or call.name not in with_rows:
         return NotImplemented
@@ -101,7 +104,10 @@ def _batched(names: str, results: list[Place], call: Call) -> Any:
 
 
 def _attention(results: list[Place], call: Call) -> Any:
-    """A fused kernel draws its dropout inside, and so cannot give a worker its slice."""
+    """Runs fused attention on this worker's rows, unless it has dropout that must be exact.
+
+    A fused kernel draws its dropout inside, and so cannot give a worker its slice of the numbers.
+    """
     if call.at or (call["dropout_p"] and call.share.exact):
         return NotImplemented
     batched = call.tensors("grad_out", "grad_out_", "query", "key", "value", "out", "logsumexp")
@@ -114,7 +120,10 @@ def _attention(results: list[Place], call: Call) -> Any:
 
 
 def _product(equation: str, call: Call) -> Any:
-    """`equation` is as for einsum. A tensor that is added to the product has no operand in it."""
+    """Runs a product of matrices or vectors. If it sums over the rows, it gives a term.
+
+    `equation` is as for einsum. A tensor that is added to the product has no operand in it.
+    """
     *operands, result = equation.replace("->", ",").split(",")
     names = call.tensors()
     labels = dict(zip(names[-len(operands) :], operands, strict=True))
@@ -140,7 +149,7 @@ def _repeat(call: Call) -> Any:
 
 
 def _put_back(call: Call) -> Any:
-    """The gradient of a slice, or of one entry of an axis."""
+    """Computes the gradient of a slice, or of one entry of an axis."""
     sizes = call["input_sizes"]
     axis = call.axes_in("dim", len(sizes))[0]
     at = call.at + (axis <= call.at and len(sizes) > call.lead.ndim)
@@ -154,7 +163,10 @@ def _embedding(call: Call) -> Any:
 
 
 def _embedding_gradient(call: Call) -> Any:
-    """For a table that is larger than what the batch looks up, gathering the rows sends less."""
+    """Computes this worker's term of the gradient of an embedding table.
+
+    It declines a table larger than what the batch looks up, since gathering the rows sends less.
+    """
     ids = call["indices"]
     if call["scale_grad_by_freq"] or call.at >= ids.ndim or ids.numel() < call["num_weights"]:
         return NotImplemented
@@ -176,7 +188,10 @@ def _index(call: Call) -> Any:
 
 
 def _likelihood(call: Call) -> Any:
-    """The mean is over the weights of the rows that count, which is a sum too."""
+    """Computes the negative log-likelihood loss, or its gradient, on this worker's rows.
+
+    Its mean divides by the weights of the rows that count, which is a sum over workers too.
+    """
     if call.at or call["self"].ndim < 2 or call.name == "weight":
         return NotImplemented
     axes = {"self": 0, "target": 0}
@@ -189,7 +204,10 @@ def _likelihood(call: Call) -> Any:
 
 
 def _recurrent(call: Call) -> Any:
-    """oneDNN's layer, whose workspace goes only to its own gradient."""
+    """Runs oneDNN's recurrent layer, or its gradient, on this worker's rows.
+
+    The layer's workspace stays a plain tensor, since it goes only to that gradient.
+    """
     in_time = call.tensors("input", "output", "grad_output")
     states = call.tensors("hx_", "cx_", "cx_tmp", "hy_", "cy_", "grad_hy", "grad_cy")
     if call.name != "input" or call.at != 1:
@@ -270,6 +288,6 @@ _RULES: dict[str, Rule] = {
 
 
 def _padded_axes(amounts: list[int]) -> int:
-    """How many axes, from the last, it takes to cover all that are padded."""
+    """Returns how many axes, from the last, it takes to cover all that are padded."""
     last = max((at for at, amount in enumerate(amounts) if amount), default=-1)
     return math.ceil((last + 1) / 2)

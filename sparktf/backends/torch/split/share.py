@@ -46,7 +46,7 @@ class Share:
         return torch.cat(rows, 1).to(own.device)
 
     def add_up(self, terms: Sequence[torch.Tensor]) -> None:
-        """Replaces each by its sum over the workers."""
+        """Replaces each of the `terms`, in place, by its sum over the workers."""
         self._check_is_open()
         by_type: dict[torch.dtype, list[torch.Tensor]] = {}
         for term in terms:
@@ -60,7 +60,7 @@ class Share:
                 term.copy_(part.view(term.shape))
 
     def complete(self, needed: Sum | None = None) -> None:
-        """Adds up the one that is needed, in one exchange with all that are waiting."""
+        """Adds up the `needed` sum and all sums that are waiting, in one exchange."""
         if needed:
             self.waiting[needed] = None
         self.add_up([each.values for each in self.waiting])
@@ -69,7 +69,10 @@ class Share:
         self.waiting.clear()
 
     def end(self) -> None:
-        """After the step, when one worker may run code that the others do not."""
+        """Completes the waiting sums, and refuses any later exchange.
+
+        Call it after the step, when one worker may run code that the others do not.
+        """
         self.complete()
         self._has_ended = True
 

@@ -35,7 +35,7 @@ class Split(torch.Tensor):
         return Split.dispatch(operation, args, kwargs or {})
 
     def whole(self) -> torch.Tensor:
-        """The tensor of one process. All workers must ask for it together."""
+        """Returns the tensor that one process would have. All workers must call it together."""
         raise NotImplementedError
 
     # These read a tensor's memory without an operation.
@@ -49,7 +49,7 @@ class Split(torch.Tensor):
         return self.whole().tolist()
 
     def __repr__(self) -> str:
-        """Makes no exchange, since one worker alone may print."""
+        """Shows only this worker's part, with no exchange, since one worker alone may print."""
         return f"<one worker's part of a tensor of shape {tuple(self.shape)}: {self.own}>"
 
 
@@ -69,7 +69,10 @@ class Rows(Split):
 
     @classmethod
     def of(cls, own: torch.Tensor, axis: Axis, share: Share, memory: Memory | None = None) -> Any:
-        """`memory` is given for a view."""
+        """Wraps this worker's rows in a tensor of the whole batch's shape.
+
+        For a view, `memory` is that of the tensor that it views.
+        """
         shape = list(own.shape)
         if shape == [0]:  # a result that the operation does not make on this device
             return own
@@ -103,7 +106,10 @@ class Rows(Split):
         return super().numpy(force=force)
 
     def gather_memory(self) -> None:
-        """Afterwards `whole` gives a view, through which a change reaches all other views."""
+        """Fetches the other workers' rows of the memory that this tensor shares with its views.
+
+        Afterwards `whole` gives a view, through which a change reaches all other views.
+        """
         memory = self.memory
         if memory.whole is None:
             flat = memory.own.as_strided([memory.own.numel()], [1])
@@ -111,7 +117,7 @@ class Rows(Split):
             memory.whole = self.share.gather(blocks).view(-1)
 
     def like_the_batch(self) -> torch.Tensor:
-        """An empty tensor in the shape and the order that one process would have."""
+        """Returns an empty tensor in the shape and the order that one process would have."""
         layout = torch.empty_strided(self.shape, self.stride(), dtype=self.dtype, device="meta")
         return torch.empty_like(layout, device=self.device)
 
@@ -121,7 +127,7 @@ class Term(Split):
 
     @classmethod
     def of(cls, own: torch.Tensor, share: Share, total: Sum | None = None) -> Any:
-        """`total` is given for a view."""
+        """Wraps this worker's term of a sum. For a view, `total` is the sum that it views."""
         if total is None:
             total = Sum(own)
             share.waiting[total] = None
@@ -143,7 +149,7 @@ def whole(value: Any) -> Any:
 
 
 def own_rows(tensor: Any, axis: Axis, share: Share) -> torch.Tensor:
-    """This worker's part of any tensor along that axis."""
+    """Returns this worker's part of any tensor along that axis."""
     is_rows = type(tensor) is Rows
     if is_rows and tensor.axis == axis and tensor.share is share and not tensor.is_gathered:
         return tensor.own
@@ -155,7 +161,7 @@ def own_rows(tensor: Any, axis: Axis, share: Share) -> torch.Tensor:
 
 
 def _is_dense(tensor: torch.Tensor) -> bool:
-    """Whether it fills its memory from the start, in any order of its axes."""
+    """Tells whether a tensor fills its memory from the start, in any order of its axes."""
     if tensor.storage_offset():
         return False
     if tensor.is_contiguous():

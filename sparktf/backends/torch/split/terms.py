@@ -13,7 +13,10 @@ _LINEAR |= dict.fromkeys(["clone", "_to_copy", "_unsafe_view", "new_empty_stride
 
 
 def apply(operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """NotImplemented if the operation needs the sum itself."""
+    """Applies a linear operation to this worker's terms, without adding up their sums.
+
+    Returns NotImplemented if the operation needs a sum itself.
+    """
     places = tuple(at for at, each in enumerate(args) if is_open(each))
     if not places or not args[places[0]].is_floating_point():
         return NotImplemented

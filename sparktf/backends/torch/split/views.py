@@ -12,7 +12,10 @@ from sparktf.backends.torch.split.tensors import Axis, Rows
 
 
 def _keeping_rows(names: tuple[str, ...], call: Call, **replaced: Any) -> Any:
-    """`names` are the arguments with the axes that it cuts. The rows keep their stride."""
+    """Makes a view of this worker's rows, and finds their axis in it by their unchanged stride.
+
+    `names` are the arguments with the axes that the view cuts, which must not be that of the rows.
+    """
     lead = call.lead
     if lead.is_gathered or any(call.at in call.axes_in(name) for name in names):
         return NotImplemented
@@ -41,7 +44,7 @@ def _expand(call: Call) -> Any:
 
 
 def _reshape(call: Call) -> Any:
-    """The rows must stay within one axis."""
+    """Views this worker's rows in a new shape, if the rows stay within one axis of it."""
     lead, (at, outer, inner) = call.lead, call.lead.axis
     if lead.is_gathered or call["size"] is None:  # the latter is a view as another type
         return NotImplemented

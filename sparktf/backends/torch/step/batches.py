@@ -53,7 +53,10 @@ class Batches:
         return self._made(values, None)
 
     def wait_for_copies(self) -> None:
-        """Call it before a step, and before the batch after that step's is made."""
+        """Makes the GPU's later work wait for the batches that are being copied to it.
+
+        Call it before a step, and before the batch after that step's is made.
+        """
         if self._copying:
             torch.cuda.current_stream().wait_stream(self._copying)
 
@@ -107,7 +110,10 @@ class Batches:
         return arrange(targets.form, targets.names, [named.get(x, ones) for x in targets.names])
 
     def _tensor(self, array: np.ndarray, share: Share | None) -> torch.Tensor:
-        """Gives a copy, since the model may change it and the rows may be cached."""
+        """Copies an array to a tensor on the device. With a `share`, that acts as the whole batch.
+
+        It must be a copy, since the model may change it and the rows may be cached.
+        """
         tensor = torch.from_numpy(np.array(array, order="C"))
         if self._copying:
             with torch.cuda.stream(self._copying):

@@ -20,8 +20,10 @@ _STATEFUL = (torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler, torch.
 
 
 class ModuleState:
-    """Covers buffers, the numbers and tensors of the user's own modules, parameters that Keras does
-    not list, PyTorch's optimizers and its generators. See `backends.base.PackedState`.
+    """Packs and restores the state that Keras does not list. See `backends.base.PackedState`.
+
+    It covers buffers, the numbers and tensors of the user's own modules, parameters that Keras does
+    not list, and PyTorch's optimizers and generators.
     """
 
     def __init__(self, model: keras.Model, listed: Collection[keras.Variable]) -> None:
@@ -41,7 +43,10 @@ class ModuleState:
         self._buffers = list(filter(None, map(internals.buffers_of, self._modules)))
 
     def gather_buffers(self) -> None:
-        """Call it before a step's share ends. A module may have replaced a buffer by its result."""
+        """Makes whole each buffer that a module has replaced by a result of the step.
+
+        Call it before the step's share ends.
+        """
         for buffers in self._buffers:
             for name, value in buffers.items():
                 if isinstance(value, Split):

@@ -20,7 +20,10 @@ _READING_LABELS = ("compute_loss", "compute_metrics", "train_step", "test_step")
 
 
 def check(model: keras.Model, signature: Signature, targets: Targets) -> None:
-    """Only Keras's own losses and metrics are known to treat each position by itself."""
+    """Raises if labels are padded, and their padding cannot be kept out of the loss and metrics.
+
+    Only Keras's own losses and metrics are known to treat each position by itself.
+    """
     if not targets.padded:
         return
     metrics = [*reachable(getattr(model, "_compile_metrics", None))]
@@ -45,7 +48,7 @@ def check(model: keras.Model, signature: Signature, targets: Targets) -> None:
 
 @contextmanager
 def real_positions_only(model: keras.Model, real: Any) -> Iterator[None]:
-    """Meanwhile the loss and the metrics get each real position as a row of its own."""
+    """Hides the padding from the loss and metrics, which get each real position as a row."""
     if real is None:
         yield
         return

@@ -56,7 +56,10 @@ class Preprocessing:
         return arrays.map_arrays(lambda each: each[share.start : share.start + share.count], whole)
 
     def _on_own_rows(self, values: Values, share: Share) -> Any:
-        """None if it draws random numbers, pads its rows, or mixes them in the first batch."""
+        """Runs `preprocess` on this worker's rows alone.
+
+        Returns None if it draws random numbers, pads its rows, or mixes them in the first batch.
+        """
         seed = None if share.exact else np.random.randint(1 << 31) + self._workers.rank
         with generators.untouched(seed):
             before = generators.States.of_this_process()

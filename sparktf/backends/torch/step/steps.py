@@ -39,7 +39,10 @@ class TimedTransport(Transport):
 
 
 class DenseTables:
-    """On PyTorch, Keras updates every row of a table at each step. See `backends.base.Tables`."""
+    """Tables whose rows never fall behind. See `backends.base.Tables`.
+
+    On PyTorch, Keras updates every row of a table at each step.
+    """
 
     steps_behind = spared_values = 0
 
@@ -47,7 +50,7 @@ class DenseTables:
         return steps
 
     def catch_up(self) -> None:
-        """No row is ever behind."""
+        """Does nothing, since no row is ever behind."""
 
     def catching_up_on_use(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -56,11 +59,11 @@ class DenseTables:
         return []
 
     def take_backlog(self, arrays: list[np.ndarray]) -> None:
-        """There is none."""
+        """Does nothing, since there is never a backlog."""
 
 
 class Steps:
-    """See `backends.base.Steps`."""
+    """Calls a model's own training or test step on each batch. See `backends.base.Steps`."""
 
     def __init__(
         self,
@@ -91,9 +94,10 @@ class Steps:
     def _each_batch(
         self, tensors: Tensors, sizes: np.ndarray, totals: np.ndarray
     ) -> Iterator[Batch]:
-        """Starts the copy of the next batch to a GPU before it gives the present one.
+        """Yields the batches, and starts the next one's copy to a GPU before it yields each.
 
-        Not with `preprocess`, which may draw from the step's generator, and must do so in its turn.
+        It does not work ahead with `preprocess`, which may draw from the step's generator, and must
+        do so in its turn.
         """
         batches, ends = self._batches, np.cumsum(sizes)
         values = list(map(arrays.from_parts, batches.feeds, tensors))

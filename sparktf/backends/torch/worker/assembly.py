@@ -37,7 +37,10 @@ class Assembly:
     exact: bool = True
 
     def runners(self, readers: dict[bool, Reader]) -> tuple[Replica, dict[bool, StepRunner]]:
-        """The keys tell training from validation."""
+        """Builds the model, and returns its replica and a step runner for each reader.
+
+        In both dicts, the key True is for training and False for validation.
+        """
         model, transport = self.model, TimedTransport(self.collectives.transport)
         described = self.signature, self.targets, self.preprocess
         batches = {x: Batches(*described, x, Collectives(transport), self.exact) for x in readers}
@@ -79,7 +82,10 @@ class Assembly:
         model.reset_metrics()
 
     def _dry_run(self, training: bool, data: Any) -> None:
-        """A step of the user's own may build further optimizers and metrics as it first runs."""
+        """Runs the user's own step once, without its updates, and then restores the state.
+
+        Such a step may build further optimizers and metrics as it first runs.
+        """
         model = self.model
         optimizers = [each for each in reachable(model) if is_a(each, "Optimizer")]
         changing = [*model.variables, *seed_states(model)]

@@ -44,7 +44,7 @@ _DIFFERS = (
 
 @contextmanager
 def connect(worker: Worker) -> Iterator[Collectives]:
-    """Also chooses the device. A lone worker opens no port."""
+    """Connects this worker to the others, and chooses its device. A lone worker opens no port."""
     if worker.use_gpu and not torch.cuda.is_available():
         raise no_gpu_error(os.environ.get("CUDA_VISIBLE_DEVICES"), "PyTorch", "CUDA")
     transport: Transport = Alone()
@@ -56,10 +56,10 @@ def connect(worker: Worker) -> Iterator[Collectives]:
 
 
 class _NoGuard:
-    """Steps are not compiled, so they follow all that a callback does."""
+    """A `StepGuard` that accepts all. Steps are not compiled, so they follow every callback."""
 
     def check(self, is_first: bool) -> None:
-        """There is nothing to refuse."""
+        """Does nothing, since there is nothing to refuse."""
 
 
 @dataclass(frozen=True)

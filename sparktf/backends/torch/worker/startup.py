@@ -16,5 +16,8 @@ def preload() -> None:
 
 
 def preload_for(use_gpu: bool) -> str | None:
-    """Keras chooses its device as it is imported, and CUDA does not survive a fork."""
+    """Returns the name of the function that a warm process runs first, or None for a GPU.
+
+    Keras chooses its device as it is imported, and CUDA does not survive a fork.
+    """
     return None if use_gpu else PRELOAD
