@@ -39,7 +39,8 @@ FITS = {
 
 def main(names):
     spark, said = workloads.session(), []
-    timings.Account.report = lambda account, *_: said.append(account.advice())  # however short
+    # It gives advice however short the fit is.
+    timings.TimeBreakdown.report = lambda breakdown, *_: said.append(breakdown.advice())
 
     def fit(widths, params, confs):
         for name, value in confs.items():

@@ -2,7 +2,7 @@
 
 driver.blueprint       Blueprint, a subclass of that in engine/blueprint.py
 driver.evaluation      evaluator_of(trained), which gives an Evaluator: see engine/evaluation.py
-driver.wrapping        wrap(...), which gives a Trained or a Waiting for a model from elsewhere
+driver.wrapping        wrap(...), which gives a Trained or a PendingModel for a model from elsewhere
 driver.saved_code      parts(...) and restore(...), for the objects that a saved estimator holds
 driver.adaptation      observer_of_columns(...), for sparktf.adapt
 saved.trained_model    TrainedModel, a subclass of that in trained.py

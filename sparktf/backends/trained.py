@@ -108,7 +108,7 @@ class Trained(ABC):
         """Writes the model in a format that loads without sparktf."""
 
 
-class Waiting(Protocol):
+class PendingModel(Protocol):
     """A model from elsewhere, whose files may have to wait until a DataFrame shows its columns."""
 
     @property
@@ -116,7 +116,7 @@ class Waiting(Protocol):
 
     def for_columns(
         self, feature_cols: ColumnSpec, feeds: list[Feed], sample: Callable[[], Columns]
-    ) -> "Waiting":
+    ) -> "PendingModel":
         """Returns this model with its columns known, so that `write` can follow.
 
         `feeds` has a feed for each column, and `sample` gives some rows.
@@ -126,8 +126,8 @@ class Waiting(Protocol):
 
     def keras_model(self) -> "keras.Model": ...
 
-    def to_save(self) -> "Waiting":
+    def to_save(self) -> "PendingModel":
         """Gives what is pickled in its place."""
 
-    def loaded(self) -> "Waiting":
+    def loaded(self) -> "PendingModel":
         """Undoes `to_save`."""

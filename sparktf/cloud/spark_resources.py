@@ -8,6 +8,7 @@ from pyspark.sql import SparkSession
 
 from sparktf._spark import compat, settings
 from sparktf.cloud.configs import MachineConfig
+from sparktf.cluster.memory import heap_and_overhead
 from sparktf.errors import SparkTFError
 
 _LOG = logging.getLogger("sparktf")
@@ -69,9 +70,6 @@ def _memory_for_python(spark: SparkSession, task_cpus: int, count: int) -> float
         return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2**30 / count
     if not (settings.text(spark, "spark.master") or "").startswith(("yarn", "k8s")):
         return None
-    heap = settings.mebibytes(settings.text(spark, "spark.executor.memory") or "") or 1024
-    factor = float(settings.text(spark, f"{_OVERHEAD}Factor") or 0.1)
-    overhead = settings.mebibytes(settings.text(spark, _OVERHEAD) or "")
-    outside_heap = overhead or max(384, heap * factor)
+    _, outside_heap = heap_and_overhead(lambda name: settings.text(spark, name))
     slots = int(settings.text(spark, "spark.executor.cores") or 1) // task_cpus
     return outside_heap / 1024 / max(1, min(slots, count))

@@ -14,7 +14,7 @@ from sparktf.store.failures import FullError
 from sparktf.store.location import Location
 
 
-class DismissedError(Exception):
+class AttemptEndedError(Exception):
     """The driver has ended the attempt, or is gone. A post could bring its workspace back."""
 
 
@@ -62,7 +62,7 @@ class DriverLink:
         self._looked = time.monotonic()
         flags = set(self._attempt.flags.children())
         if self._attempt.running not in flags or not self._driver_lives():
-            raise DismissedError
+            raise AttemptEndedError
         while (file := self._attempt.tokens(self._renewals + 1)) in flags:
             _store_access.adopt_tokens(self._key.read_secret(file))
             self._renewals += 1

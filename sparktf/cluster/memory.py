@@ -6,6 +6,7 @@ counts shared pages once for each, and kills the container if either sum is too 
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -100,6 +101,18 @@ def advice_after(loss: str) -> str:
     )
 
 
+def heap_and_overhead(conf: Callable[[str], str | None]) -> tuple[float, float]:
+    """Returns the MiB that YARN or Kubernetes gives an executor for its heap, and beside that."""
+
+    def mebibytes(name: str, default: str) -> float:
+        return settings.mebibytes(conf(name) or default) or 0
+
+    heap = mebibytes("spark.executor.memory", "1g")
+    factor = conf(f"{_OVERHEAD}Factor") or conf("spark.kubernetes.memoryOverheadFactor") or 0.1
+    least = mebibytes("spark.executor.minMemoryOverhead", "384m")
+    return heap, mebibytes(_OVERHEAD, "0") or max(int(heap * float(factor)), least)
+
+
 def _container_of(spark: SparkSession) -> Container | None:
     """Describes an executor's container on YARN or Kubernetes.
 
@@ -113,11 +126,8 @@ def _container_of(spark: SparkSession) -> Container | None:
     def mebibytes(name: str, default: str = "0") -> float:
         return settings.mebibytes(conf.get(name, default)) or 0
 
-    heap = mebibytes("spark.executor.memory", "1g")
-    factor = conf.get(f"{_OVERHEAD}Factor") or conf.get("spark.kubernetes.memoryOverheadFactor")
-    least = mebibytes("spark.executor.minMemoryOverhead", "384m")
-    size = heap + (mebibytes(_OVERHEAD) or max(int(heap * float(factor or 0.1)), least))
-    size += mebibytes("spark.executor.pyspark.memory")
+    heap, overhead = heap_and_overhead(conf.get)
+    size = heap + overhead + mebibytes("spark.executor.pyspark.memory")
     if settings.flag(spark, "spark.memory.offHeap.enabled"):
         off_heap = conf.get("spark.memory.offHeap.size", "0")
         size += settings.mebibytes(f"{off_heap}b" if off_heap.isdigit() else off_heap) or 0

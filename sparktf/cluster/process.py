@@ -22,7 +22,7 @@ from sparktf.cluster.warm.client import (
     StaleError,
     WarmProcess,
 )
-from sparktf.cluster.warm.meeting import Request
+from sparktf.cluster.warm.protocol import Request
 
 _LONGEST_LINE = 1 << 16
 # The chatter of TensorFlow's, gRPC's and XLA's native code.

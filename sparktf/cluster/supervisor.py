@@ -8,7 +8,7 @@ from sparktf import _store_access
 from sparktf._timing import Times
 from sparktf.cluster import protocol
 from sparktf.cluster.addresses import LOOPBACK
-from sparktf.cluster.driver_link import DismissedError, DriverLink
+from sparktf.cluster.driver_link import AttemptEndedError, DriverLink
 from sparktf.cluster.neighbours import NeighbourWatch, reserve_port
 from sparktf.cluster.process import WorkerProcess
 from sparktf.cluster.protocol import Attempt, Event, Roster, failure
@@ -47,7 +47,7 @@ class Supervisor:
         with self._closing:
             self._follow_worker()
             if self._outcome != "failed" and len(self._roster.tasks) > 1:
-                with suppress(DismissedError):
+                with suppress(AttemptEndedError):
                     self._stay_for_peers()
         return self._outcome
 

@@ -17,7 +17,7 @@ from pyspark import BarrierTaskContext, TaskContext
 from sparktf._timing import Times
 from sparktf.cluster import protocol
 from sparktf.cluster.addresses import LOOPBACK
-from sparktf.cluster.driver_link import DismissedError, DriverLink
+from sparktf.cluster.driver_link import AttemptEndedError, DriverLink
 from sparktf.cluster.environment import scratch_directory, task_devices, worker_environment
 from sparktf.cluster.executors import executor_option
 from sparktf.cluster.keys import Key
@@ -68,7 +68,7 @@ class _Task:
                 self._warm.start()
             while self._run_one_worker() == "paused":
                 pass
-        except DismissedError:
+        except AttemptEndedError:
             self._link.tell(failure("lost", "was stopped, or found no sign of the driver."))
         except SparkTFError as error:
             self._link.tell(failure("error", f"stopped: {error}"))

@@ -24,7 +24,7 @@ from sparktf.engine.planning import FitPlanner
 from sparktf.engine.request import FitRequest
 from sparktf.engine.rows import Rows
 from sparktf.engine.runs import Run, open_run
-from sparktf.engine.timings import Account
+from sparktf.engine.timings import TimeBreakdown
 from sparktf.errors import SparkTFError
 from sparktf.model.saved import files
 from sparktf.staging.tables import Prepared
@@ -78,9 +78,9 @@ class Fit:
             backup.finish(run.directory)
         staging, finish = staged - began, outcome.saving_seconds + time.monotonic() - ended
         rest = time.monotonic() - self._began - staging - finish
-        account = Account.of(starts, request.batch_size, staging, rest, finish)
-        account.report(bool(request.verbose), request.title)
-        return FitResult(trained, outcome.history, dict(account.seconds), state)
+        breakdown = TimeBreakdown.of(starts, request.batch_size, staging, rest, finish)
+        breakdown.report(bool(request.verbose), request.title)
+        return FitResult(trained, outcome.history, dict(breakdown.seconds), state)
 
     def _collect(self, outcome: FitOutcome) -> Trained:
         trained, packed = self._blueprint.trained(), outcome.model

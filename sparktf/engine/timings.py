@@ -20,7 +20,7 @@ _UNEVEN = 0.25  # of the slowest worker's own work
 
 
 @dataclass(frozen=True)
-class Account:
+class TimeBreakdown:
     """Where a fit's time went, with the other figures that the advice is based on."""
 
     seconds: Mapping[str, float]  # `KerasModel.timings`
@@ -34,7 +34,7 @@ class Account:
     @classmethod
     def of(
         cls, starts: Sequence[Event], batch_size: int, staging: float, running: float, finish: float
-    ) -> "Account":
+    ) -> "TimeBreakdown":
         """Adds up the times of a fit.
 
         `starts` has the last report of each start of the workers, all within `running`.

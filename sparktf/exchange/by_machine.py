@@ -5,10 +5,10 @@ import numpy as np
 from sparktf.exchange import shared_memory
 from sparktf.exchange.collectives import Collectives
 from sparktf.exchange.shared_memory import Groups, SharedMemory
-from sparktf.exchange.transport import Network, Transport
+from sparktf.exchange.transport import NetworkTransport, Transport
 
 
-def with_shared_memory(network: Network) -> Transport:
+def with_shared_memory(network: NetworkTransport) -> Transport:
     """Returns the transport that uses `network` least. All workers call this together."""
     found = shared_memory.on_each_machine(Collectives(network))
     if found is None:
@@ -23,7 +23,7 @@ class ByMachine(Transport):
     The first rank of each group is its leader, and speaks for it.
     """
 
-    def __init__(self, network: Network, local: SharedMemory, groups: Groups) -> None:
+    def __init__(self, network: NetworkTransport, local: SharedMemory, groups: Groups) -> None:
         super().__init__(network.rank, network.size)
         self.name = f"{local.name} and {network.name}"
         self._local, self._groups = local, groups

@@ -30,7 +30,7 @@ class Transport(ABC):
         self.step += count
 
 
-class Network(Transport):
+class NetworkTransport(Transport):
     """A transport that reaches other machines."""
 
     @abstractmethod
@@ -38,7 +38,7 @@ class Network(Transport):
         """Connects these ranks alone, who all call this. It is needed once at most."""
 
 
-class Alone(Transport):
+class SingleWorkerTransport(Transport):
     """The transport of a single worker, which exchanges nothing."""
 
     name = "none"

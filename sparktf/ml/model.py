@@ -15,7 +15,7 @@ from pyspark.sql import DataFrame
 from sparktf import _backend, _pickling
 from sparktf import _options as to
 from sparktf._spark import sessions
-from sparktf.backends.trained import Trained, Waiting
+from sparktf.backends.trained import PendingModel, Trained
 from sparktf.engine.request import Request
 from sparktf.engine.rows import Rows
 from sparktf.errors import SparkTFError
@@ -67,7 +67,7 @@ class KerasModel(Model, SharedParams, MLReadable[Any], MLWritable):
     _history: dict[str, list[Any]]
     _timings: Mapping[str, float] | None = None
     # In place of `_network`, until a DataFrame tells the types that `preprocess` gets.
-    _waiting: Waiting | None = None
+    _waiting: PendingModel | None = None
 
     def _set_up(
         self,

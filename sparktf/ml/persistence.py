@@ -137,6 +137,6 @@ class Reader(MLReader[Any]):
             raise SparkTFError(
                 f"{self._path} holds functions or classes that Python {self._python} saved, which "
                 f"Python {_PYTHON} cannot run. Load it with that Python, or make the estimator "
-                "again. Fitted models load with any."
+                "again."
             )
         return pickles

@@ -136,7 +136,7 @@ class Estimator:
         validation = None
         if validation_data is not None:
             validation = read(validation_data, Extent("validation_steps", validation_steps))
-        source = inputs.Together(training, None, validation, validation_steps)
+        source = inputs.FitInputs(training, None, validation, validation_steps)
         request = FitRequest(
             model=self._held.for_workers(),
             epochs=epochs,
@@ -183,7 +183,7 @@ class Estimator:
         source, copy = ModelSource.with_model(own, {})
         if not is_compiled(self._held.model):
             raise SparkTFError("The model is not compiled, so it has no loss to evaluate.")
-        with closing(Rows(context.session(), inputs.Together(given, extent.steps))) as rows:
+        with closing(Rows(context.session(), inputs.FitInputs(given, extent.steps))) as rows:
             staged = rows.prepare(request.selection, resolve_store(rows.spark, None))
             signature = planning.plan_training(source, copy, request.feature_cols, None, staged)
             model = own if source.snapshot else copy

@@ -88,7 +88,7 @@ class Pipeline(Arrays):
 
 
 @dataclass
-class Together(RowSource):
+class FitInputs(RowSource):
     """The rows of one `fit` or `evaluate`. The steps limit a pass that is not a training epoch."""
 
     data: Input

@@ -10,7 +10,7 @@ from packaging.version import Version
 from pyarrow import fs
 
 from sparktf.store.files import Files
-from sparktf.store.unheeded import read_only_for, warn_unheeded
+from sparktf.store.unsupported_settings import read_only_for, warn_unsupported
 
 _DEFAULT_CHAIN = "It uses Azure's default credential chain."
 _ENCRYPTION = (
@@ -45,7 +45,7 @@ def open_azure(scheme: str, authority: str, settings: Mapping[str, str]) -> File
     for option in [each for each in options if each in _SINCE]:
         if Version(pa.__version__).major < _SINCE[option]:
             needs = f"That needs pyarrow {_SINCE[option]} or later. {_DEFAULT_CHAIN}"
-            warn_unheeded("fs.azure.account.auth.type", authority, needs)
+            warn_unsupported("fs.azure.account.auth.type", authority, needs)
             del options[option]
     files = _Container(fs.AzureFileSystem(**options), container)
     return read_only_for(files, encryption_settings(authority, settings))
@@ -116,5 +116,5 @@ def _credentials(own: Mapping[str, str], place: str) -> dict[str, str]:
     if kind != "SharedKey" or not has_plain_key:
         setting = f"account.auth.type={kind}" if has_plain_key else "account.keyprovider"
         instead = "It uses the account's key." if key else _DEFAULT_CHAIN
-        warn_unheeded(f"fs.azure.{setting}", place, instead)
+        warn_unsupported(f"fs.azure.{setting}", place, instead)
     return key

@@ -13,7 +13,7 @@ from sparktf.store.gcs import open_gcs
 from sparktf.store.hdfs import open_hdfs
 from sparktf.store.other_schemes import FsspecFiles
 from sparktf.store.s3 import open_s3
-from sparktf.store.unheeded import read_only_for
+from sparktf.store.unsupported_settings import read_only_for
 
 DBFS_MOUNT = "/dbfs"
 _S3 = ("s3", "s3a", "s3n")

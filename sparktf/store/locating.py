@@ -11,9 +11,9 @@ from pyspark.sql import SparkSession
 from sparktf import _store_access
 from sparktf._spark import compat, hadoop, sessions, settings
 from sparktf.errors import SparkTFError
-from sparktf.store.agreement import check_agreement
 from sparktf.store.filesystems import DBFS_MOUNT
 from sparktf.store.location import Location
+from sparktf.store.write_check import check_writes
 
 _token_services: dict[str, str] = {}  # of every HDFS that this driver has named
 _given_options: dict[str, str] = {}
@@ -99,7 +99,7 @@ def locate_for_writing(path: str, spark: SparkSession | None = None) -> Location
     location = locate(path, spark)
     if not location.is_local and (spark := spark or sessions.running()):
         is_file = bool(os.path.splitext(location.name)[1])
-        check_agreement(spark, location.parent if is_file else location)
+        check_writes(spark, location.parent if is_file else location)
     return location
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from pyarrow import fs
 
 from sparktf.store.files import Files
-from sparktf.store.unheeded import warn_unheeded
+from sparktf.store.unsupported_settings import warn_unsupported
 
 
 class FsspecFiles(Files):
@@ -27,7 +27,7 @@ class FsspecFiles(Files):
         self._fs, prefix = url_to_fs(root + "/")
         self._prefix = prefix.rstrip("/")
         if root.startswith(("abfs", "wasb")) and any("azure" in name for name in settings):
-            warn_unheeded("fs.azure.*", root, "It needs pyarrow 16 or later for that.")
+            warn_unsupported("fs.azure.*", root, "It needs pyarrow 16 or later for that.")
 
     def info(self, path: str) -> fs.FileInfo:
         try:

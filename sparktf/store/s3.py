@@ -14,7 +14,7 @@ from pyarrow import fs
 from sparktf.store.failures import NotAllowedError, kind_of
 from sparktf.store.files import Bucket, Files
 from sparktf.store.s3_settings import S3Settings
-from sparktf.store.unheeded import read_only_for
+from sparktf.store.unsupported_settings import read_only_for
 
 _EXTRA = "To have it followed, install sparktf with its `s3` extra on every host."
 

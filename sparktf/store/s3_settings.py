@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from urllib.parse import quote, urlsplit
 
-from sparktf.store.unheeded import warn_unheeded
+from sparktf.store.unsupported_settings import warn_unsupported
 
 _ALGORITHMS = {"AES256": "AES256", "SSE-KMS": "aws:kms", "DSSE-KMS": "aws:kms:dsse"}
 _OTHER_SOURCES = (
@@ -121,7 +121,7 @@ class S3Settings:
             self.warn("hadoop.security.credential.provider.path", _OTHER_SOURCES)
 
     def warn(self, setting: str, consequence: str) -> None:
-        warn_unheeded(setting, f"the bucket {self.bucket}", consequence)
+        warn_unsupported(setting, f"the bucket {self.bucket}", consequence)
 
     @property
     def _algorithm(self) -> str:

@@ -5,6 +5,7 @@ state.json         the format version, how far training has come, the history, a
                    as "frozen" the checksums of the weights that are left out: see frozen.py
 <group>/<i>.npy    "weights" and "optimizers"; "rank-<r>/<kind>" for each worker's own variables;
                    "rank-0/seeds" for the state of random layers, which all workers share;
+                   "others" for the variables that Keras does not list;
                    "packed" for a backend's other state;
                    "values" for the arrays among those; "backlog" for the steps that the unused
                    rows of large tables are still to take: see backends/base.py

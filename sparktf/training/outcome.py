@@ -20,7 +20,7 @@ class FitOutcome:
     saving_seconds: float = 0
 
 
-def hand_in(directory: Path, result: Location) -> SealedFile | bytes:
+def pack_result(directory: Path, result: Location) -> SealedFile | bytes:
     """Packs a trained model's files for `FitOutcome.model`."""
     try:
         return SealedFile.write_with(result, partial(files.pack, directory))

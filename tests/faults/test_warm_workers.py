@@ -24,8 +24,8 @@ import pytest
 import sparktf
 from sparktf import SparkTFError, _store_access
 from sparktf.cluster.protocol import Resources
-from sparktf.cluster.warm.meeting import Place, Request
 from sparktf.cluster.warm.plan import WarmPlan
+from sparktf.cluster.warm.protocol import Request, SocketLocation
 from tests.support.models import dense, frame_of, quiet, table
 from tests.support.plain_jobs import launch_job
 from tests.support.processes import is_running
@@ -223,7 +223,7 @@ def test_neither_slow_imports_nor_long_work_count_as_idle(library, set_conf, cap
 
 def test_it_has_no_port_and_serves_only_its_executors_tasks(library, tmp_path):
     process = library.warm_process()
-    place = Place(Path(process.cmdline()[4]), process.cmdline()[5])
+    place = SocketLocation(Path(process.cmdline()[4]), process.cmdline()[5])
     assert process.net_connections("inet") == []
     assert place.folder.stat().st_mode & 0o077 == 0
 

@@ -25,7 +25,7 @@ from sparktf.exchange import shared_memory
 from sparktf.exchange.by_machine import with_shared_memory
 from sparktf.exchange.collectives import Collectives
 from sparktf.exchange.tls.transport import TlsTransport
-from sparktf.exchange.transport import Alone
+from sparktf.exchange.transport import SingleWorkerTransport
 from sparktf.training.undividable import UndividableError
 from tests.support.tls_ranks import KEY, meshes
 
@@ -148,7 +148,9 @@ def _train_rank(job, mesh, machines):
         closing(TlsTransport(mesh, mesh.listen())) as tls,
         redirect_stdout(printed),
     ):
-        transport = Alone() if size == 1 else with_shared_memory(tls) if machines else tls
+        transport = (
+            SingleWorkerTransport() if size == 1 else with_shared_memory(tls) if machines else tls
+        )
         worker = stand_in_worker(Path(scratch), KEY, emit, mesh.rank, size)
         try:
             job = pickle.loads(job)

@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 
 from sparktf import SparkTFError, _store_access, set_store_options
-from sparktf.store import s3, unheeded
-from sparktf.store.agreement import _for_one_store
+from sparktf.store import s3, unsupported_settings
 from sparktf.store.azure import azure_options, encryption_settings
 from sparktf.store.failures import StoreError
 from sparktf.store.gcs import open_gcs
 from sparktf.store.location import Location
 from sparktf.store.s3_settings import S3Settings
 from sparktf.store.token_file import showing_tokens
+from sparktf.store.write_check import _for_one_store
 
 ACCOUNT = "account.dfs.core.windows.net"
 KEYS = {"access.key": "id", "secret.key": "secret", "endpoint.region": "r"}
@@ -24,7 +24,7 @@ OAUTH = {"account.auth.type": "OAuth"}
 
 @pytest.fixture(autouse=True)
 def nothing_said_yet():
-    unheeded.warn_unheeded.cache_clear()
+    unsupported_settings.warn_unsupported.cache_clear()
 
 
 def s3a(settings):

@@ -6,7 +6,7 @@ from sparktf.batches.loading import Layout
 from sparktf.batches.reader import ReadingPlan
 from sparktf.columns.feeds import Feed
 from sparktf.exchange.collectives import Collectives
-from sparktf.exchange.transport import Alone
+from sparktf.exchange.transport import SingleWorkerTransport
 from sparktf.orca.datasets import Batched, Extent
 from sparktf.orca.inputs import Together
 from sparktf.staging.selection import Selection
@@ -22,7 +22,7 @@ def reader_of(tmp_path):
         data = source.stage(Selection(("x",), ()), Stager(workspace))
         layout = Layout.of([Feed("x", ("x",), "int64", ())], data)
         plan = ReadingPlan.of(data, layout, 1 << 20, batch_size=4, workers=1, shuffle=False, seed=0)
-        reader, _ = open_readers(source.reading(plan), Collectives(Alone()))
+        reader, _ = open_readers(source.reading(plan), Collectives(SingleWorkerTransport()))
         assert isinstance(reader, StreamReader)
         return reader
 

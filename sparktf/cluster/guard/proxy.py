@@ -18,7 +18,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from sparktf.cluster.addresses import host_and_port
-from sparktf.cluster.guard.carrying import Connection, carry
+from sparktf.cluster.guard.forwarding import Connection, carry
 
 CONNECT_SECONDS = 20  # as in gRPC
 

@@ -19,7 +19,7 @@ from itertools import cycle
 
 from sparktf.cluster import lifeline
 from sparktf.cluster.addresses import LOOPBACK, host_and_port
-from sparktf.cluster.guard.carrying import CHUNK_BYTES, Connection, carry
+from sparktf.cluster.guard.forwarding import CHUNK_BYTES, Connection, carry
 from sparktf.cluster.guard.port import GuardedPort
 from sparktf.cluster.guard.proxy import CONNECT_SECONDS, Proxy, connect_as_grpc_would
 from sparktf.cluster.tls.contexts import context_for

@@ -4,7 +4,7 @@ plan.py       the driver's decision, which tasks take to the executors
 client.py     in a task: finds or starts the process, and asks it for a worker
 server.py     the process itself
 freshness.py  whether what it has imported is still what a new process would import
-meeting.py    where a task and the process find each other, and what they say
+protocol.py   where a task and the process find each other, and what they say
 
 It only saves time. Whenever it cannot give a worker, the task starts one cold.
 

@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sparktf.cluster.executors import executor_of, is_running
-from sparktf.cluster.warm.meeting import READY, Place, Request
+from sparktf.cluster.warm.protocol import READY, Request, SocketLocation
 
 # How long a worker waits for an answer: from a process that is ready, and from one that imports.
 _ANSWER_SECONDS = 3
@@ -41,12 +41,12 @@ class WarmProcess:
         self.idle_seconds = idle_seconds
         self._preload, self._environment = preload, environment
 
-    def connect(self) -> tuple[socket.socket, Place]:
+    def connect(self) -> tuple[socket.socket, SocketLocation]:
         """Connects to the warm process. Starts it if need be, without waiting for its imports."""
         executor, local = executor_of(os.getpid()), os.environ.get("SPARK_LOCAL_DIRS")
         if executor is None or not local:
             raise NotWarmError("the task does not run below an executor's JVM on Linux")
-        place = Place(Path(local.split(",")[0], f"sparktf-warm-{executor}"), self._key())
+        place = SocketLocation(Path(local.split(",")[0], f"sparktf-warm-{executor}"), self._key())
         try:
             _make_private(place.folder)
             with open(place.folder / "lock", "w") as lock:
@@ -69,7 +69,7 @@ class WarmProcess:
         described = json.dumps([sys.executable, self._preload, sorted(variables)])
         return hashlib.sha256(described.encode()).hexdigest()[:16]
 
-    def _start(self, place: Place, executor: int) -> None:
+    def _start(self, place: SocketLocation, executor: int) -> None:
         # An executor keeps one. Any other ends when it finds its socket gone.
         for file in place.folder.glob("*.*"):
             file.unlink(missing_ok=True)
@@ -162,7 +162,7 @@ def _is_readable(connection: socket.socket, seconds: float) -> bool:
     return bool(waiting.poll(1000 * seconds))
 
 
-def _connection(place: Place) -> socket.socket:
+def _connection(place: SocketLocation) -> socket.socket:
     connection = socket.socket(socket.AF_UNIX)
     try:
         connection.settimeout(_ANSWER_SECONDS)

@@ -23,7 +23,7 @@ import numpy as np
 from sparktf.cluster import worker
 from sparktf.cluster.executors import executor_of, is_running
 from sparktf.cluster.warm.freshness import ImportedCode
-from sparktf.cluster.warm.meeting import READY, Place, Request
+from sparktf.cluster.warm.protocol import READY, Request, SocketLocation
 
 _BUSY_TICK_SECONDS = 0.02  # a task hears of its worker's end this late at most
 _IDLE_TICK_SECONDS = 0.5
@@ -32,7 +32,7 @@ _REQUEST_SECONDS = 2
 
 class _Server:
     def __init__(
-        self, listener: socket.socket, place: Place, executor: int, idle_seconds: float
+        self, listener: socket.socket, place: SocketLocation, executor: int, idle_seconds: float
     ) -> None:
         self._listener: socket.socket | None = listener
         self._place, self._executor, self._idle_seconds = place, executor, idle_seconds
@@ -147,7 +147,7 @@ def _reopened(number: int, like: TextIO) -> TextIO:
 
 
 def main(listener: str, folder: str, key: str, executor: str, idle: str, preload: str) -> None:
-    place = Place(Path(folder), key)
+    place = SocketLocation(Path(folder), key)
     server = _Server(socket.socket(fileno=int(listener)), place, int(executor), float(idle))
     try:
         server.load(preload)

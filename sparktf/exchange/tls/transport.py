@@ -17,10 +17,10 @@ from sparktf.cluster.worker import Worker
 from sparktf.exchange.calls import CALL_BYTES, Call, check_same_call
 from sparktf.exchange.rounds import Rounds
 from sparktf.exchange.tls.mesh import Mesh
-from sparktf.exchange.transport import Network
+from sparktf.exchange.transport import NetworkTransport
 
 
-class TlsTransport(Network):
+class TlsTransport(NetworkTransport):
     name = "TLS"
 
     def __init__(self, mesh: Mesh, listener: Listener) -> None:

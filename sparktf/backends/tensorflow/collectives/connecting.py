@@ -19,7 +19,7 @@ from sparktf.cluster.worker import Worker
 from sparktf.exchange.by_machine import with_shared_memory
 from sparktf.exchange.shared_memory import SharedMemory
 from sparktf.exchange.tls.transport import TlsTransport
-from sparktf.exchange.transport import Alone
+from sparktf.exchange.transport import SingleWorkerTransport
 
 _NO_PORT = 0
 
@@ -44,7 +44,7 @@ def connect(worker: Worker) -> Iterator[TensorCollectives]:
 
 def _collectives(worker: Worker) -> TensorCollectives:
     if worker.size == 1:
-        return TensorCollectives(Alone())
+        return TensorCollectives(SingleWorkerTransport())
     tls = TlsTransport.start(worker)
     strategy = None if worker.resources.transport == "tls" else _form_strategy(worker, tls)
     transport = with_shared_memory(tls) if worker.may_share_memory else tls

@@ -6,7 +6,7 @@ from typing import Any
 from sparktf.backends.tensorflow import gpus
 from sparktf.backends.tensorflow.saved import foreign
 from sparktf.backends.tensorflow.saved.wrapping import Wrapping
-from sparktf.backends.trained import Trained, Waiting
+from sparktf.backends.trained import PendingModel, Trained
 from sparktf.errors import SparkTFError
 from sparktf.model.signature import ColumnSpec
 from sparktf.store.locating import locate
@@ -14,7 +14,7 @@ from sparktf.store.locating import locate
 
 def wrap(
     model: Any, feature_cols: ColumnSpec, preprocess: Any, output: str | None, key: str | None
-) -> tuple[Trained | Waiting, ColumnSpec]:
+) -> tuple[Trained | PendingModel, ColumnSpec]:
     """Returns the wrapped model, and the columns it needs. `key` names a SavedModel's signature."""
     location = locate(os.fspath(model)) if isinstance(model, str | os.PathLike) else None
     if location and foreign.is_saved_model(location):

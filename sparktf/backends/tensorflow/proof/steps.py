@@ -85,7 +85,8 @@ def _describe(
             shows_all = shows_all and not graphs.calls_python(traced)
             ignored.update(map(id, made))
             for at, variable in enumerate(operations.variables):
-                if id(variable) not in ignored and "seed" not in variable.name:
+                is_seed = variable.dtype.is_integer and "seed" in variable.name
+                if id(variable) not in ignored and not is_seed:
                     ignored.add(id(variable))
                     values[f"{name} {at}"] = _value_of(variable)
     if not shows_all:

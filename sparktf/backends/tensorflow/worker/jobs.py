@@ -31,7 +31,7 @@ from sparktf.store.sealed import SealedFile
 from sparktf.training.loop import Loop
 from sparktf.training.metrics import jsonable
 from sparktf.training.not_finite import NotFiniteError
-from sparktf.training.outcome import FitOutcome, hand_in
+from sparktf.training.outcome import FitOutcome, pack_result
 from sparktf.training.plans import LoopPlan
 
 
@@ -62,7 +62,7 @@ class FitJob:
             return FitOutcome(history)
         began, directory = time.monotonic(), worker.scratch / "trained"
         writing.write_model(model, self.signature, preprocess, self.batches, directory)
-        packed = hand_in(directory, self.result)
+        packed = pack_result(directory, self.result)
         state = SealedFile.write(self.state, ModelState.of(model).packed) if self.state else None
         return FitOutcome(history, packed, state, time.monotonic() - began)
 

@@ -23,8 +23,6 @@ from sparktf.store.sealed import SealedFile
 
 _MESSAGE_BYTES = 4 << 20
 _MESSAGE_BATCHES = 64
-# TensorFlow keeps something for each shape that a collective has had, so sizes are rounded.
-_ROUNDING_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -103,5 +101,5 @@ class StreamReader(Reader):
             size += sum(array.nbytes for array in batches[-1].values())
         message = pickle.dumps(batches) if self._rank == 0 else b""
         length = int(self._collectives.sum_arrays([len(message)])[0])
-        padded = message.ljust(length + -length % _ROUNDING_BYTES, b"\0")
+        padded = message.ljust(length, b"\0")  # the other ranks must give an array of that size
         return pickle.loads(self._collectives.broadcast(np.frombuffer(padded, np.uint8)).tobytes())

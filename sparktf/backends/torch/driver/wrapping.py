@@ -59,7 +59,7 @@ def wrap(
 
 @dataclass(frozen=True)
 class Wrapping:
-    """A snapshot of a model whose files are not written yet. See `backends.trained.Waiting`."""
+    """A snapshot of a model whose files are not written yet. See `PendingModel`."""
 
     snapshot: Snapshot
     needs_columns: bool

@@ -92,7 +92,7 @@ class Loaded:
         try:
             result = predicted(network.model, as_tensors(inputs))
         except IndexError as error:  # such as an id that its table lacks
-            raise RowError(_last_words(error)) from error
+            raise RowError(_cause_of(error)) from error
         if signature.output_form == "dict":
             result = [result[output.name] for output in signature.outputs]
         found = list(map(to_numpy, keras.tree.flatten(result)))
@@ -107,7 +107,7 @@ class Loaded:
         return found
 
 
-def _last_words(error: Exception) -> str:
+def _cause_of(error: Exception) -> str:
     """Returns only the cause from the message of an error in a layer.
 
     Keras puts the layer before the cause, and the arguments after it.

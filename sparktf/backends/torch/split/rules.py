@@ -148,7 +148,7 @@ def _repeat(call: Call) -> Any:
     return call.run({"self": call.at}, at) if call["repeats"][at] == 1 else NotImplemented
 
 
-def _put_back(call: Call) -> Any:
+def _slice_gradient(call: Call) -> Any:
     """Computes the gradient of a slice, or of one entry of an axis."""
     sizes = call["input_sizes"]
     axis = call.axes_in("dim", len(sizes))[0]
@@ -275,7 +275,7 @@ _RULES: dict[str, Rule] = {
     "dot": partial(_product, "k,k->"),
     "stack": _stack,
     "repeat": _repeat,
-    **_for_each("select_backward slice_backward", _put_back),
+    **_for_each("select_backward slice_backward", _slice_gradient),
     "embedding": _embedding,
     "embedding_dense_backward": _embedding_gradient,
     "index_select": _index_select,

@@ -23,7 +23,7 @@ from sparktf.copying.seeds import Randomness
 from sparktf.exchange.by_machine import with_shared_memory
 from sparktf.exchange.collectives import Collectives
 from sparktf.exchange.tls.transport import TlsTransport
-from sparktf.exchange.transport import Alone, Transport
+from sparktf.exchange.transport import SingleWorkerTransport, Transport
 from sparktf.model import adaptable
 from sparktf.model.signature import Signature
 from sparktf.model.signature.targets import Targets
@@ -32,7 +32,7 @@ from sparktf.store.sealed import SealedFile
 from sparktf.training.loop import Loop
 from sparktf.training.metrics import jsonable
 from sparktf.training.not_finite import NotFiniteError
-from sparktf.training.outcome import FitOutcome, hand_in
+from sparktf.training.outcome import FitOutcome, pack_result
 from sparktf.training.plans import LoopPlan
 
 _DIFFERS = (
@@ -47,7 +47,7 @@ def connect(worker: Worker) -> Iterator[Collectives]:
     """Connects this worker to the others, and chooses its device. A lone worker opens no port."""
     if worker.use_gpu and not torch.cuda.is_available():
         raise no_gpu_error(os.environ.get("CUDA_VISIBLE_DEVICES"), "PyTorch", "CUDA")
-    transport: Transport = Alone()
+    transport: Transport = SingleWorkerTransport()
     if worker.size > 1:
         tls = TlsTransport.start(worker)
         transport = with_shared_memory(tls) if worker.may_share_memory else tls
@@ -85,7 +85,7 @@ class FitJob:
                 return FitOutcome(history)
             began, directory = time.monotonic(), worker.scratch / "trained"
             network_files.write(Network(model, preprocess, self.probe), self.signature, directory)
-        packed = hand_in(directory, self.result)
+        packed = pack_result(directory, self.result)
         return FitOutcome(history, packed, saving_seconds=time.monotonic() - began)
 
     def train(

@@ -12,7 +12,7 @@ _ADVICE = "Use another store, or have the bucket itself encrypt and leave the se
 
 
 @cache
-def warn_unheeded(setting: str, place: str, consequence: str) -> None:
+def warn_unsupported(setting: str, place: str, consequence: str) -> None:
     message = "Python on %s does not follow the Hadoop setting %s for %s. %s"
     _LOG.warning(message, socket.gethostname(), setting, place, consequence)
 

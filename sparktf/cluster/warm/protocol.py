@@ -18,7 +18,7 @@ _MOST_PIPES = 8
 
 
 @dataclass(frozen=True)
-class Place:
+class SocketLocation:
     folder: Path
     key: str  # differs for processes that would have imported their libraries differently
 

@@ -40,7 +40,7 @@ _TEXT = "sparktf"
 _agreed: WeakKeyDictionary[SparkSession, set[object]] = WeakKeyDictionary()
 
 
-def check_agreement(spark: SparkSession, directory: Location) -> None:
+def check_writes(spark: SparkSession, directory: Location) -> None:
     """Raises if Python would write to `directory` with other settings than Spark does.
 
     Call it before Python writes there.
