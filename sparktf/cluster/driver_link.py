@@ -14,7 +14,7 @@ from sparktf.store.failures import FullError
 from sparktf.store.location import Location
 
 
-class DismissedError(Exception):
+class AttemptEndedError(Exception):
     """The driver has ended the attempt, or is gone. A post could bring its workspace back."""
 
 
@@ -49,7 +49,10 @@ class DriverLink:
         self._post_due = time.monotonic() + self.post_seconds
 
     def flags_if_due(self, expected_since: float | None = None) -> set[Location]:
-        """Empty between two looks, which are close together while a flag is expected."""
+        """Returns the attempt's flags if it is time to list them again, and else an empty set.
+
+        The listings are close together while a flag is expected.
+        """
         pause = Times.supervisor_poll
         if expected_since is not None:
             pause = protocol.pause_after(expected_since, pause)
@@ -59,7 +62,7 @@ class DriverLink:
         self._looked = time.monotonic()
         flags = set(self._attempt.flags.children())
         if self._attempt.running not in flags or not self._driver_lives():
-            raise DismissedError
+            raise AttemptEndedError
         while (file := self._attempt.tokens(self._renewals + 1)) in flags:
             _store_access.adopt_tokens(self._key.read_secret(file))
             self._renewals += 1

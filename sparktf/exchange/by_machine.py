@@ -5,11 +5,11 @@ import numpy as np
 from sparktf.exchange import shared_memory
 from sparktf.exchange.collectives import Collectives
 from sparktf.exchange.shared_memory import Groups, SharedMemory
-from sparktf.exchange.transport import Network, Transport
+from sparktf.exchange.transport import NetworkTransport, Transport
 
 
-def with_shared_memory(network: Network) -> Transport:
-    """The transport that uses `network` least. All workers call this together."""
+def with_shared_memory(network: NetworkTransport) -> Transport:
+    """Returns the transport that uses `network` least. All workers call this together."""
     found = shared_memory.on_each_machine(Collectives(network))
     if found is None:
         return network
@@ -18,9 +18,12 @@ def with_shared_memory(network: Network) -> Transport:
 
 
 class ByMachine(Transport):
-    """The first rank of each group is its leader, and speaks for it."""
+    """A transport that uses shared memory within groups, and the network between them.
 
-    def __init__(self, network: Network, local: SharedMemory, groups: Groups) -> None:
+    The first rank of each group is its leader, and speaks for it.
+    """
+
+    def __init__(self, network: NetworkTransport, local: SharedMemory, groups: Groups) -> None:
         super().__init__(network.rank, network.size)
         self.name = f"{local.name} and {network.name}"
         self._local, self._groups = local, groups

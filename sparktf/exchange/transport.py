@@ -7,8 +7,10 @@ import numpy as np
 
 
 class Transport(ABC):
-    """All workers make the same calls in the same order, with arrays of one shape and dtype, and
-    all get the same bits back.
+    """Sums and gathers arrays across the workers.
+
+    All workers make the same calls in the same order, with arrays of one shape and dtype, and all
+    get the same bits back.
     """
 
     name: str  # as the driver's log shows it
@@ -28,7 +30,7 @@ class Transport(ABC):
         self.step += count
 
 
-class Network(Transport):
+class NetworkTransport(Transport):
     """A transport that reaches other machines."""
 
     @abstractmethod
@@ -36,8 +38,8 @@ class Network(Transport):
         """Connects these ranks alone, who all call this. It is needed once at most."""
 
 
-class Alone(Transport):
-    """For a single worker."""
+class SingleWorkerTransport(Transport):
+    """The transport of a single worker, which exchanges nothing."""
 
     name = "none"
 

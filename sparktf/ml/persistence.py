@@ -95,7 +95,10 @@ class Reader(MLReader[Any]):
         return instance.setParams(**metadata["paramMap"])
 
     def check_backend(self) -> None:
-        """For what has Keras's objects in a code.pkl."""
+        """Raises unless the backend in use is the one that saved the stage.
+
+        It matters for a stage that has Keras's objects in a code.pkl.
+        """
         _backend.check_in_use(self._backend, f"What is saved in {self._path}")
 
     def download(self, name: str, destination: Path) -> None:
@@ -125,12 +128,15 @@ class Reader(MLReader[Any]):
             ) from error
 
     def _read_pickles(self, name: str) -> bytes:
-        """Another Python's bytecode would crash this one."""
+        """Reads a file of pickles, and raises if it holds code from another version of Python.
+
+        That bytecode would crash this one.
+        """
         pickles = self.read(name)
         if self._python != _PYTHON and any(each in pickles for each in _CODE_MAKERS):
             raise SparkTFError(
                 f"{self._path} holds functions or classes that Python {self._python} saved, which "
                 f"Python {_PYTHON} cannot run. Load it with that Python, or make the estimator "
-                "again. Fitted models load with any."
+                "again."
             )
         return pickles

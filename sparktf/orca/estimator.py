@@ -56,7 +56,9 @@ class Estimator:
         backend: str = "spark",
         **unknown: Any,
     ) -> "Estimator":
-        """From a compiled model, or a function that makes one. With neither, call `load`.
+        """Makes an Estimator from a compiled model, or from a function that makes one.
+
+        With neither, call `load`.
 
         Args:
             keras_model: A compiled model, which `fit` changes.
@@ -134,7 +136,7 @@ class Estimator:
         validation = None
         if validation_data is not None:
             validation = read(validation_data, Extent("validation_steps", validation_steps))
-        source = inputs.Together(training, None, validation, validation_steps)
+        source = inputs.FitInputs(training, None, validation, validation_steps)
         request = FitRequest(
             model=self._held.for_workers(),
             epochs=epochs,
@@ -181,7 +183,7 @@ class Estimator:
         source, copy = ModelSource.with_model(own, {})
         if not is_compiled(self._held.model):
             raise SparkTFError("The model is not compiled, so it has no loss to evaluate.")
-        with closing(Rows(context.session(), inputs.Together(given, extent.steps))) as rows:
+        with closing(Rows(context.session(), inputs.FitInputs(given, extent.steps))) as rows:
             staged = rows.prepare(request.selection, resolve_store(rows.spark, None))
             signature = planning.plan_training(source, copy, request.feature_cols, None, staged)
             model = own if source.snapshot else copy
@@ -224,11 +226,14 @@ class Estimator:
         return prediction.on_shard(self._held, data, roles, batch_size)
 
     def get_model(self) -> keras.Model:
-        """The Estimator's own model, not a copy: `fit` changes it, and goes on from it."""
+        """Returns the Estimator's own model, not a copy: `fit` changes it, and goes on from it."""
         return self._held.model
 
     def save(self, filepath: _Path, *, save_format: str | None = None, **unknown: Any) -> None:
-        """A SavedModel, unless `save_format` or the name's ending says "h5" or "keras"."""
+        """Saves the model, to a path or URI.
+
+        It is a SavedModel, unless `save_format` or the name's ending says "h5" or "keras".
+        """
         to.refuse_unknown(self.save, unknown)
         model_files.save(self._held, _location(filepath, locate_for_writing), save_format)
 

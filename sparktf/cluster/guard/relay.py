@@ -19,7 +19,7 @@ from itertools import cycle
 
 from sparktf.cluster import lifeline
 from sparktf.cluster.addresses import LOOPBACK, host_and_port
-from sparktf.cluster.guard.carrying import CHUNK_BYTES, Connection, carry
+from sparktf.cluster.guard.forwarding import CHUNK_BYTES, Connection, carry
 from sparktf.cluster.guard.port import GuardedPort
 from sparktf.cluster.guard.proxy import CONNECT_SECONDS, Proxy, connect_as_grpc_would
 from sparktf.cluster.tls.contexts import context_for
@@ -93,12 +93,12 @@ class _Relay:
     def _pass_on(self, link: Link) -> None:
         with closing(link), suppress(OSError):
             link.socket.settimeout(CONNECT_SECONDS)
-            carry(link, self._tensorflow_after(link.recv(CHUNK_BYTES)))
+            carry(link, self._connect_to_tensorflow(link.recv(CHUNK_BYTES)))
 
-    def _tensorflow_after(self, first: bytes) -> socket.socket:
-        """A connection to TensorFlow, which has been sent these bytes.
+    def _connect_to_tensorflow(self, first: bytes) -> socket.socket:
+        """Connects to TensorFlow, sends it the `first` bytes, and returns the connection.
 
-        Until TensorFlow listens, they reach the relay's own listener, which hangs up on them.
+        Until TensorFlow listens, the bytes reach the relay's own listener, which hangs up on them.
         """
         began, families = time.monotonic(), cycle(self._port.families)
         while (waited := time.monotonic() - began) < CONNECT_SECONDS:

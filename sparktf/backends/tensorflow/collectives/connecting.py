@@ -19,14 +19,17 @@ from sparktf.cluster.worker import Worker
 from sparktf.exchange.by_machine import with_shared_memory
 from sparktf.exchange.shared_memory import SharedMemory
 from sparktf.exchange.tls.transport import TlsTransport
-from sparktf.exchange.transport import Alone
+from sparktf.exchange.transport import SingleWorkerTransport
 
 _NO_PORT = 0
 
 
 @contextmanager
 def connect(worker: Worker) -> Iterator[TensorCollectives]:
-    """Must come before any TensorFlow operation. A lone worker opens no port."""
+    """Connects a worker to its peers, and yields their collectives.
+
+    It must come before any TensorFlow operation. A lone worker opens no port.
+    """
     if worker.use_gpu and not tf.config.list_physical_devices("GPU"):
         raise no_gpu_error(os.environ.get("CUDA_VISIBLE_DEVICES"))
     with recognising_cluster_failures(worker.size):
@@ -41,7 +44,7 @@ def connect(worker: Worker) -> Iterator[TensorCollectives]:
 
 def _collectives(worker: Worker) -> TensorCollectives:
     if worker.size == 1:
-        return TensorCollectives(Alone())
+        return TensorCollectives(SingleWorkerTransport())
     tls = TlsTransport.start(worker)
     strategy = None if worker.resources.transport == "tls" else _form_strategy(worker, tls)
     transport = with_shared_memory(tls) if worker.may_share_memory else tls
