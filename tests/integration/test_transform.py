@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections import OrderedDict
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import keras
@@ -18,6 +19,7 @@ from pyspark.sql import functions as F
 from sparktf import KerasModel, SparkTFError
 from sparktf._spark.tasks import checked
 from sparktf.backends.tensorflow.scoring import cache
+from sparktf.inference.predictor import load_in_task
 from sparktf.model.saved import files
 from tests.support.models import column, dense, frame_of, table
 from tests.support.servers import wait_until
@@ -101,7 +103,11 @@ def test_a_thousand_columns_take_few_calls_to_the_jvm(spark, monkeypatch):
 
 def test_many_classes_come_back_in_small_batches_and_only_if_wanted(spark, monkeypatch):
     def keep(predictor, libraries):
-        functions.append(replace(predictor, fetch=lambda: model._network.packed(files.SAVED_MODEL)))
+        def fetch():  # a broadcast can be read only in a task
+            return model._network.packed(files.SAVED_MODEL)
+
+        scoring = replace(predictor.load.args[0], fetch=fetch)
+        functions.append(replace(predictor, load=partial(load_in_task, scoring)))
         return checked(predictor, libraries)
 
     functions = []

@@ -8,7 +8,7 @@ from sparktf.columns.feeds import Feed
 from sparktf.exchange.collectives import Collectives
 from sparktf.exchange.transport import SingleWorkerTransport
 from sparktf.orca.datasets import Batched, Extent
-from sparktf.orca.inputs import Together
+from sparktf.orca.inputs import FitInputs
 from sparktf.staging.selection import Selection
 from sparktf.staging.stager import Stager
 from sparktf.store.location import Location
@@ -18,7 +18,7 @@ from sparktf.store.workspace import open_workspace
 @pytest.fixture
 def reader_of(tmp_path):
     def open_reader(dataset, extent):
-        source = Together(Batched.of(dataset, {}, 4, None).as_input(extent))
+        source = FitInputs(Batched.of(dataset, {}, 4, None).as_input(extent))
         data = source.stage(Selection(("x",), ()), Stager(workspace))
         layout = Layout.of([Feed("x", ("x",), "int64", ())], data)
         plan = ReadingPlan.of(data, layout, 1 << 20, batch_size=4, workers=1, shuffle=False, seed=0)
