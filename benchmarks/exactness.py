@@ -1,6 +1,5 @@
-"""Times a step with `exact` on and off, on both transports: `exactness.py ROUNDS`."""
+"""Times a step with `exact` on and off: `exactness.py ROUNDS`."""
 
-import itertools
 import statistics
 import sys
 import tempfile
@@ -73,13 +72,9 @@ def main(rounds):
             model=make(), label_cols=labels, batch_size=batch_size, epochs=3, num_workers=2
         )
         times = defaultdict(list)
-        for _, shares, exact in itertools.product(range(rounds), (True, False), (True, False)):
-            spark.conf.set("spark.sparktf.sharedMemory", shares)
-            spark.conf.set("spark.sparktf.transport", "strategy")
-            spark.conf.set("spark.sparktf.allowUnauthenticatedPort", "true")
+        for exact in (True, False) * rounds:
             estimator.setParams(exact=exact, verbose=0)
-            key = f"{'shared memory' if shares else 'gRPC'}, exact={exact}"
-            times[key].append(step_ms(estimator, frame, steps))
+            times[f"exact={exact}"].append(step_ms(estimator, frame, steps))
         for key, each in times.items():
             spread = f"({min(each):.2f} to {max(each):.2f})"
             print(f"{name}, {key}: {statistics.median(each):.2f} ms {spread}", flush=True)

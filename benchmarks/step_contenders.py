@@ -36,7 +36,6 @@ def serve_sparktf(master, folder):
             files = tempfile.mkdtemp(dir=folder)
             rows = ROWS.get(workload, STEPS[workload] * workloads.BATCH[workload])
             frames[workload] = workloads.cached_frame(spark, workload, rows, files)
-        spark.conf.set("spark.sparktf.transport", request.get("transport", "auto"))
         clock.write_text("")
         steps = request.get("steps", STEPS[workload])
         KerasEstimator(
@@ -71,12 +70,13 @@ def time_fit(keras, network, steps, *data, **options):
         return step_ms(clock.name, steps)
 
 
-def keras_alone(workload, part="1"):
-    """With `part`, on that fraction of the batch: a worker that exchanges nothing."""
+def keras_alone(workload):
     import keras
 
-    steps, batch = STEPS[workload], workloads.BATCH[workload] // int(part)
-    # On a CPU, XLA slows convolutions down.
+    steps, batch = (
+        STEPS[workload],
+        workloads.BATCH[workload],
+    )  # On a CPU, XLA slows convolutions down.
     tuned = {"steps_per_execution": min(50, steps), "jit_compile": workload != "lenet"}
     network = workloads.model(keras, workload, **tuned)
     arrays = workloads.arrays(workload, steps * batch)

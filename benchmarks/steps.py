@@ -26,7 +26,6 @@ HOROVOD = Path(os.environ.get("SPARKTF_PEERS", HERE.parent / ".cache/peers"), "h
 ONE_THREAD = ["TF_NUM_INTRAOP_THREADS=1", "OMP_NUM_THREADS=1"]
 # The best of those tried: a rank's cores, its threads between operations, and the cycle in ms.
 HOROVOD_SETTINGS = {"mlp": ("0,1", 1, 0.5), "lenet": ("$rank", 1, 0.5), "large": ("$rank", 2, 1)}
-TRANSPORTS = ("auto", "strategy")
 
 
 @contextmanager
@@ -56,25 +55,15 @@ def sparktf_on_hosts(folder, rate):
             yield fit
 
 
-def output_of(*commands):
-    """Runs them at once, and gives the first one's result."""
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    started = [subprocess.Popen(command, **pipes) for command in commands]
-    (printed, errors), *_ = [each.communicate() for each in started]
-    if started[0].returncode:
-        sys.exit(errors)
-    return json.loads(printed.splitlines()[-1].rpartition("<stdout>:")[2])
+def output_of(command):
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return json.loads(done.stdout.splitlines()[-1].rpartition("<stdout>:")[2])
 
 
 def tuned_keras(workload):
     return output_of([sys.executable, PROGRAM, "keras_alone", workload])
-
-
-def no_exchange(workload):
-    """Two processes of tuned Keras, each with one core and half the batch."""
-    half = ["env", *ONE_THREAD, "TF_NUM_INTEROP_THREADS=1", sys.executable, PROGRAM]
-    half += ["keras_alone", workload, "2"]
-    return output_of(*(["taskset", "-c", core, *half] for core in "01"))
 
 
 def horovod(workload):
@@ -101,7 +90,6 @@ def machine(folder, rounds, *workloads):
             for workload in workloads or ("mlp", "lenet"):
                 yield f"{workload}, sparktf", fit(workload)
                 yield f"{workload}, tuned Keras", tuned_keras(workload)
-                yield f"{workload}, no exchange", no_exchange(workload)
 
 
 def embeddings(folder, rounds, *optimizers):
@@ -117,8 +105,7 @@ def embeddings(folder, rounds, *optimizers):
 def hosts(folder, rounds):
     with sparktf_on_hosts(folder, rate=None) as fit:
         for _ in range(rounds):
-            for transport in TRANSPORTS:
-                yield f"mlp, {transport}", fit("mlp", transport=transport)
+            yield "mlp, sparktf", fit("mlp")
             yield "mlp, tuned Keras", tuned_keras("mlp")
 
 
@@ -133,8 +120,7 @@ def gigabit(folder, rounds, *workloads):
     with sparktf_on_hosts(folder, rate="1gbit") as fit:
         for _ in range(rounds):
             for workload in workloads or HOROVOD_SETTINGS:
-                for transport in TRANSPORTS:
-                    yield f"{workload}, {transport}", fit(workload, transport=transport)
+                yield f"{workload}, sparktf", fit(workload)
                 yield f"{workload}, Horovod", horovod(workload)
 
 
