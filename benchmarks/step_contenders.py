@@ -73,10 +73,8 @@ def time_fit(keras, network, steps, *data, **options):
 def keras_alone(workload):
     import keras
 
-    steps, batch = (
-        STEPS[workload],
-        workloads.BATCH[workload],
-    )  # On a CPU, XLA slows convolutions down.
+    steps, batch = STEPS[workload], workloads.BATCH[workload]
+    # On a CPU, XLA slows convolutions down.
     tuned = {"steps_per_execution": min(50, steps), "jit_compile": workload != "lenet"}
     network = workloads.model(keras, workload, **tuned)
     arrays = workloads.arrays(workload, steps * batch)
