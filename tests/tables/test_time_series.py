@@ -130,6 +130,8 @@ def test_the_next_of_many_items_is_predicted_for_a_few_rows_at_a_time(spark):
         ({}, {"window": WINDOW | {"length": 6}}, r"give 6 steps.* Use Input\(\(6, 2\)\)"),
         ({}, {"window": WINDOW | {"horizon": 1}}, r"give an example 1 label, but .* \(3,\)"),
         ({}, {"label_cols": ["weather"]}, "text, which needs a horizon of 1"),
+        ({}, {"class_weight": {0: 2.0}}, "class_weight needs one class for each example"),
+        ({}, {"reader": "petastorm"}, 'Use reader="arrow"'),
         ({}, {"window": WINDOW | {"order": "days"}}, "Did you mean 'day'"),
     ],
 )
@@ -138,6 +140,27 @@ def test_what_cannot_make_windows_is_refused(spark, changed, params, message):
     frame = frame.selectExpr(*(f"{changed.get(name, name)} {name}" for name in frame.columns))
     with pytest.raises(SparkTFError, match=message):
         estimator(**params).fit(frame)
+
+
+@pytest.mark.usefixtures("worker_here")
+def test_the_ways_out_of_a_tuner_and_of_a_stream(spark, tmp_path):
+    frame, tuned = long_frame(spark), estimator(validation_split=0.25, num_workers=1)
+    fitted = dict(tuned.fitMultiple(frame, [{tuned.epochs: 1}, {tuned.epochs: 2}]))
+    first, second = (fitted[each].history["val_loss"] for each in (0, 1))
+    assert len(second) == 2 and first == pytest.approx(second[:1])
+
+    model, found = fitted[0], {}
+    history, new = frame.where("day < 20"), frame.where("day >= 20")
+
+    def forecast(rows, batch_id):
+        found.update(forecasts_of(model.transform(rows.union(history)).where("day >= 20")))
+
+    new.write.parquet(f"file:{tmp_path}/new")
+    stream = spark.readStream.schema(frame.schema).parquet(f"file:{tmp_path}/new").writeStream
+    stream = stream.option("checkpointLocation", f"file:{tmp_path}/progress")
+    stream.foreachBatch(forecast).trigger(availableNow=True).start().awaitTermination()
+    expected = forecasts_of(model.transform(frame).where("day >= 20"))
+    assert expected and found == {row: pytest.approx(each) for row, each in expected.items()}
 
 
 @pytest.mark.usefixtures("no_workers")
