@@ -19,6 +19,7 @@ from sparktf._spark.tasks import SparkAction
 from sparktf.check.report import Report
 from sparktf.check.versions import installed_versions, listed
 from sparktf.cluster import preflight, security
+from sparktf.cluster.chatter import without_chatter
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.protocol import Resources
 from sparktf.errors import SparkTFError
@@ -142,7 +143,8 @@ def _check_slots(spark: SparkSession, store: str | None, timeout: float, report:
 
 
 def _linear_model(config: object) -> Any:
-    import keras
+    with without_chatter():
+        import keras
 
     line = keras.layers.Dense(1, kernel_initializer="zeros", dtype="float32", name="line")
     model = keras.Sequential([keras.Input((1,), name="x"), line], name="check")

@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import re
 import selectors
 import signal
 import subprocess
@@ -13,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from sparktf import _store_access
+from sparktf.cluster.chatter import is_chatter
 from sparktf.cluster.keys import Key
 from sparktf.cluster.protocol import Event
 from sparktf.cluster.warm.client import (
@@ -25,18 +25,6 @@ from sparktf.cluster.warm.client import (
 from sparktf.cluster.warm.protocol import Request
 
 _LONGEST_LINE = 1 << 16
-# The chatter of TensorFlow's, gRPC's and XLA's native code.
-_NOISE = re.compile(
-    r"[IWE]\d{4} \d\d:\d\d:\d|\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d+: [IWE] "
-    r"|WARNING: All log messages before absl|To enable the following instructions"
-    r"|=== Source Location Trace|(external|tensorflow)/\S+\.(cc|h):\d+$"
-    r'|Additional GRPC error information|:\{"created":"@'
-    r"|:(UNAVAILABLE|CANCELLED|UNKNOWN):|The error could be from a previous operation"
-)
-
-
-def is_chatter(line: str) -> bool:
-    return bool(_NOISE.match(line))
 
 
 class _Pipes:

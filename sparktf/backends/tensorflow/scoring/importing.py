@@ -2,7 +2,6 @@
 
 import os
 import sys
-import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -13,6 +12,7 @@ from pyspark import TaskContext
 from sparktf._backend import check_has_tensorflow
 from sparktf._imports import import_without
 from sparktf.backends.tensorflow.patches.imports import let_tensorflow_find_keras
+from sparktf.cluster.chatter import without_chatter
 from sparktf.cluster.environment import (
     GPU_DEFAULTS,
     cpu_defaults,
@@ -20,7 +20,6 @@ from sparktf.cluster.environment import (
     no_gpu_error,
     task_devices,
 )
-from sparktf.cluster.process import is_chatter
 from sparktf.errors import SparkTFError
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -45,7 +44,7 @@ def import_tensorflow(use_gpu: bool, is_local: bool) -> Any:
             **cpu_defaults(),
         )
         _gpu = gpu
-        with _with_visible_gpus(gpu) if gpu else nullcontext(), _without_native_chatter():
+        with _with_visible_gpus(gpu) if gpu else nullcontext(), without_chatter():
             import_without("tensorflow", ["keras"])  # a SavedModel does not need it
             let_tensorflow_find_keras()
             config = sys.modules["tensorflow"].config
@@ -69,22 +68,6 @@ def import_tensorflow(use_gpu: bool, is_local: bool) -> Any:
             stacklevel=1,
         )
     return tf
-
-
-@contextmanager
-def _without_native_chatter() -> Iterator[None]:
-    """Holds back standard error during the block, and then writes all but TensorFlow's noise.
-
-    TensorFlow's first lines ignore its log level, and in local mode they reach the user.
-    """
-    with tempfile.TemporaryFile() as held, open(os.dup(2), "wb") as real:
-        os.dup2(held.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(real.fileno(), 2)
-            held.seek(0)
-            real.writelines(each for each in held if not is_chatter(each.decode(errors="replace")))
 
 
 @contextmanager
