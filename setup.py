@@ -20,7 +20,7 @@ setup(
         "cloudpickle>=2.2.1",
         "cryptography>=41",
         "keras>=3.2.1",
-        "numpy>=1.23.5",
+        "numpy>=1.23.5,<2.6",  # TensorFlow 2.22 allows 2.6, and cannot be imported with it
         "packaging>=21",
         "pandas>=1.5.3",
         "pathspec>=0.10.3",

@@ -143,8 +143,7 @@ def _check_slots(spark: SparkSession, store: str | None, timeout: float, report:
 
 
 def _linear_model(config: object) -> Any:
-    with without_chatter():
-        import keras
+    import keras
 
     line = keras.layers.Dense(1, kernel_initializer="zeros", dtype="float32", name="line")
     model = keras.Sequential([keras.Input((1,), name="x"), line], name="check")
@@ -153,6 +152,8 @@ def _linear_model(config: object) -> Any:
 
 
 def _try_fit(spark: SparkSession, report: Report, **params: Any) -> None:
+    with without_chatter():
+        _backend.in_use()  # imports Keras
     rows = spark.range(0, _ROWS, 1, 2).selectExpr(f"id / {_ROWS} features", "id % 3 label")
     estimator = KerasEstimator(model=_linear_model, shuffle=False, seed=0, verbose=0, **params)
     began = time.monotonic()

@@ -44,7 +44,7 @@ class Feed:
             if types[column].dtype == "string" and self.dtype != "string":
                 raise SparkTFError(
                     f"Column {column!r} holds strings or bytes, but {self.name!r} takes numbers. "
-                    "Index it with StringIndexer, look it up in the model from an "
+                    "Cast it, index it with StringIndexer, look it up in the model from an "
                     'Input(dtype="string"), or decode it in `preprocess`.'
                 )
             if types[column].dtype != "string" and self.dtype == "string":

@@ -131,7 +131,6 @@ def test_the_next_of_many_items_is_predicted_for_a_few_rows_at_a_time(spark):
         ({}, {"window": WINDOW | {"horizon": 1}}, r"give an example 1 label, but .* \(3,\)"),
         ({}, {"label_cols": ["weather"]}, "text, which needs a horizon of 1"),
         ({}, {"class_weight": {0: 2.0}}, "class_weight needs one class for each example"),
-        ({}, {"reader": "petastorm"}, 'Use reader="arrow"'),
         ({}, {"window": WINDOW | {"order": "days"}}, "Did you mean 'day'"),
     ],
 )

@@ -1,5 +1,9 @@
 """Two objects have the same description if they are the same model, and only then."""
 
+import os
+import subprocess
+import sys
+
 import keras
 import numpy as np
 import pytest
@@ -95,3 +99,20 @@ def test_a_sketch_passes_over_rounding_and_not_over_one_changed_value(size, seed
     changed[random.integers(size)] += 0.1
     assert first_missing(facts(values), facts(np.nextafter(values, 3))) is None
     assert first_missing(facts(values), facts(changed))
+
+
+def test_describing_lookups_logs_no_failure():
+    code = """if True:
+        import keras, tensorflow as tf
+        from sparktf.backends.tensorflow.proof import attributes, steps
+        from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
+
+        text = keras.Input((), dtype="string")
+        lookups = [keras.layers.StringLookup(vocabulary=each) for each in (None, ["a", "b"])]
+        model = keras.Model(text, [each(text) for each in lookups])
+        steps.describe(model, BatchSpecs({"predict": tf.TensorSpec([None], tf.string)}))
+        attributes.facts_of(model, "training")
+    """
+    variables = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "0"}
+    done = subprocess.run([sys.executable, "-c", code], env=variables, capture_output=True)
+    assert done.returncode == 0 and b"OP_REQUIRES failed" not in done.stderr, done.stderr

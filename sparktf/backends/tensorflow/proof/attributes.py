@@ -115,7 +115,7 @@ def _summary(value: Any, sketches: list[Sketch], parts: list[Any]) -> Any:
         sketches += own
         return digest
     if isinstance(value, tf.lookup.StaticHashTable):
-        return table_digest(value.resource_handle)
+        return table_digest(value.resource_handle, [(value.key_dtype, value.value_dtype)])
     if isinstance(value, MethodType):
         return inner(value.__func__)
     if isinstance(value, partial):

@@ -63,7 +63,7 @@ class Operations:
                 given[inner.op.name] = digest, []
                 self.variables.append(variable)
             elif outer.dtype == tf.resource:
-                given[inner.op.name] = table_digest(outer), []
+                given[inner.op.name] = table_digest(outer, _lookup_types(inner)), []
             elif outer.dtype == tf.variant:
                 given[inner.op.name] = "variant", []
             else:
@@ -178,13 +178,21 @@ def _keys(result: Any) -> list[str]:
     return sorted(map(str, result)) if isinstance(result, Mapping) else []
 
 
-def table_digest(handle: tf.Tensor) -> str:
-    """Returns a digest of a lookup table's contents, or "resource" if they cannot be read.
+def _lookup_types(placeholder: tf.Tensor) -> list[tuple[tf.DType, tf.DType]]:
+    lookups = [each for each in placeholder.consumers() if each.type == "LookupTableFindV2"]
+    return [(each.get_attr("Tin"), each.get_attr("Tout")) for each in lookups[:1]]
 
-    A handle does not tell its table's types, so each pair is tried.
+
+def table_digest(handle: tf.Tensor, types: Sequence[tuple[tf.DType, tf.DType]]) -> str:
+    """Returns a digest of a lookup table's contents, or "resource" if it has none to read.
+
+    `types` has those of its keys and values. If it is empty, each pair is tried, and TensorFlow
+    logs a warning for each wrong one.
     """
-    for key_type, value_type in itertools.product(_TABLE_TYPES, repeat=2):
+    for key_type, value_type in types or itertools.product(_TABLE_TYPES, repeat=2):
         with suppress(tf.errors.OpError):
+            if not tf.raw_ops.LookupTableSizeV2(table_handle=handle):
+                break
             # With wrong types a lookup raises, where an export would end the process.
             nothing, default = tf.zeros([0], key_type), tf.zeros([], value_type)
             tf.raw_ops.LookupTableFindV2(table_handle=handle, keys=nothing, default_value=default)

@@ -18,6 +18,7 @@ from sparktf.backends.tensorflow.patches.saving import all_arguments_in_loss_con
 from sparktf.backends.tensorflow.proof import steps
 from sparktf.backends.tensorflow.proof.attributes import lost_attribute
 from sparktf.backends.tensorflow.signature.batch_specs import BatchSpecs
+from sparktf.copying import adapters
 from sparktf.errors import SparkTFError
 from sparktf.model.keras_internals import all_layers, as_if_uncompiled
 from sparktf.model.keras_versions import has_reliable_files, is_compiled
@@ -64,9 +65,18 @@ def write(model: keras.Model, path: Path, batches: BatchSpecs) -> str | None:
         raise cannot_hold(path, f"Its classes may need a get_config(). {reason}") from error
     lost = lost_attribute(model, copy, "predicting")
     predicting = batches.only("predict")
-    if lost and not (predicting.specs and steps.are_shown_alike(model, copy, predicting)):
+    if lost and not (predicting.specs and _predicts_alike(model, copy, predicting)):
         raise cannot_hold(path, f"It would lack {lost}, which no get_config() returns.")
     return lost_attribute(model, copy, "evaluating") if is_compiled(copy) and not lost else None
+
+
+def _predicts_alike(model: keras.Model, copy: keras.Model, predicting: BatchSpecs) -> bool:
+    if not adapters.factors_of(model):
+        return steps.are_shown_alike(model, copy, predicting)
+    # The file has LoRA merged into the weights, so only the other operations can be compared.
+    with adapters.switched_off(model), adapters.switched_off(copy):
+        own, other = (steps.describe(each, predicting) for each in (model, copy))
+    return own.shows_all and own.of_traces().difference(other) is None
 
 
 def opens_as_it_is(keras_file: Path) -> bool:
