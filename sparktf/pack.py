@@ -5,13 +5,16 @@ python -m sparktf.pack environment.tar.gz
 
 import argparse
 import os
+import shutil
 import sys
 import sysconfig
+import tempfile
 from collections.abc import Iterator
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from sparktf.errors import SparkTFError, missing_extra
 
@@ -47,9 +50,24 @@ def pack_environment(destination: Path) -> None:
         own = dict(_own_files())
         environment.files = [each for each in environment.files if each.target not in own]
         environment.files += [file(source, target) for target, source in own.items()]
-        environment.pack(output=str(destination), force=True, compress_level=1)
+        with tempfile.TemporaryDirectory(prefix="sparktf-") as copies:
+            if not is_conda:
+                environment.files = [_unlinked(each, copies) for each in environment.files]
+            environment.pack(output=str(destination), force=True, compress_level=1)
     except (refusal, OSError) as error:
         raise SparkTFError(f"Cannot pack {sys.prefix}: {error}") from None
+
+
+def _unlinked(file: Any, copies: str) -> Any:
+    """Replaces a script that is a hard link, as uv makes them, by a copy.
+
+    venv_pack would write both the link and its content, which tar cannot read.
+    """
+    source = Path(file.source)
+    is_script = file.target.startswith("bin/") and source.is_file() and not source.is_symlink()
+    if not is_script or source.stat().st_nlink == 1:
+        return file
+    return type(file)(shutil.copy2(source, tempfile.mkdtemp(dir=copies)), file.target)
 
 
 def _import(name: str) -> ModuleType:

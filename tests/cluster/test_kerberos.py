@@ -29,7 +29,8 @@ def check_a_fit_outlives_its_tokens(hadoop, seconds, *options):
     folder.mkdir()
     options += (*with_keytab(hadoop), f"--conf=spark.executorEnv.PYTHONPATH={ROOT}")
 
-    hadoop.submit(*options, PROGRAMS / "outliving_tokens.py", str(seconds), folder)
+    program = PROGRAMS / "outliving_tokens.py"
+    hadoop.submit(*options, program, str(seconds), folder, PYTHONPATH=str(ROOT))
 
     assert (folder / "killed").exists()
     secrets = [bytes.fromhex(each.stem) for each in folder.glob("*.secret")]

@@ -49,12 +49,12 @@ class Hadoop:
         """An HDFS client with the superuser's rights."""
         return Client(self.uri)
 
-    def submit(self, *arguments):
-        self.run(*spark_submit(self.spark_conf, *arguments))
+    def submit(self, *arguments, **variables):
+        self.run(*spark_submit(self.spark_conf, *arguments), **variables)
 
-    def run(self, *command):
+    def run(self, *command, **variables):
         try:
-            variables = {**os.environ, **self.environment}
+            variables = {**os.environ, **self.environment, **variables}
             run_to_end(command, self.home / "submit.log", env=variables, cwd=self.home)
         finally:  # in cluster mode, the driver prints to the first container's log
             for log in sorted(self.home.glob("logs/*/*/*_000001/stdout"), key=os.path.getmtime)[

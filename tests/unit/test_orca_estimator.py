@@ -192,3 +192,17 @@ def test_bad_data(shared, data, options, message):
 def test_bad_estimators(options, message):
     with pytest.raises(SparkTFError, match=message):
         Estimator.from_keras(**options).get_model()
+
+
+@pytest.mark.parametrize(
+    ("loss", "metrics"),
+    [("mse", None), ("mae", ["mse"]), ("binary_crossentropy", ["accuracy", "auc"])],
+)
+def test_an_h5_file_holds_a_loss_and_metrics_that_were_given_by_name(tmp_path, loss, metrics):
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1, "sigmoid")])
+    model.compile(keras.optimizers.Adam(0.1), loss, metrics=metrics)
+    Estimator.from_keras(keras_model=model).save(tmp_path / "m.h5")
+
+    loaded, labels = keras.saving.load_model(tmp_path / "m.h5"), (Y > 0).astype("float32")
+    expected = model.evaluate(X, labels, verbose=0)
+    assert loaded.evaluate(X, labels, verbose=0) == pytest.approx(expected)

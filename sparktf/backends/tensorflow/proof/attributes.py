@@ -21,7 +21,7 @@ from sparktf.backends.tensorflow.proof.operations import table_digest
 from sparktf.model import state_access
 from sparktf.model.keras_internals import is_keras_own, is_of_keras, is_seed_state, own_layers
 from sparktf.model.keras_versions import Variable
-from sparktf.model.libraries import is_a
+from sparktf.model.libraries import is_a, library_of
 from sparktf.model.users_code import is_users, names_in
 
 # Keras numbers, draws or works these out by itself, or they hold what an earlier fit has left.
@@ -33,20 +33,24 @@ _INCIDENTAL |= {"token_counts", "token_document_counts", "num_documents", "summa
 _INCIDENTAL |= {"input_vocabulary", "input_idf_weights"}
 _FOR_TRAINING = {"optimizer", "_trainable", "steps_per_execution", "compiled"}
 _FOR_EVALUATING = {"loss", "_compile_config"}
+_RESOLVED_IN = {"loss": "losses", "metrics": "metrics", "weighted_metrics": "metrics"}
 
 # For the first two, the values of variables are left out too.
 Purpose = Literal["predicting", "evaluating", "training"]
 
 
 def lost_attribute(
-    model: keras.Model, copy: keras.Model, purpose: Purpose = "training"
+    model: keras.Model, copy: keras.Model, purpose: Purpose = "training", resolving: bool = False
 ) -> str | None:
-    """Returns the name of an attribute that the copy lacks or has with another value, or None."""
-    fact = first_missing(facts_of(model, purpose), facts_of(copy, purpose))
+    """Returns the name of an attribute that the copy lacks or has with another value, or None.
+
+    With `resolving`, the name of a loss or a metric counts as what it stands for.
+    """
+    fact = first_missing(facts_of(model, purpose, resolving), facts_of(copy, purpose, resolving))
     return fact.place if fact else None
 
 
-def facts_of(model: keras.Model, purpose: Purpose) -> list[Fact]:
+def facts_of(model: keras.Model, purpose: Purpose, resolving: bool = False) -> list[Fact]:
     facts, seen, pending = [], set(), [model]
     while pending:
         part = pending.pop()
@@ -57,10 +61,24 @@ def facts_of(model: keras.Model, purpose: Purpose) -> list[Fact]:
         for name, value in _attributes(part):
             if not _matters(purpose, name, value):
                 continue
+            if resolving and name in _RESOLVED_IN:
+                module = getattr(library_of(model), _RESOLVED_IN[name])
+                value = tf.nest.map_structure(partial(_resolved, module), value)
             sketches: list[Sketch] = []
             digest = digest_of(kind, name, _summary(value, sketches, pending))
             facts.append(Fact(digest, sketches, f"{kind}.{name}"))
     return facts
+
+
+def _resolved(module: Any, value: Any) -> Any:
+    is_stock_function = isinstance(value, FunctionType) and is_keras_own(value)
+    name = value.__name__ if is_stock_function else value
+    if not isinstance(name, str) or name in ("accuracy", "acc"):  # these depend on the loss
+        return value
+    try:
+        return module.get(name)
+    except ValueError:
+        return value
 
 
 def _matters(purpose: Purpose, name: str, value: Any) -> bool:

@@ -67,7 +67,10 @@ def write(model: keras.Model, path: Path, batches: BatchSpecs) -> str | None:
     predicting = batches.only("predict")
     if lost and not (predicting.specs and _predicts_alike(model, copy, predicting)):
         raise cannot_hold(path, f"It would lack {lost}, which no get_config() returns.")
-    return lost_attribute(model, copy, "evaluating") if is_compiled(copy) and not lost else None
+    if lost or not is_compiled(copy):
+        return None
+    # An .h5 file gives back a function or an object where the model had its name.
+    return lost_attribute(model, copy, "evaluating", resolving=path.suffix == ".h5")
 
 
 def _predicts_alike(model: keras.Model, copy: keras.Model, predicting: BatchSpecs) -> bool:
