@@ -38,7 +38,8 @@ def test_troubleshooting_quotes_real_messages():
 
 def test_the_install_without_pyspark_names_every_other_requirement():
     required = (ROOT / "setup.py").read_text().partition("install_requires=[")[2].partition("]")[0]
-    others = [name for name in re.findall(r'"(\w+)>=', required) if name != "pyspark"]
+    named = re.findall(r'"(\w+)>=[\d.]+(?:,(<[\d.]+))?"', required)
+    others = [f"'{name}{most}'" if most else name for name, most in named if name != "pyspark"]
     assert f"pip install {' '.join(others)}\n" in (ROOT / "docs/platforms.md").read_text()
 
 
