@@ -28,11 +28,11 @@ def let_keras_use_several_workers() -> None:
     batch across workers only to learn its shapes, and `reduce_per_replica` reduces scalar logs
     along an axis they do not have. Under every other strategy Keras's own code runs.
     """
+    trainer: Any = sys.modules[keras.Model.train_step.__module__]  # before that is replaced
     if not keras_versions.averages_over_replicas():
         _sum_before_merging()
         _average_over_replicas()
     read_without_waiting()
-    trainer: Any = sys.modules[keras.Model.train_step.__module__]
     build: Any = getattr(keras.Model, "_maybe_symbolic_build", None)
     reduce: Any = getattr(trainer, "reduce_per_replica", None)
 
