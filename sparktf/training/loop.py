@@ -134,7 +134,7 @@ class Loop:
         self._train()
         self._tables.catch_up()
         self._replica.merge_statistics()
-        self._replica.check_writes()
+        self._replica.check_agreement()
         logs = self._training.logs()
         if self._validation is not None:
             with self._on("validation"):

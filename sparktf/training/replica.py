@@ -147,7 +147,7 @@ class Replica:
         if self._collectives.size > 1 and any(id(each) in listed for each in self.metric_state):
             assign(self.metric_state, self._collectives.sum_arrays(self.metric_terms()))
 
-    def check_writes(self) -> None:
+    def check_agreement(self) -> None:
         if self._collectives.size == 1:
             return
         for variable in self._differing(self._shared):

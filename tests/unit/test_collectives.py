@@ -71,11 +71,11 @@ def test_replicas_start_alike_forgive_rounding_and_refuse_more():
         replica, kernel = Replica(model, workers, exact=True), model.weights[0]
         replica.align()
         kernel.assign(kernel * (1 + 1e-6 * workers.rank))
-        replica.check_writes()
+        replica.check_agreement()
         np.testing.assert_array_equal(kernel.numpy(), first)
         kernel.assign(kernel * (1 + workers.rank))
         with pytest.raises(SparkTFError, match="The workers disagree on"):
-            replica.check_writes()
+            replica.check_agreement()
 
     assert on_fake_workers(3, work) == [None] * 3
 

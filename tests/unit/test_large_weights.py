@@ -22,7 +22,7 @@ class Unsaved(layers.Layer):
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "mixed_float16"])
 def test_weights_that_are_loaded_in_slices_are_the_same(monkeypatch, tmp_path, dtype):
-    monkeypatch.setattr("sparktf.backends.tensorflow.copying.large_weights._LARGE_VALUES", 10)
+    monkeypatch.setattr("sparktf.backends.tensorflow.filling.VALUES_IN_A_SLICE", 10)
     parts = [layers.Embedding(11, 3, dtype=dtype), Unsaved(), layers.Dense(20, dtype=dtype)]
     model = keras.Sequential([keras.Input((1,)), *parts])
 

@@ -18,11 +18,9 @@ from sparktf.backends.tensorflow import filling
 from sparktf.backends.tensorflow.patches import saving as patches
 from sparktf.model.state_access import weights_of
 
-_LARGE_VALUES = 1 << 22
-
 
 def has_any(model: keras.Model) -> bool:
-    return any(math.prod(weight.shape) > _LARGE_VALUES for weight in weights_of(model))
+    return any(math.prod(weight.shape) > filling.VALUES_IN_A_SLICE for weight in weights_of(model))
 
 
 @contextmanager
@@ -32,7 +30,7 @@ def loading_in_slices() -> Iterator[None]:
 
     def add_weight(layer: keras.Layer, *arguments: Any, **options: Any) -> keras.Variable:
         initializer, shape = options.get("initializer"), options.get("shape") or ()
-        is_large = all(shape) and math.prod(shape) > _LARGE_VALUES
+        is_large = all(shape) and math.prod(shape) > filling.VALUES_IN_A_SLICE
         is_plain = (options.get("dtype") or layer.variable_dtype) == "float32"
         if not (is_large and is_plain and initializer and threading.get_ident() == thread):
             return patches.plain_add_weight(layer, *arguments, **options)
