@@ -6,7 +6,7 @@ driver.wrapping        wrap(...), which gives a Trained or a PendingModel for a 
 driver.saved_code      parts(...) and restore(...), for the objects that a saved estimator holds
 driver.adaptation      observer_of_columns(...), for sparktf.adapt
 saved.trained_model    TrainedModel, a subclass of that in trained.py
-scoring.scorer         load(scoring), which gives a Score in one of Spark's tasks
+scoring.scorer         load(...), which gives a Score in one of Spark's tasks
 scoring.served         Scorer, which scores without Spark for MLflow
 step.gathering         all_gather
 
@@ -22,23 +22,20 @@ import numpy as np
 
 from sparktf.batches.loading import Tensors
 from sparktf.columns.arrays import Columns
-from sparktf.model.signature import Signature
 
 Logs = dict[str, np.ndarray]
 Score = Callable[[Columns], list[np.ndarray]]  # gives each output, or raises a RowError
 
 
 @dataclass(frozen=True)
-class Scoring:
-    """What a task needs in order to load a model for scoring."""
+class SentModel:
+    """What the driver gives a task, so that it can load a model for scoring."""
 
     model_id: str
     fetch: Callable[[], bytes]  # gives its `scoring_files`, packed
-    signature: Signature
     use_gpu: bool
     is_local: bool
-    settings: Mapping[str, Any] | None = None  # those of the model's driver
-    slice_rows: int = 32  # how many should go through the model at a time
+    settings: Mapping[str, Any]  # those of the model's driver
 
 
 class Tables(Protocol):

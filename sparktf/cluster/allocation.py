@@ -27,6 +27,11 @@ def most_slots(spark: SparkSession) -> int | None:
     return int(executors) * int(int(cores) / float(settings.text(spark, "spark.task.cpus") or 1))
 
 
+def slots_within_reach(spark: SparkSession) -> int | None:
+    """Returns how many task slots the application has or can grow to, or None if unknown."""
+    return most_slots(spark) if is_dynamic(spark) else compat.slot_count(spark)
+
+
 def tasks_to_ask_for(spark: SparkSession, workers: int) -> int:
     """Returns how many tasks to submit so that Spark requests executors for all `workers`.
 

@@ -10,7 +10,7 @@ from typing import Any
 from sparktf._spark.progress_bar import without_progress_bar
 from sparktf.backends.quick_start import QuickStart
 from sparktf.backends.trained import Trained
-from sparktf.cluster import preflight, security
+from sparktf.cluster import allocation, preflight, security
 from sparktf.cluster.keys import Key
 from sparktf.cluster.launcher import launch
 from sparktf.cluster.protocol import Event, Resources
@@ -68,6 +68,7 @@ class Fit:
             data = row_order.restored(self._stage(store), run, request, self._spark, workspace)
             staged = time.monotonic()
             job = self._planner.plan(data, workspace, run)
+            slots = allocation.slots_within_reach(self._spark)
             with row_order.kept_for_a_resume(data, run, request):
                 train = partial(self._train, job, workspace, run)
                 outcome, starts = on_one_worker_if_needed(train, self._resources)
@@ -79,7 +80,7 @@ class Fit:
         staging, finish = staged - began, outcome.saving_seconds + time.monotonic() - ended
         rest = time.monotonic() - self._began - staging - finish
         breakdown = TimeBreakdown.of(starts, request.batch_size, staging, rest, finish)
-        breakdown.report(bool(request.verbose), request.title)
+        replace(breakdown, slots=slots).report(bool(request.verbose), request.title)
         return FitResult(trained, outcome.history, dict(breakdown.seconds), state)
 
     def _collect(self, outcome: FitOutcome) -> Trained:

@@ -30,6 +30,7 @@ class TimeBreakdown:
     updated_values: int  # of the weights that each step rewrites
     slowest: str = ""
     excess: float = 0  # the seconds for which that worker has held up the others
+    slots: int | None = None  # the most workers that the cluster can take, if Spark says
 
     @classmethod
     def of(
@@ -80,6 +81,14 @@ class TimeBreakdown:
             return ""
         return f"{self.slowest} held the others up for {self.excess:.0f} s."
 
+    def _more_workers(self) -> tuple[int, str]:
+        """Returns a larger number of workers, and the words that advise it."""
+        double, slots = 2 * self.workers, self.slots
+        if slots is not None and slots <= self.workers:
+            return double, f"A larger cluster would help most: try num_workers={double} on one."
+        more = min(double, slots or double)
+        return more, f"More workers would help most: try num_workers={more}."
+
     def _savings(self) -> dict[str, float]:
         """Returns the seconds that each change would save, by the words that advise it."""
         seconds, workers = self.seconds, self.workers
@@ -90,10 +99,9 @@ class TimeBreakdown:
         new_exchange = self.steps * _SMALLEST_EXCHANGE_SECONDS if workers == 1 else 0
         larger_batch = _SAVABLE * (exchange + fixed)
         one_worker = exchange - (workers - 1) * (divided + reading) if workers > 1 else 0
+        more, more_workers = self._more_workers()
         savings = {
-            f"More workers would help most: try num_workers={2 * workers}.": (
-                (divided - self.excess) / 2 - new_exchange
-            ),
+            more_workers: (divided - self.excess) * (1 - workers / more) - new_exchange,
             "Cheaper input would help most: use fewer or smaller columns, or raise "
             "spark.sparktf.cacheSize.": _SAVABLE * reading,
             "Cheaper input would help most: cache the DataFrame, or write it once and use "

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from sparktf import _backend
 from sparktf._arithmetic import ceil_div
-from sparktf.backends.base import Score, Scoring
+from sparktf.backends.base import Score, SentModel
 from sparktf.columns import arrays
 from sparktf.columns.arrays import Columns, ColumnType
 from sparktf.columns.failing_rows import Failure, by_halves
@@ -39,10 +39,10 @@ def slice_rows(signature: Signature) -> int:
     return max(1, min(max(_PREFERRED_VALUES // widest, _FEWEST_ROWS), _MOST_VALUES // widest))
 
 
-def load_in_task(scoring: Scoring, signature: Signature) -> Score:
+def load_in_task(sent: SentModel, signature: Signature) -> Score:
     """Loads a model that the driver has sent, to score the columns that `signature` names."""
-    scoring = replace(scoring, signature=signature, slice_rows=slice_rows(signature))
-    score: Score = _backend.module("scoring.scorer", signature.backend).load(scoring)
+    scorer = _backend.module("scoring.scorer", signature.backend)
+    score: Score = scorer.load(sent, signature, slice_rows(signature))
     return score
 
 

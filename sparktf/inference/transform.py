@@ -16,7 +16,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 
 from sparktf._spark import compat, udfs
 from sparktf._spark.tasks import checked
-from sparktf.backends.base import Scoring
+from sparktf.backends.base import SentModel
 from sparktf.backends.trained import Trained
 from sparktf.cluster import preflight
 from sparktf.cluster.protocol import Resources
@@ -71,11 +71,9 @@ class Transform:
         signature = trained.signature.bound_to(self.feature_cols)
         task = signature.resolve_task(self.task)
         fetch, is_local = _fetcher(spark, trained), compat.is_local(spark)
-        scoring = Scoring(
-            trained.id, fetch, signature, self.use_gpu, is_local, trained.notes.settings
-        )
+        sent = SentModel(trained.id, fetch, self.use_gpu, is_local, trained.notes.settings)
         predictor = Predictor(
-            partial(load_in_task, scoring),
+            partial(load_in_task, sent),
             signature,
             tuple(flat_columns(self.feature_cols)),
             MissingRule.of(self.missing, {}),

@@ -21,6 +21,7 @@ import zipfile
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import IO, Any
 
 from sparktf.errors import check_format_version
@@ -96,20 +97,26 @@ def _remove(files: list[Location]) -> None:
             file.remove_file()
 
 
-def read_latest(directory: Location) -> tuple[str, Checkpoint] | None:
+def read_latest(directory: Location, scratch: Path | None = None) -> tuple[str, Checkpoint] | None:
     for file in reversed(files_in(directory)):
         try:
-            return file.name, read(file)
+            return file.name, read(file, scratch)
         except (zipfile.BadZipFile, KeyError, ValueError, EOFError) as error:
             _LOG.warning("Passing over the damaged checkpoint %s: %s", file, error)
     return None
 
 
-def read(file: Location) -> Checkpoint:
+def read(file: Location, scratch: Path | None = None) -> Checkpoint:
+    """Reads a checkpoint. With `scratch`, large weights and optimizer state wait there."""
     with file.reading() as source, zipfile.ZipFile(source) as archive:
         state = json.loads(archive.read("state.json"))
         check_format_version(f"The checkpoint {file}", state.pop("format_version"), FORMAT_VERSION)
-        found = array_groups.read(archive)
+        found: dict[str, list[Any]] = {}
+        for group, array in array_groups.one_by_one(archive):
+            if scratch and group in ("weights", "optimizers"):
+                found.setdefault(group, []).append(array_groups.copy_of(array, scratch))
+            else:
+                found.setdefault(group, []).append(array)
         arrays = {
             group: found[group] if count else [] for group, count in state.pop("arrays").items()
         }

@@ -131,17 +131,16 @@ class Recovery:
 
     def find(self) -> Checkpoint | None:
         """Reads the latest checkpoint, if any. Rank 0 chooses, so that all take the same."""
-        is_first = self._collectives.rank == 0
+        is_first, directory = self._collectives.rank == 0, self._plan.directory
         if is_first:
-            self._plan.directory.remove_partial_files()
-        latest = checkpoints.read_latest(self._plan.directory) if is_first else None
+            directory.remove_partial_files()
+        latest = checkpoints.read_latest(directory, self._worker.scratch) if is_first else None
         name = self._collectives.gather_objects(latest and latest[0])[0]
         if name is None:
             return None
-        checkpoint = latest[1] if latest else checkpoints.read(self._plan.directory / name)
-        checkpoint_trust.check(
-            checkpoint, self._plan.directory / name, self._plan, self._worker.key
-        )
+        file = directory / name
+        checkpoint = latest[1] if latest else checkpoints.read(file, self._worker.scratch)
+        checkpoint_trust.check(checkpoint, file, self._plan, self._worker.key)
         return checkpoint
 
     def restore(self, checkpoint: Checkpoint) -> None:

@@ -2,15 +2,12 @@
 
 import os
 import subprocess
-import sysconfig
-import venv
+
+from tests.support.environments import thin_environment
 
 
 def test_scripts_that_are_hard_links_arrive_whole(tmp_path):
-    venv.create(home := tmp_path / "home", symlinks=True)
-    (packages,) = home.glob("lib/*/site-packages")
-    borrowed = sysconfig.get_path("purelib")
-    (packages / "borrowed.pth").write_text(f"import site; site.addsitedir({borrowed!r})\n")
+    packages = thin_environment(home := tmp_path / "home")
     (packages / "tool").write_text("echo hello\n")
     for name in ("one", "other"):
         os.link(packages / "tool", home / "bin" / name)

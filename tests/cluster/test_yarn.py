@@ -3,13 +3,12 @@
 import json
 import subprocess
 import sys
-import sysconfig
-import venv
 
 import pytest
 
 from tests.support import strangers
 from tests.support.downloads import PROGRAMS, ROOT, spark_submit
+from tests.support.environments import thin_environment
 from tests.support.hadoop import USER
 
 pytestmark = pytest.mark.timeout(900)
@@ -33,11 +32,7 @@ def python(request, tmp_path_factory):
     """That of the environment to pack. The thin one borrows the gigabytes of the whole one."""
     if request.param == "whole":
         return sys.executable
-    home = tmp_path_factory.mktemp("thin")
-    venv.create(home, symlinks=True)
-    (packages,) = home.glob("lib/*/site-packages")
-    borrowed = sysconfig.get_path("purelib")
-    (packages / "borrowed.pth").write_text(f"import site; site.addsitedir({borrowed!r})\n")
+    thin_environment(home := tmp_path_factory.mktemp("thin"))
     return home / "bin/python"
 
 

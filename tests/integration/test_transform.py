@@ -106,8 +106,8 @@ def test_many_classes_come_back_in_small_batches_and_only_if_wanted(spark, monke
         def fetch():  # a broadcast can be read only in a task
             return model._network.packed(files.SAVED_MODEL)
 
-        scoring = replace(predictor.load.args[0], fetch=fetch)
-        functions.append(replace(predictor, load=partial(load_in_task, scoring)))
+        sent = replace(predictor.load.args[0], fetch=fetch)
+        functions.append(replace(predictor, load=partial(load_in_task, sent)))
         return checked(predictor, libraries)
 
     functions = []

@@ -2,12 +2,14 @@
 
 import keras
 import numpy as np
+import pytest
 from petastorm.codecs import CompressedImageCodec, NdarrayCodec, ScalarCodec
 from petastorm.etl.dataset_metadata import materialize_dataset
 from petastorm.unischema import Unischema, UnischemaField, dict_to_spark_row
 from pyspark.ml.functions import array_to_vector
 from pyspark.sql.types import FloatType
 
+from sparktf import SparkTFError
 from tests.support.models import assert_same_weights, dense, frame_of, quiet, table
 
 ROWS = table(50)
@@ -21,6 +23,14 @@ def test_staged_arrays_and_vectors_train_as_in_one_process(spark):
     for rows, workers in ((frame, 2), (vectors, 1)):
         model = quiet(dense(), num_workers=workers, **OPTIONS).fit(rows)
         assert_same_weights(model.keras_model.get_weights(), reference.get_weights())
+
+
+@pytest.mark.usefixtures("no_workers")
+def test_windows_are_refused(spark):
+    frame = spark.range(20).selectExpr("id day", "float(id) features", "float(id) label")
+    window = {"order": "day", "length": 4, "horizon": 1}
+    with pytest.raises(SparkTFError, match=r'With `window`.* Use reader="arrow"'):
+        quiet(dense(), window=window, **OPTIONS).fit(frame)
 
 
 def test_a_unischema_data_set_is_decoded_and_each_row_used_once(spark, tmp_path):

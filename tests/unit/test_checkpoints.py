@@ -1,13 +1,18 @@
+import tracemalloc
+
+import keras
 import numpy as np
 import pytest
 
 from sparktf import SparkTFError
 from sparktf.cluster.keys import Key
+from sparktf.model import array_groups
 from sparktf.store.location import Location
 from sparktf.training import checkpoints
 from sparktf.training.checkpoints import Checkpoint
 from sparktf.training.outbox import Delivery, Outbox
 from sparktf.training.plans import FileTarget
+from sparktf.training.replica import assign, values_of
 
 KEY = Key.new()
 
@@ -26,6 +31,22 @@ def test_a_write_that_fails_leaves_the_previous_checkpoint(directory):
     _, latest = checkpoints.read_latest(directory)
     assert (latest.state, latest.arrays["weights"][0].tolist()) == ({"epoch": 2}, [2, 2])
     assert len(directory.children()) == 2
+
+
+def test_large_arrays_wait_on_disk_until_they_are_assigned(directory, tmp_path, monkeypatch):
+    monkeypatch.setattr(array_groups, "_LARGE_BYTES", 1000)
+    arrays = [np.full((1000, 250), value, "float32") for value in range(12)]
+    checkpoints.write(directory, Checkpoint({}, {"weights": arrays[:4], "optimizers": arrays[4:]}))
+    variables = [keras.Variable(np.zeros_like(each)) for each in arrays]
+
+    tracemalloc.start()
+    _, latest = checkpoints.read_latest(directory, scratch=tmp_path)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assign(variables, latest.arrays["weights"] + latest.arrays["optimizers"])
+
+    assert held < arrays[0].nbytes
+    np.testing.assert_equal(values_of(variables), arrays)
 
 
 def test_a_newer_checkpoint_is_refused(directory):

@@ -25,6 +25,9 @@ def breakdown(workers=4, steps=1000, updated_values=50_000, **seconds):
     [
         (breakdown(compute=100), "More workers.*num_workers=8"),
         (breakdown(workers=1, validation=100, exchange=0), "More workers.*num_workers=2"),
+        (replace(breakdown(compute=100), slots=6), "More workers.*num_workers=6"),
+        (replace(breakdown(compute=100), slots=4), "larger cluster.*num_workers=8"),
+        (replace(breakdown(compute=100, callbacks=40), slots=5), "Cheaper callbacks"),
         (breakdown(workers=2, compute=20, exchange=100), "Fewer workers"),
         (breakdown(workers=16, compute=40, exchange=100), "larger batch.*batch_size=256"),
         (breakdown(workers=1, steps=200_000, compute=100, exchange=0), "larger batch"),

@@ -8,7 +8,6 @@ from typing import Any
 from pyspark.sql import SparkSession
 
 from sparktf._spark import compat, udfs
-from sparktf.backends.tensorflow.scoring import cache
 from sparktf.backends.tensorflow.scoring.importing import import_tensorflow
 from sparktf.columns.arrays import Columns
 from sparktf.engine.request import Request
@@ -43,9 +42,10 @@ class SharedFunction:
 
     def __call__(self, columns: Columns) -> Any:
         import_tensorflow(self.use_gpu, self.is_local)
-        serve = cache.load(self.name, self.fetch, lambda plain: plain, self.use_gpu, self.signature)
+        from sparktf.backends.tensorflow.scoring import cache
         from sparktf.backends.tensorflow.signature import tensors
 
+        serve = cache.load(self.name, self.fetch, lambda plain: plain, self.use_gpu, self.signature)
         return serve(tensors.converted(self.signature, columns))
 
 

@@ -1,4 +1,4 @@
-"""The models that one of Spark's Python workers has loaded."""
+"""The models that one of Spark's Python workers has loaded. Import it after `import_tensorflow`."""
 
 import gc
 import io
@@ -8,13 +8,15 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sparktf.cluster.environment import (
-    scratch_directory,
-)
+import tensorflow as tf
+
+from sparktf.backends.tensorflow import operation_libraries, runtime_settings
+from sparktf.backends.tensorflow.saved import loading
+from sparktf.backends.tensorflow.scoring import running
+from sparktf.backends.tensorflow.scoring.running import Serve
+from sparktf.cluster.environment import scratch_directory
 from sparktf.model.saved import files
 from sparktf.model.signature import Signature
-
-Serve = Callable[[Any], Any]
 
 
 class _Loaded(NamedTuple):
@@ -36,17 +38,11 @@ def load(
     signature: Signature,
     settings: Mapping[str, Any] | None = None,
 ) -> Serve:
-    """Returns the model's `serve` function after `adapt`. Call `import_tensorflow` first.
+    """Returns the model's `serve` function after `adapt`.
 
     `fetch` gives the packed SavedModel. It runs under `settings`, which Spark's other tasks in this
     process do not get.
     """
-    import tensorflow as tf
-
-    from sparktf.backends.tensorflow import operation_libraries, runtime_settings
-    from sparktf.backends.tensorflow.saved import loading
-    from sparktf.backends.tensorflow.scoring import running
-
     key, device = (model_id, use_gpu), "/GPU:0" if use_gpu else "/CPU:0"
     if key not in _loaded:
         operation_libraries.load(signature.libraries)

@@ -2,17 +2,16 @@
 
 from functools import partial
 
-from sparktf.backends.base import Score, Scoring
-from sparktf.backends.tensorflow.scoring import cache
+from sparktf.backends.base import Score, SentModel
 from sparktf.backends.tensorflow.scoring.importing import import_tensorflow
+from sparktf.model.signature import Signature
 
 
-def load(scoring: Scoring) -> Score:
-    signature = scoring.signature
-    import_tensorflow(scoring.use_gpu, scoring.is_local)
-    from sparktf.backends.tensorflow.scoring import running  # once TensorFlow has its settings
+def load(sent: SentModel, signature: Signature, slice_rows: int) -> Score:
+    import_tensorflow(sent.use_gpu, sent.is_local)
+    # Only now, since TensorFlow reads its settings when it is imported.
+    from sparktf.backends.tensorflow.scoring import cache, running
 
-    adapt = partial(running.for_many_rows, signature, scoring.slice_rows)
-    options = scoring.use_gpu, signature, scoring.settings
-    serve = cache.load(scoring.model_id, scoring.fetch, adapt, *options)
+    adapt = partial(running.for_many_rows, signature, slice_rows)
+    serve = cache.load(sent.model_id, sent.fetch, adapt, sent.use_gpu, signature, sent.settings)
     return partial(running.score, signature, serve)

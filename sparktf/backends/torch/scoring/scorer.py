@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from pyspark import TaskContext
 
-from sparktf.backends.base import Score, Scoring
+from sparktf.backends.base import Score, SentModel
 from sparktf.backends.torch.scoring.importing import import_keras
 from sparktf.cluster.environment import (
     GPU_DEFAULTS,
@@ -21,6 +21,7 @@ from sparktf.cluster.environment import (
     task_devices,
 )
 from sparktf.model.saved import files
+from sparktf.model.signature import Signature
 
 if TYPE_CHECKING:
     from sparktf.backends.torch.scoring.loaded import Loaded
@@ -29,21 +30,21 @@ _MOST_MODELS = 2  # Spark reuses a worker, and a Pipeline may have several
 _loaded: OrderedDict[tuple[str, str], "Loaded"] = OrderedDict()
 
 
-def load(scoring: Scoring) -> Score:
+def load(sent: SentModel, signature: Signature, slice_rows: int) -> Score:
     prepare_process()
     from sparktf.backends.torch.scoring.loaded import Loaded
 
-    device = _gpu(scoring.is_local) if scoring.use_gpu else "cpu"
-    key = scoring.model_id, device
+    device = _gpu(sent.is_local) if sent.use_gpu else "cpu"
+    key = sent.model_id, device
     if key not in _loaded:
         if len(_loaded) >= _MOST_MODELS:
             _loaded.popitem(last=False)
         directory = scratch_directory()
-        files.unpack(io.BytesIO(scoring.fetch()), Path(directory.name))
-        _loaded[key] = Loaded(Path(directory.name), scoring.signature, scoring.settings, device)
+        files.unpack(io.BytesIO(sent.fetch()), Path(directory.name))
+        _loaded[key] = Loaded(Path(directory.name), signature, sent.settings, device)
         weakref.finalize(_loaded[key], directory.cleanup)
     _loaded.move_to_end(key)
-    return partial(_loaded[key].score, scoring.signature, slice_rows=scoring.slice_rows)
+    return partial(_loaded[key].score, signature, slice_rows=slice_rows)
 
 
 def prepare_process() -> None:
