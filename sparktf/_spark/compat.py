@@ -35,7 +35,10 @@ def context_of(spark: SparkSession) -> "SparkContext | None":
 
 
 def check_connect_version(spark: SparkSession) -> None:
-    """Spark 3.5's Connect has no Spark ML, and a thread cannot share its session's tags."""
+    """Raises for a Spark Connect client or server before Spark 4.
+
+    Spark 3.5's Connect has no Spark ML, and a thread cannot share its session's tags.
+    """
     if not type(spark).__module__.startswith("pyspark.sql.connect"):
         return
     is_old_client = pyspark.__version__.startswith("3.")

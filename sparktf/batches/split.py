@@ -61,7 +61,7 @@ class Split:
 
 
 def _scramble(numbers: np.ndarray, seed: int) -> np.ndarray:
-    """SplitMix64: a random value for each number, with no generator to run from the start."""
+    """Gives each number its random value by SplitMix64, which needs none of the earlier ones."""
     mixed = (numbers.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     mixed += np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

@@ -17,7 +17,7 @@ _SECRET_IN_URL = re.compile(r"(?<=://)[^/@\s]*:[^@\s]*(?=@)|(?<=[?&;])[\w.-]+=[^
 
 class Report:
     def __init__(self, confs: Mapping[str, str]) -> None:
-        """The secrets among `confs`, and those in the environment, are never shown."""
+        """Makes a report that never shows the secrets in `confs` or in the environment."""
         named = [*confs.items(), *os.environ.items()]
         self._secrets = {value for name, value in named if _SECRET_NAME.search(name)}
         self._problems: list[str] = []

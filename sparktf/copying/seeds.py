@@ -18,7 +18,7 @@ State = list[int]  # of one SeedGenerator
 
 @dataclass(frozen=True)
 class Randomness:
-    """Where a fit's random numbers begin, beyond what the user's objects hold."""
+    """The first states of a fit's random generators, besides those in the user's objects."""
 
     redraws: bool = False  # whether the layers that were given no seed get one from the fit's
     python_and_numpy: tuple[Any, Any] | None = None  # in place of what the fit's seed gives them

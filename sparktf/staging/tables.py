@@ -94,7 +94,7 @@ class Prepared:
 
     @property
     def for_targets(self) -> "Prepared":
-        """The rows as labels and weights see them. That differs only for windows."""
+        """The data that labels and weights are read from. Only windows have a view of their own."""
         return self
 
     def open_shape(self, columns: Sequence[str], seen: Shape) -> Shape:

@@ -30,7 +30,10 @@ _SMALLEST_EPSILON = 1e-15  # below it, a velocity that underflows would change t
 
 @dataclass(frozen=True)
 class Gradient:
-    """For each used row. Keras squares the gradients of a repeated id before it adds them."""
+    """The sum of each used row's gradients, and the sum of their squares.
+
+    Keras squares the gradients of a repeated id before it adds them.
+    """
 
     total: Array
     squares: Array
@@ -71,7 +74,7 @@ class Rule(ABC):
 
 @dataclass(frozen=True)
 class Adam(Rule):
-    """Its slots are the momentum, the velocity and, with `amsgrad`, the largest velocity.
+    """Adam's rule. Its slots are the momentum, the velocity and, with `amsgrad`, its maximum.
 
     With s = sqrt(v), the k-th idle step subtracts `size * b1^k * m / (s * b2^(k/2) + epsilon)`.
     For any e near epsilon, that is `size * m / (s + e)` times a smooth function of
@@ -144,7 +147,7 @@ class Adam(Rule):
 
 @dataclass(frozen=True)
 class RMSprop(Rule):
-    """Its slots are the momentum if it has one, the velocity, and the mean if it is `centered`."""
+    """RMSprop's rule. Its slots are the momentum if any, the velocity, and a `centered` mean."""
 
     rho: float
     momentum: float
@@ -174,7 +177,7 @@ class RMSprop(Rule):
 
 @dataclass(frozen=True)
 class SGD(Rule):
-    """Its one slot, if it has any, is the momentum."""
+    """SGD's rule. Its one slot, if it has any, is the momentum."""
 
     momentum: float
     nesterov: bool
@@ -197,7 +200,7 @@ class SGD(Rule):
 
 @dataclass(frozen=True)
 class Adagrad(Rule):
-    """Its one slot is the sum of squares."""
+    """Adagrad's rule. Its one slot is the sum of squares."""
 
     epsilon: float
 

@@ -91,7 +91,7 @@ class Flags:
 
 @dataclass(frozen=True)
 class Block:
-    """Some of a block's rows."""
+    """The rows of one block at which examples start, as compressed bits."""
 
     count: int
     bits: bytes

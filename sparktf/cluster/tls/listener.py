@@ -58,7 +58,10 @@ class Listener:
         expected: Mapping[bytes, int],
         once: bool = True,
     ) -> None:
-        """`expected` has a rank for each greeting, which admits one caller if `once`."""
+        """`expected` maps each greeting that is admitted to the rank of its caller.
+
+        With `once`, a greeting admits only the first caller that sends it.
+        """
         self._once = once
         self.admitted: SimpleQueue[tuple[int, Link]] = SimpleQueue()
         self._listener, self._context, self._expected = listener, context, dict(expected)

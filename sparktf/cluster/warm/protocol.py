@@ -52,7 +52,7 @@ class SocketLocation:
 
 @dataclass(frozen=True)
 class Request:
-    """All that a cold worker would be started with."""
+    """Asks the warm process for a fork, with all that a cold worker would be started with."""
 
     scratch: str
     rank: int

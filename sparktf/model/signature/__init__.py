@@ -28,7 +28,7 @@ class Output:
 
 @dataclass(frozen=True)
 class Entry:
-    """Where a SavedModel that others wrote is called."""
+    """The signature and tags by which to call a SavedModel that sparktf did not write."""
 
     signature: str
     tags: tuple[str, ...]

@@ -116,7 +116,10 @@ def vectorized_texts(adjust: Callable[[Any], Any]) -> Patch:
 
 
 def optimizer_apply(optimizer_or_class: object, replacement: Replacement) -> Patch:
-    """Lets a step be run for its gradients alone. For tf_keras, give a class."""
+    """Returns a patch that hands a step's gradients to `replacement`, in place of the optimizer.
+
+    It takes an optimizer of Keras 3, or the class of one of tf_keras.
+    """
     if hasattr(optimizer_or_class, "apply"):
         return replacing_in_step(optimizer_or_class, "apply", replacement)
 

@@ -91,7 +91,9 @@ def _initial_value(given: Any, shape: Any, dtype: Any) -> Any:
 
 
 def abridged_updates(optimizer_class: Any) -> Patch:
-    """Past the first few weights, an update only shows which gradient goes to which weight.
+    """Returns a patch that traces an optimizer's arithmetic for the first few weights alone.
+
+    For the others, the trace shows only which gradient goes to which weight.
 
     Half the time of a large model's trace would go into repeating the same arithmetic.
     """

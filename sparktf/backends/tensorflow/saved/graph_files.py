@@ -42,7 +42,7 @@ def write(
 
 
 def variables(path: Path) -> dict[str, Callable[[], Any]]:
-    """For each numeric variable of a SavedModel, if there is one, a function that reads it."""
+    """Returns a reader for each numeric variable of a SavedModel, and none if `path` is absent."""
     if not path.exists():
         return {}
     reader = tf.train.load_checkpoint(str(path / "variables" / "variables"))

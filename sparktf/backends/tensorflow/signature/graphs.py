@@ -46,7 +46,10 @@ def parses(traced: Traced) -> bool:
 
 
 def upstream(tensor: tf.Tensor, only_rearranged: bool = False) -> set[tf.Operation]:
-    """All operations that lead to a tensor, or those whose very values it has."""
+    """Returns the operations that lead to a tensor.
+
+    With `only_rearranged`, the search ends at each operation that computes new values.
+    """
     found, pending = set(), [tensor.op]
     while pending:
         op = pending.pop()

@@ -153,7 +153,10 @@ def _row_weights(targets: Targets, weights: list[tf.Tensor]) -> Any:
 
 
 def _class_weights(targets: Targets, labels: list[Any]) -> tf.Tensor:
-    """As in Keras: the largest entry of a one-hot label is its class, and other classes weigh 1."""
+    """Returns the weight of each label's class.
+
+    As in Keras, a one-hot label's class is its largest entry, and unlisted classes weigh 1.
+    """
     (label,) = (each for each in labels if each is not None)
     one_hot = label.shape.rank == 2 and label.shape[1] != 1
     classes = (

@@ -32,7 +32,7 @@ class _Slice:
         return self.start * tf.one_hot(0, self.static_shape.rank, dtype=tf.int64)
 
     def widened(self, parameter: Any) -> Any:
-        """A parameter for each row, filled up with ones for the other workers' rows."""
+        """Extends a parameter with a value for each row to the whole batch, by adding ones."""
         values = tf.convert_to_tensor(parameter)
         if values.shape.rank != self.static_shape.rank or not values.shape.rank:
             return parameter

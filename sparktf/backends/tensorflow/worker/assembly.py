@@ -190,7 +190,7 @@ class Assembly:
         adjust: Callable[[Any], Any],
         given: list[Any],
     ) -> Any:
-        """What a step gets for one tensor of each feed."""
+        """Turns `given`, which has one tensor for each feed, into the argument of a step."""
         targets = self.targets if training else replace(self.targets, class_weight=None)
         data = tensors.training_batch(self.signature, targets, preprocess, given)
         data = own_preprocessor(data) if own_preprocessor else data

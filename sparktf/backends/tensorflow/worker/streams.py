@@ -34,7 +34,10 @@ class Stream:
 
 @dataclass(frozen=True)
 class StreamPlan:
-    """Where there is a stream, `staged` holds only its first batch."""
+    """Says how to read rows when the training or the validation set comes from a stream.
+
+    For such a set, `staged` holds only the first batch.
+    """
 
     staged: ReadingPlan
     training: Stream | None
