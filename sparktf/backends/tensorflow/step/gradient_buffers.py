@@ -24,6 +24,8 @@ class _Dense:
     index: int
     shape: tf.TensorShape
     dtype: tf.DType
+    addend: int  # which of the gradient's `_addends` it is
+    is_half: bool
 
 
 class GradientBuffers:
@@ -59,14 +61,17 @@ class GradientBuffers:
             if room <= 0:
                 room = min(_FIRST_BUFFER_VALUES << len(self._groups), _MOST_BUFFER_VALUES)
                 self._groups.append([])
-            self._groups[-1].append(_Dense(index, self._shapes[index], gradient.dtype))
-            room -= self._shapes[index].num_elements()
+            shape = self._shapes[index]
+            for at, each in enumerate(_addends(gradient)):
+                self._groups[-1].append(_Dense(index, shape, gradient.dtype, at, _is_half(each)))
+                room -= shape.num_elements()
 
     def pack(self, gradients: Sequence[Any], has_rows: tf.Tensor) -> Any:
         buffers = []
         for group in self._groups:
             flat = [
-                tf.reshape(gradients[each.index], [each.shape.num_elements()]) for each in group
+                tf.reshape(_addends(gradients[x.index])[x.addend], [x.shape.num_elements()])
+                for x in group
             ]
             buffer = tf.concat([tf.cast(each, self._dtype) for each in flat], 0)
             buffers.append(tf.where(has_rows, buffer, tf.zeros([], self._dtype)))
@@ -101,7 +106,10 @@ class GradientBuffers:
         for group, buffer in zip(self._groups, packed[0], strict=True):
             pieces = tf.split(buffer, [each.shape.num_elements() for each in group])
             for each, piece in zip(group, pieces, strict=True):
-                gradients[each.index] = tf.cast(tf.reshape(piece, each.shape), each.dtype)
+                # A sum must overflow where one process's would: loss scaling then skips a step.
+                total = tf.cast(piece, tf.float16) if each.is_half else piece
+                total = tf.cast(tf.reshape(total, each.shape), each.dtype)
+                gradients[each.index] = gradients[each.index] + total if each.addend else total
         for index, slices in zip(
             self._sparse + self._shared, [*packed[1], *packed[2]], strict=True
         ):
@@ -153,6 +161,23 @@ def takes_several_buffers(model: keras.Model) -> bool:
     }
     dense = [weight for weight in weights_of(model) if id(weight) not in tables]
     return sum(math.prod(weight.shape) for weight in dense) > _FIRST_BUFFER_VALUES
+
+
+def _addends(gradient: tf.Tensor) -> list[tf.Tensor]:
+    """Takes apart the gradient of a weight with several uses, if any is computed in float16."""
+    is_sum = tf.is_symbolic_tensor(gradient) and gradient.op.type == "AddN"
+    if is_sum and any(map(_is_half, gradient.op.inputs)):
+        return list(gradient.op.inputs)
+    return [gradient]
+
+
+def _is_half(gradient: tf.Tensor) -> bool:
+    """Tells whether a gradient was computed in float16, though it may have been widened since."""
+    while gradient.dtype != tf.float16:
+        if not (tf.is_symbolic_tensor(gradient) and gradient.op.type in ("Identity", "Cast")):
+            return False
+        gradient = gradient.op.inputs[0]
+    return True
 
 
 def _is_sparse(gradient: object) -> bool:

@@ -35,7 +35,9 @@ def apply(operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     is_rounded = (
         kwargs.get("rounding_mode") or not (kwargs.get("dtype") or first.dtype).is_floating_point
     )
-    if not (is_added or is_scaled) or is_rounded or schema.changed:
+    # A sum must overflow in float16 where one process's would: loss scaling then skips a step.
+    is_widened = first.dtype == torch.float16 and kwargs.get("dtype") not in (None, torch.float16)
+    if not (is_added or is_scaled) or is_rounded or is_widened or schema.changed:
         return NotImplemented
     given = [each.own if at in places else whole(each) for at, each in enumerate(args)]
     if not all(
