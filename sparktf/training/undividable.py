@@ -2,18 +2,19 @@
 
 from sparktf.errors import SparkTFError
 
-_ADVICE = (
-    ". So one worker trains it, on the whole batch. To use more, compare rows inside a layer, a "
-    "keras.Loss or compute_loss, or pass them through sparktf.all_gather first. Or accept a model "
-    "that differs with the number of workers, with exact=False."
+_MOVE_THE_MIXING = (
+    "compare rows inside a layer, a keras.Loss or compute_loss, or pass them through "
+    "sparktf.all_gather first"
 )
+_ENDING = " Or accept a model that differs with the number of workers, with exact=False."
 _PREFIX = "stopped: "
 
 
 class UndividableError(SparkTFError):
     @classmethod
-    def because(cls, reason: str) -> "UndividableError":
-        return cls(reason + _ADVICE)
+    def because(cls, reason: str, advice: str = _MOVE_THE_MIXING) -> "UndividableError":
+        outcome = "So one worker trains it, on the whole batch."
+        return cls(f"{reason}. {outcome} To use more, {advice}.{_ENDING}")
 
     @staticmethod
     def text_within(error: SparkTFError) -> str | None:
@@ -21,5 +22,5 @@ class UndividableError(SparkTFError):
 
         A worker's error reaches the driver as text, with the worker's name before it.
         """
-        before, found, _ = str(error).partition(_ADVICE)
+        before, found, _ = str(error).partition(_ENDING)
         return before.partition(_PREFIX)[2] + found if found else None

@@ -153,7 +153,7 @@ HELD_OUT = {"validation_col": "held"}
 CASES = {
     "noise": Case(noisy, FEW),
     "noise with xla": Case(lambda: noisy(jit_compile=True), FEW, reference=noisy),
-    "noise eagerly": Case(lambda: noisy(run_eagerly=True), table(14), coupled=["dropout"]),
+    "noise eagerly": Case(lambda: noisy(run_eagerly=True), table(14), undivided=True),
     "keras.random": Case(with_layer(coupling.Sampling), FEW),
     "samples first": Case(with_layer(coupling.SamplesFirst), FEW, coupled=["samples_first"]),
     "batch norm with xla": Case(lambda: normalised(jit_compile=True), FEW, reference=normalised),

@@ -14,7 +14,7 @@ from sparktf.backends.tensorflow.coupling.row_flow import (
 )
 
 
-def flow_after_exchange(flow: RowFlow, note: Note, result: tf.Tensor, is_eager: bool) -> Flow:
+def flow_after_exchange(flow: RowFlow, note: Note, result: tf.Tensor) -> Flow:
     """Returns the flow of a result for which the workers add up, gather or share a draw."""
     flows, role = list(map(flow.of, note.given)), note.role
     rows = {each for each in flows if isinstance(each, Rows)}
@@ -25,24 +25,21 @@ def flow_after_exchange(flow: RowFlow, note: Note, result: tf.Tensor, is_eager: 
     if role is Role.GATHER:
         return FREE if rows and flow.is_in_order(note.given[0]) else MIXED
     if role in (Role.DRAW, Role.FIXED_DRAW):
-        return _drawn(flow.by_shape(result), result, rows, role is Role.FIXED_DRAW, is_eager)
+        return _drawn(flow.by_shape(result), result, rows, role is Role.FIXED_DRAW)
     is_gathered = note.given[0].shape[:1] == [GATHERED_ROWS] if note.given else False
     if rows and isinstance(flows[0], Rows):
         return MEAN
     return MEAN if not rows and (is_gathered or role is Role.REDUCTION) else MIXED
 
 
-def _drawn(
-    found: Flow, result: tf.Tensor, parameters: set[Rows], is_fixed: bool, is_eager: bool
-) -> Flow:
+def _drawn(found: Flow, result: tf.Tensor, parameters: set[Rows], is_fixed: bool) -> Flow:
     """Returns the flow of a random draw, for which the shape alone suggests `found`.
 
     A worker takes its slice of a draw whose first axis it does not know while tracing.
     """
     if isinstance(found, Rows):
-        is_sliced = found == Rows(0) if is_eager else found.axis == 0
-        return found if is_sliced and parameters <= {found} else MIXED
+        return found if found.axis == 0 and parameters <= {found} else MIXED
     if found is not FREE or parameters:
         return MIXED
     is_known = is_fixed or result.shape[:1] in ([1], [GATHERED_ROWS])
-    return FREE if result.shape.rank == 0 or (is_known and not is_eager) else MIXED
+    return FREE if result.shape.rank == 0 or is_known else MIXED

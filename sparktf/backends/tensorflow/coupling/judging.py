@@ -63,7 +63,6 @@ _Origin = tuple[_Frame | None, tf.Operation]
 
 def judge(
     recordings: tuple[Recording, Recording],
-    is_eager: bool,
     exact: bool,
     forced: Collection[Hashable] = (),
 ) -> Verdict:
@@ -75,7 +74,7 @@ def judge(
     coupled = {call.key for call in calls if call.kind in forced and exact}
     replicated: set[int] = set()
     while True:
-        walk = _Walk(recordings, coupled, replicated, is_eager, exact)
+        walk = _Walk(recordings, coupled, replicated, exact)
         verdict = walk.run()
         if verdict.replicated != replicated:  # until now they were read as sums
             replicated = verdict.replicated
@@ -91,13 +90,12 @@ class _Walk:
         recordings: tuple[Recording, Recording],
         coupled: set[Hashable],
         replicated: set[int],
-        is_eager: bool,
         exact: bool,
     ) -> None:
         self.blamed: set[Hashable] = set()
         recording, twin = self._recording, self._twin = recordings
         self._coupled, self._replicated = coupled, replicated
-        self._is_eager, self._exact = is_eager, exact
+        self._exact = exact
         self._verdict = Verdict(replicated=set(replicated))
         self._flow = RowFlow((recording.rows, twin.rows))
         self._handles = dict(recording.metric_handles)
@@ -229,9 +227,7 @@ class _Walk:
             self._check_gradient(note, operation)
         else:
             for result in note.results:
-                self._set(
-                    result, flow_after_exchange(flow, note, result, self._is_eager), note.given
-                )
+                self._set(result, flow_after_exchange(flow, note, result), note.given)
 
     def _check_gradient(self, note: Note, operation: tf.Operation) -> None:
         """Blames the causes of any target whose gradient the workers could not add up exactly.

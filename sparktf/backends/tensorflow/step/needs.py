@@ -47,6 +47,12 @@ class Examination:
         keys = PartKeys([self.model, self.preprocess])
         if not (self.is_divided or padded_sample):
             return Needs(keys)
+        if self.model.run_eagerly and self.is_divided and self.exact:
+            raise UndividableError.because(
+                "With run_eagerly, a step may run other code each time, so no trace can show that "
+                "it keeps rows apart",
+                advice="compile the model without run_eagerly",
+            )
         verdict_for = self._judging(keys)
         verdict, treatments = verdict_for(()), {}
         if padded_sample:
@@ -92,7 +98,7 @@ class Examination:
 
     def _verdict(self, recordings: tuple[Recording, Recording], forced: list[Hashable]) -> Verdict:
         try:
-            return judge(recordings, self.model.run_eagerly, self.exact, forced)
+            return judge(recordings, self.exact, forced)
         except VariesWithRowsError:
             return Verdict(obstacle="has other operations for another number of rows")
 
