@@ -7,6 +7,7 @@ from functools import partial
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
+from sparktf.copying import generators
 from sparktf.copying.keras_objects import (
     is_tracking_collection,
     is_tracking_proxy,
@@ -91,8 +92,12 @@ class Memento:
     It copies nothing: it notes which objects each collection holds, and not what is in an array.
     """
 
-    def __init__(self, root: object) -> None:
-        self.objects = list(objects_within(root))
+    def __init__(self, root: object, stop_at: Iterable[Any] = ()) -> None:
+        self.objects = list(objects_within(root, stop_at))
+        self._generators = [
+            (each, generators.state_of(each))
+            for each in filter(generators.is_generator, self.objects)
+        ]
         self._collections: list[tuple[Any, Any, list[Any]]] = []
         self._named: list[tuple[Any, str, Any]] = []  # globals or a class, a name and its value
         for value in self.objects:
@@ -109,10 +114,12 @@ class Memento:
         return are_bound and all(_holds(*each) for each in self._collections)
 
     def restore(self) -> None:
-        """Puts back what the collections, globals and class attributes held.
+        """Puts back what the collections, globals, class attributes and random generators held.
 
         It bypasses the methods of subclasses, by which Keras tracks what a collection gains.
         """
+        for generator, state in self._generators:
+            generators.set_state(generator, state)
         for owner, name, value in self._named:
             if not _is_bound(owner, name, value):
                 (setattr if isinstance(owner, type) else dict.__setitem__)(owner, name, value)

@@ -6,6 +6,7 @@ tests cover the names that cost no more than speed or a hint.
 
 import functools
 import inspect
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FunctionType
@@ -16,8 +17,7 @@ import keras
 from sparktf.model import private_names
 from sparktf.model.libraries import is_a, is_legacy
 
-# What `keras.random` draws from when it is given no seed. Keras makes it on first use.
-default_generator = private_names.find("keras.src.random.seed_generator:global_seed_generator")
+_global_seed_generator = private_names.find("keras.src.random.seed_generator:global_seed_generator")
 _global_state = private_names.find("keras.src.backend.common:global_state")
 
 
@@ -135,6 +135,18 @@ def seed_states(model: keras.Model) -> list[keras.Variable]:
     """Returns the model's seed states, and the one that `keras.random` uses without a seed."""
     states = [*filter(is_seed_state, model.variables), default_generator().state]
     return list({id(each): each for each in states}.values())
+
+
+def default_generator() -> Any:
+    """Returns the generator that `keras.random` uses without a seed, and makes it if need be.
+
+    Keras makes it only for a model that uses it, so its seed must not use up one of Python's draws.
+    """
+    before = random.getstate()
+    try:
+        return _global_seed_generator()
+    finally:
+        random.setstate(before)
 
 
 def has_default_generator() -> bool:

@@ -1,7 +1,8 @@
 """The checkpoint format: one zip file for each, which appears only when it is whole.
 
 state.json         the format version, how far training has come, the history, and as "values"
-                   the callbacks' attributes and Python's random state: see plain_data.py;
+                   the callbacks' and the model's attributes and Python's random state: see
+                   plain_data.py and python_state.py;
                    as "frozen" the checksums of the weights that are left out: see frozen.py
 <group>/<i>.npy    "weights" and "optimizers"; "rank-<r>/<kind>" for each worker's own variables;
                    "rank-0/seeds" for the state of random layers, which all workers share;

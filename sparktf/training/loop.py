@@ -93,7 +93,6 @@ class Loop:
         while not self._is_over:
             logs = self._epoch()
         keras_versions.finalize_weights(self._model)
-        self._replica.merge_metrics()
         with self._on("callbacks"):
             self._callbacks.list.on_train_end(logs)
             self._send_files(everything=True)
@@ -160,7 +159,7 @@ class Loop:
     def _train(self) -> None:
         cursor, callbacks = self._cursor, self._callbacks
         every_steps = self._plan.checkpoints.every_steps
-        every, before = every_steps, lambda step: None
+        every, before = every_steps, None
         if callbacks.each_train_batch:
             every = keras_versions.steps_per_execution(self._model)
             before = partial(self._between_steps, callbacks.list.on_train_batch_begin)

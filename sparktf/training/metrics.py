@@ -1,6 +1,7 @@
 """Turns the workers' metric states into the logs of all rows."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,26 +9,33 @@ import numpy as np
 from sparktf.backends.base import Logs
 from sparktf.exchange.collectives import Collectives
 from sparktf.model.keras_versions import reports_step_logs
-from sparktf.training.replica import Replica, assign, restoring
+from sparktf.training.replica import Replica
 
 
 def global_logs(
     replica: Replica, collectives: Collectives, own: Logs, averaged: Logs
 ) -> dict[str, Any]:
-    """Returns the logs for the rows of all workers.
+    """Merges the metrics, and returns the logs of an epoch for the rows of all workers.
 
     `own` is what this worker's last step returned, and `averaged` the workers' mean of that.
     """
     if collectives.size == 1:
         return plain(_results_or(replica, own))
-    # A custom step may return its metrics' results under any names. They are known by their values.
-    is_custom = set(own) != set(flat_logs(replica.model.get_metrics_result()))
-    sources = collectives.gather_objects(_sources(replica, own))[0] if is_custom else {}
-    with restoring(replica.metric_state):
-        assign(replica.metric_state, collectives.sum_arrays(replica.metric_terms()))
-        results = _results(replica) if sources else {}
-        known = {name: results[source] for name, source in sources.items()}
-        return plain(_results_or(replica, averaged | known))
+    if set(own) != set(flat_logs(replica.model.get_metrics_result())):
+        averaged = step_logs(replica, collectives, own, averaged)
+    replica.merge_metrics()
+    return plain(_results_or(replica, averaged))
+
+
+def step_logs(replica: Replica, collectives: Collectives, own: Logs, averaged: Logs) -> Logs:
+    """Merges the metrics, and returns what the last step would have returned for all rows.
+
+    A custom step may return its metrics' results under any names. They are known by their values.
+    """
+    sources = collectives.gather_objects(_sources(replica, own) if collectives.rank == 0 else {})[0]
+    replica.merge_metrics()
+    results = _results(replica) if sources else {}
+    return averaged | {name: results[source] for name, source in sources.items()}
 
 
 def flat_logs(logs: Any) -> dict[str, Any]:
@@ -66,12 +74,12 @@ def _results_or(replica: Replica, logs: Logs) -> Logs:
 
 
 def _results(replica: Replica) -> dict[tuple[int, str], np.ndarray]:
-    return {
-        (index, name): np.asarray(value)
-        for index, metric in enumerate(replica.metrics)
-        if metric.variables
-        for name, value in flat_logs({metric.name: metric.result()}).items()
-    }
+    results: dict[tuple[int, str], np.ndarray] = {}
+    for index, metric in enumerate(replica.metrics):
+        with suppress(Exception):  # one that is unused, or only holds others, has no result
+            named = flat_logs({metric.name: metric.result()}) if metric.variables else {}
+            results |= {(index, name): np.asarray(value) for name, value in named.items()}
+    return results
 
 
 def _sources(replica: Replica, logs: Logs) -> dict[str, tuple[int, str]]:
@@ -86,4 +94,4 @@ def _sources(replica: Replica, logs: Logs) -> dict[str, tuple[int, str]]:
 
 
 def _same(first: np.ndarray, second: np.ndarray) -> bool:
-    return first.shape == second.shape and np.allclose(first, second, rtol=1e-6, atol=0)
+    return first.shape == second.shape and np.allclose(first, second, 1e-6, 0, equal_nan=True)

@@ -25,6 +25,7 @@ from sparktf.training.checkpoint_writer import CheckpointWriter
 from sparktf.training.checkpoints import Checkpoint
 from sparktf.training.frozen import FrozenWeights
 from sparktf.training.plans import CheckpointPlan
+from sparktf.training.python_state import PythonState
 from sparktf.training.replica import Replica, assign, values_of
 
 _BYTES_PER_VALUE = 4
@@ -53,6 +54,7 @@ class Recovery:
         self._callbacks, self._collectives, self._worker = callbacks, collectives, worker
         size = sum(math.prod(each.shape) for each in replica.variables) * _BYTES_PER_VALUE
         self._frozen = FrozenWeights(weights_of(replica.model))
+        self._python_state = PythonState(replica.model)
         self._writer = CheckpointWriter(plan, size, self._frozen, worker.announce_advance)
 
     def is_due(self) -> bool:
@@ -121,6 +123,7 @@ class Recovery:
             arrays |= {f"rank-{rank}/{kind}": values for kind, values in variables.items()}
         checkpoint = Checkpoint(state, arrays)
         checkpoint.values["random"] = random.getstate(), np.random.get_state()
+        checkpoint.values["model"] = self._python_state.changes()
         self._callbacks.add_state(checkpoint)
         checkpoint.values = copy.deepcopy(checkpoint.values)
         checkpoint_trust.sign(checkpoint, self._worker.key)
@@ -158,7 +161,8 @@ class Recovery:
         rows_seen, own_rank = state["rows_seen"], self._collectives.rank
         ranks = range(len(rows_seen))
         metrics = [checkpoint.arrays[f"rank-{rank}/metrics"] for rank in ranks]
-        _assign(replica.metric_state, replica.from_metric_terms(metrics))
+        _check_shapes(replica.metric_state, metrics[0])
+        replica.take_metric_terms(metrics)
         statistics = [checkpoint.arrays[f"rank-{rank}/statistics"] for rank in ranks]
         if len(ranks) == self._collectives.size:
             _assign(replica.statistics, statistics[own_rank])
@@ -169,6 +173,7 @@ class Recovery:
         _assign(replica.seeds[: len(seeds)], seeds)  # formats 1 and 2 lack those of tf.random
         self._reader.seek(*_place_in_rows(state["schedule"], state["position"]))
         self._callbacks.restore(checkpoint)
+        self._python_state.restore(checkpoint.values.get("model", {}))  # not in formats 1 and 2
         randomness = checkpoint.values.get("random") or pickle.loads(checkpoint.pickles["random"])
         python_state, numpy_state = randomness
         random.setstate(python_state)
@@ -190,9 +195,13 @@ def _place_in_rows(schedule: Any, position: Any) -> tuple[Schedule, Position]:
 
 
 def _assign(variables: list[Any], values: list[np.ndarray]) -> None:
+    _check_shapes(variables, values)
+    assign(variables, values)
+
+
+def _check_shapes(variables: list[Any], values: list[np.ndarray]) -> None:
     if [tuple(each.shape) for each in variables] != [each.shape for each in values]:
         raise SparkTFError(
             "The checkpoint's variables do not fit this model, its optimizer or its metrics. "
             "Resume with the model that the run began with, or choose another run_id."
         )
-    assign(variables, values)

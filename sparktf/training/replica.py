@@ -83,6 +83,8 @@ class Replica:
         )
         self._exact = exact
         self._replicated: set[int] = set()
+        # The metrics' state before the workers added their own rows. None while all have the same.
+        self._shared_metrics: list[np.ndarray] | None = None
         own = set(map(id, self.statistics + self.metric_state))  # tf_keras lists metrics as weights
         self._shared = [weight for weight in weights_of(model) if id(weight) not in own]
         self.rows_seen = 0  # since the statistics were last merged
@@ -97,28 +99,48 @@ class Replica:
         totals = [each for each in self.metric_state if id(each) not in self._replicated]
         return totals + ([] if self._exact else self.statistics)
 
+    @property
+    def has_divided_metrics(self) -> bool:
+        """Whether some metric sees only this worker's rows."""
+        is_any_own = any(id(each) not in self._replicated for each in self.metric_state)
+        return is_any_own and self._collectives.size > 1
+
     def use(self, steps: Steps) -> None:
         """Says which steps update the metrics from now on."""
         self._replicated = set(map(id, steps.replicated_state))
 
-    def metric_terms(self) -> list[np.ndarray]:
-        """Returns this worker's terms of the sums that give the metrics' state for all rows."""
-        counted = set() if self._collectives.rank == 0 else self._replicated
-        pairs = zip(self.metric_state, values_of(self.metric_state), strict=True)
-        return [np.zeros_like(value) if id(each) in counted else value for each, value in pairs]
+    def before_steps(self) -> None:
+        """Notes the metrics' state if all workers share it, since steps will now add their rows."""
+        if self._shared_metrics is None and self.has_divided_metrics:
+            self._shared_metrics = values_of(self.metric_state)
 
-    def from_metric_terms(self, ranks: list[list[np.ndarray]]) -> list[np.ndarray]:
-        """Returns this worker's state of the metrics, from the terms of any number of workers."""
-        rank, found = self._collectives.rank, []
-        for variable, terms in zip(self.metric_state, zip(*ranks, strict=True), strict=False):
-            total = np.sum(terms, axis=0)
-            if id(variable) in self._replicated:
-                found.append(total)
-            elif len(ranks) == self._collectives.size:
-                found.append(terms[rank])
-            else:
-                found.append(total if rank == 0 else np.zeros_like(total))
-        return found
+    def metric_terms(self) -> list[np.ndarray]:
+        """Returns this worker's terms of the sums that give the metrics' state for all rows.
+
+        Rank 0 gives its whole state, and each other worker what its own rows have added.
+        """
+        values = values_of(self.metric_state)
+        if self._collectives.rank == 0:
+            return values
+        terms = [np.zeros_like(each) for each in values]
+        for at, shared in enumerate(self._shared_metrics or ()):
+            if id(self.metric_state[at]) not in self._replicated:
+                has_changed = values[at] != shared  # an infinity less itself would be NaN
+                terms[at][has_changed] = values[at][has_changed] - shared[has_changed]
+        return terms
+
+    def take_metric_terms(self, ranks: list[list[np.ndarray]]) -> None:
+        """Gives the metrics their state from the `metric_terms` of any number of workers."""
+        rank, by_variable = self._collectives.rank, list(zip(*ranks, strict=True))
+        values = [np.sum(terms, axis=0) for terms in by_variable]
+        self._shared_metrics = None
+        # The same workers go on with their own terms, so that each sum rounds as it would have.
+        if len(ranks) == self._collectives.size and any(x.any() for one in ranks[1:] for x in one):
+            self._shared_metrics = values_of(self.metric_state)
+            for at, terms in enumerate(by_variable):
+                if id(self.metric_state[at]) not in self._replicated:
+                    values[at] = terms[rank] + self._shared_metrics[at] if rank else terms[0]
+        assign(self.metric_state, values)
 
     def align(self) -> None:
         """Gives every worker rank 0's weights and seeds to start from."""
@@ -139,13 +161,10 @@ class Replica:
         self.rows_seen = 0
 
     def merge_metrics(self) -> None:
-        """Sums the metrics' state over the workers, if the model lists it among its weights.
-
-        Call it after the last step.
-        """
-        listed = set(map(id, weights_of(self.model)))
-        if self._collectives.size > 1 and any(id(each) in listed for each in self.metric_state):
+        """Gives every worker the metrics' state for all rows, which callbacks may read or reset."""
+        if self._shared_metrics is not None:
             assign(self.metric_state, self._collectives.sum_arrays(self.metric_terms()))
+        self._shared_metrics = None
 
     def check_agreement(self) -> None:
         if self._collectives.size == 1:

@@ -21,7 +21,7 @@ class Pause:
 
     step: int  # how many are done
     rows: int  # since the last pause
-    logs: dict[str, Any]  # the mean of the workers' running metrics
+    logs: dict[str, Any]  # of all rows for a batch hook, and else the mean of the workers' logs
     due: bool
 
 
@@ -42,19 +42,22 @@ class StepRunner:
         first: int,
         end: int,
         every: int | None = None,
-        before: Callable[[int], None] = lambda step: None,
+        begin_hook: Callable[[int], None] | None = None,
         is_due: Callable[[], bool] = lambda: False,
     ) -> Iterator[Pause]:
         """Takes the steps from `first` to `end`, and yields a Pause after each stretch of them.
 
         It pauses `every` so many steps, or else about twice a second. Rank 0 answers `is_due`.
+        A `begin_hook` means that callbacks run at each pause, and so must see all rows' metrics.
         """
         step = first
         self._replica.use(self.steps)
         exchanged = self.steps.exchange_seconds()
         while step < end:
             count = min(every or self._stretch, end - step)
-            before(step)
+            if begin_hook:
+                begin_hook(step)
+            self._replica.before_steps()
             self._last_stretch = self.reader.position, count
             started = time.perf_counter()
             rows, fraction = self._advance(count)
@@ -69,11 +72,16 @@ class StepRunner:
                 (stretch, due), *averaged = self._collectives.sum_arrays([decisions, *weighted])
             self._stretch = int(stretch)
             self._averaged = dict(zip(self._own, averaged, strict=True))
+            if begin_hook and self._replica.has_divided_metrics:
+                with self.stopwatch.on("callbacks"):
+                    self._own = self._averaged = metrics.step_logs(
+                        self._replica, self._collectives, self._own, self._averaged
+                    )
             step += count
             yield Pause(step, rows, metrics.plain(self._averaged), bool(due))
 
     def logs(self) -> dict[str, Any]:
-        """Returns the logs of all workers' rows since the metrics were reset."""
+        """Merges the metrics, and returns the logs of all workers' rows since they were reset."""
         return metrics.global_logs(self._replica, self._collectives, self._own, self._averaged)
 
     def last_batches(self) -> Iterator[BatchGroup]:

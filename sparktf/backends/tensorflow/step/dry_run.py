@@ -14,6 +14,7 @@ from sparktf.backends.tensorflow.worker.unlisted import unlisted_variables
 from sparktf.model import state_access
 from sparktf.model.libraries import is_a, overrides
 from sparktf.model.reachable import reachable
+from sparktf.training.python_state import left_as_it_was
 from sparktf.training.replica import metrics_of
 
 
@@ -53,6 +54,7 @@ def dry_run(model: keras.Model, training: bool) -> Iterator[DryRun]:
     changing = state_access.changed_by_a_call(model, with_weights=has_own_step)
     with ExitStack() as stack:
         stack.callback(lambda: [each.reset_state() for each in metrics_of(model) if each.variables])
+        stack.enter_context(left_as_it_was(model))
         stack.enter_context(
             snapshot([*changing, *patches.seed_states(model), *unlisted_variables(model)])
         )

@@ -13,6 +13,10 @@ class TracedStepGuard:
     def __init__(self, model: keras.Model, batches: BatchSpecs, has_callbacks: bool) -> None:
         """Notes the model's state, once its step is traced. `batches` has what the step takes."""
         self._model, self._batches = model, batches
+        if (
+            has_callbacks
+        ):  # as Keras's fit does, so that `train_on_batch` does not look like a change
+            model.make_train_function()
         self._as_traced = Memento(model) if has_callbacks else None
         self._compiled = self._compilation()
         self._trained = set(map(id, model.trainable_weights))

@@ -21,6 +21,7 @@ from sparktf.model.libraries import is_a, overrides
 from sparktf.model.reachable import reachable
 from sparktf.model.signature import Signature
 from sparktf.model.signature.targets import Targets
+from sparktf.training.python_state import left_as_it_was
 from sparktf.training.replica import Replica, metric_state_of, restoring
 from sparktf.training.step_runner import StepRunner
 
@@ -96,7 +97,12 @@ class Assembly:
             vars(optimizer)["apply"] = partial(_build_only, optimizer)
         try:
             # If it fails, so does the real step, with a traceback that makes sense.
-            with generators.untouched(), restoring(changing), suppress(Exception):
+            with (
+                generators.untouched(),
+                left_as_it_was(model),
+                restoring(changing),
+                suppress(Exception),
+            ):
                 (model.train_step if training else model.test_step)(data)
         finally:
             for optimizer in optimizers:
