@@ -6,12 +6,12 @@ import torch
 from keras import layers
 from torch import nn
 
-from tests.exactness import common_cases, everyday_cases
+from tests.exactness import common_cases, everyday_cases, state_cases
 from tests.pytorch.support import ONLY_ON_TENSORFLOW
 from tests.support.models import dense
 from tests.support.references import SHORT, Case
 
-_ALL = common_cases.CASES | everyday_cases.CASES
+_ALL = common_cases.CASES | everyday_cases.CASES | state_cases.CASES
 SHARED = {name: case for name, case in _ALL.items() if name not in ONLY_ON_TENSORFLOW}
 assert ONLY_ON_TENSORFLOW.keys() <= _ALL.keys()
 
@@ -89,6 +89,51 @@ class OwnOptimizer(Holder):
         return {"loss": self.metrics[0].result()}
 
 
+class Shrinking(torch.optim.SGD):
+    """Has a setting and a counter outside its parameter groups and its state."""
+
+    limit = 100
+
+    def __init__(self, parameters, limit):
+        super().__init__(parameters, 0.05)
+        self.limit, self.count = limit, 0
+
+    def step(self, closure):
+        loss, self.count = super().step(closure), self.count + 1
+        for each in self.param_groups[0]["params"]:
+            each.data.clamp_(-self.limit / self.count, self.limit)
+        return loss
+
+
+def decay(optimizer, *_):
+    optimizer.param_groups[0]["params"][0].data *= 0.95
+
+
+def hooked_optimizer(parameters):
+    optimizer = Shrinking(parameters, 0.3)
+    optimizer.register_step_post_hook(decay)
+    return optimizer
+
+
+def with_closure(make_optimizer):
+    class WithClosure(Holder):
+        def __init__(self, module):
+            super().__init__(module)
+            self.own_optimizer = make_optimizer(list(module.parameters()))
+
+        def train_step(self, data):
+            def closure():
+                self.own_optimizer.zero_grad()
+                loss = (self(data[0]).flatten() - data[1].flatten()).square().mean()
+                loss.backward()
+                return loss
+
+            self.metrics[0].update_state(self.own_optimizer.step(closure).item())
+            return {"loss": self.metrics[0].result()}
+
+    return holding(lambda: nn.Linear(4, 1), WithClosure)
+
+
 def distilbert():
     import transformers
 
@@ -125,6 +170,8 @@ MODULES = {
     "attention dropout": Case(holding(encoder), IDS),
     "state of its own": Case(holding(Remembers), SHORT),
     "optimizer of torch": Case(holding(lambda: nn.Linear(4, 1), OwnOptimizer), SHORT),
+    "optimizer with hooks and attributes": Case(with_closure(hooked_optimizer), SHORT),
+    "state in Python": state_cases.CASES["state in Python"],
     "in a Sequential": Case(
         lambda: dense(layers.TorchModuleWrapper(nn.Sequential(nn.Linear(4, 5), nn.Dropout(0.3)))),
         everyday_cases.VALIDATED,

@@ -4,9 +4,11 @@ It is a file of `torch.save`, whose pickle has Keras's objects and PyTorch's mod
 attribute, and the user's code by value. Saved files name the function below.
 """
 
+import copyreg
 import pickle
 import shutil
 import tempfile
+import time
 import weakref
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
@@ -15,6 +17,7 @@ from types import SimpleNamespace
 from typing import IO, Any
 
 import torch
+from torch.utils.hooks import RemovableHandle
 
 from sparktf.backends.torch.internals import hooks_of
 from sparktf.backends.torch.split.tensors import Split, Term
@@ -46,6 +49,8 @@ def read(path: Path, device: Any, own_classes: Mapping[str, type] | None = None)
         def __init__(self, file: IO[bytes], **_: Any) -> None:
             super().__init__(file, own_classes or {})
 
+    # Hooks are held by number, so one that is added here must not get that of a copied one.
+    RemovableHandle.next_id = max(RemovableHandle.next_id, time.time_ns())
     module = SimpleNamespace(Unpickler=Unpickler, __name__=__name__)
     try:
         return torch.load(path, device, module, weights_only=False, mmap=True)
@@ -74,6 +79,8 @@ def _write(objects: Any, path: Path, left_out: Collection[Any], whole_modules: b
                 return *value.__reduce_ex__(pickle.HIGHEST_PROTOCOL), hooks, None, None, _add_hooks
             if issubclass(kind, torch.nn.Module) and not issubclass(kind, torch.jit.ScriptModule):
                 return self.by_attributes(value)
+            if issubclass(kind, torch.optim.Optimizer):  # it would drop its hooks and attributes
+                return copyreg.__newobj__, (kind,), vars(value)  # type: ignore[attr-defined]
             return super().reducer_override(value)
 
     module = SimpleNamespace(Pickler=Pickler, __name__=__name__)

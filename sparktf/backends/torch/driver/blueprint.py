@@ -21,6 +21,7 @@ from sparktf.backends.torch.scoring.task_function import TaskFunction
 from sparktf.backends.torch.signature import planning
 from sparktf.backends.torch.snapshot import Snapshot
 from sparktf.backends.torch.step import padding
+from sparktf.backends.torch.step.module_state import pending_gradients
 from sparktf.backends.torch.worker import startup
 from sparktf.backends.torch.worker.jobs import FitJob
 from sparktf.batches.reader import ReadingPlan
@@ -139,11 +140,11 @@ class Blueprint(blueprint.Blueprint):
     def _take(self, model: Any) -> None:
         refusals.check_model(model, self.request.preprocess)
         blueprint.check_compiled(model)
-        objects = model, self.request.preprocess, self.callbacks
+        objects = model, self.request.preprocess, self.callbacks, pending_gradients(model)
         with lock:
             self._snapshot = Snapshot.of(objects, "`model`, `preprocess` or `callbacks`")
         self._original = model
-        self.model, self._preprocess, _ = self._snapshot.load()
+        self.model, self._preprocess, *_ = self._snapshot.load()
 
     def _built(self, function: Any, seed: int) -> Any:
         """Calls the user's `function` to build the model, on the CPU and with this seed.

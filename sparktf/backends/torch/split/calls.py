@@ -64,7 +64,11 @@ class Call:
         length = self.lead.shape[self.at]
         for name, at in axes.items():
             for tensor in _listed(self.given[name]):
-                if tensor.ndim <= at or tensor.shape[at] != length:
+                if (
+                    tensor.ndim <= at
+                    or tensor.shape[at] != length
+                    or tensor.layout != torch.strided
+                ):
                     return NotImplemented
         if self.schema.changed:
             changed = self.given.get("self")

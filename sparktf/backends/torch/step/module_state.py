@@ -11,35 +11,30 @@ import torch
 from sparktf.backends.torch import internals, keras_internals
 from sparktf.backends.torch.split.tensors import Split, Term
 from sparktf.copying.memento import objects_within
+from sparktf.errors import SparkTFError
 from sparktf.model.keras_versions import Variable
 from sparktf.model.libraries import overrides
 from sparktf.model.users_code import is_users
 
-_SET_BY_KERAS = ("built", "training", "stop_training", "stop_evaluating")
 _STATEFUL = (torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler, torch.amp.GradScaler)
 
 
 class ModuleState:
     """Packs and restores the state that Keras does not list. See `backends.base.PackedState`.
 
-    It covers buffers, the numbers and tensors of the user's own modules, parameters that Keras does
-    not list, and PyTorch's optimizers and generators.
+    It covers buffers, the tensors of the user's own modules, parameters that Keras does not list,
+    and PyTorch's optimizers and generators.
     """
 
     def __init__(self, model: keras.Model, listed: Collection[keras.Variable]) -> None:
-        found = list(objects_within(model))
+        self._model, found = model, list(objects_within(model))
         self._modules = [each for each in found if isinstance(each, torch.nn.Module)]
-        self._stateful = [each for each in found if isinstance(each, _STATEFUL)]
         self._generators = [each for each in found if isinstance(each, torch.Generator)]
         tensors = [each.value for each in found if isinstance(each, Variable)]
         tensors += [each for each in found if isinstance(each, torch.nn.Parameter)]
         known = {id(each.value) for each in listed}
         self._unlisted = list({id(x): x for x in tensors if id(x) not in known}.values())
-        # A step of the user's own may let gradients add up over several batches.
-        has_own_step = overrides(model, "train_step")
-        self._accumulating = (
-            [each.value for each in model.trainable_weights] if has_own_step else []
-        )
+        self._accumulating = _accumulating(model)
         self._buffers = list(filter(None, map(internals.buffers_of, self._modules)))
 
     def gather_buffers(self) -> None:
@@ -58,7 +53,7 @@ class ModuleState:
             "buffers": [_plain(internals.buffers_of(each)) for each in self._modules],
             "unlisted": [each.detach() for each in self._unlisted],
             "gradients": _plain({at: each.grad for at, each in enumerate(self._accumulating)}),
-            "stateful": [each.state_dict() for each in self._stateful],
+            "stateful": [each.state_dict() for each in self._stateful()],
             "generators": [each.get_state() for each in self._all_generators()],
         }
         torch.save(content, buffer := io.BytesIO())
@@ -76,10 +71,19 @@ class ModuleState:
                 tensor.copy_(value)
         for at, gradient in content["gradients"].items():
             self._accumulating[at].grad = gradient
-        for each, state in zip(self._stateful, content["stateful"], strict=True):
+        stateful = self._stateful()
+        if len(stateful) != len(content["stateful"]):
+            raise SparkTFError(
+                "The model makes one of PyTorch's optimizers, schedulers or scalers during a step, "
+                "so it cannot take up a checkpoint. Make that in __init__ or compile."
+            )
+        for each, state in zip(stateful, content["stateful"], strict=True):
             each.load_state_dict(state)
         for generator, state in zip(self._all_generators(), content["generators"], strict=False):
             generator.set_state(state.cpu())
+
+    def _stateful(self) -> list[Any]:
+        return [each for each in objects_within(self._model) if isinstance(each, _STATEFUL)]
 
     def _all_generators(self) -> list[torch.Generator]:
         on_gpus = torch.cuda.default_generators[:1] if torch.cuda.is_initialized() else ()
@@ -87,12 +91,18 @@ class ModuleState:
 
     def _attributes(self, module: torch.nn.Module) -> dict[str, Any]:
         own = vars(module).items() if is_users(type(module)) else ()
-        return {
-            name: value
-            for name, value in own
-            if name not in _SET_BY_KERAS
-            and (type(value) in (bool, int, float) or torch.is_tensor(value))
-        }
+        return {name: value for name, value in own if torch.is_tensor(value)}
+
+
+def pending_gradients(model: keras.Model) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    """Pairs parameters with the gradients that the next step may add to. A pickle omits those."""
+    return [(each, each.grad) for each in _accumulating(model) if each.grad is not None]
+
+
+def _accumulating(model: keras.Model) -> list[torch.Tensor]:
+    """Returns the parameters whose gradients a step of the user's own may let add up."""
+    has_own_step = overrides(model, "train_step")
+    return [each.value for each in model.trainable_weights] if has_own_step else []
 
 
 def _plain(values: dict[Any, Any]) -> dict[Any, Any]:

@@ -64,7 +64,7 @@ class _NoGuard:
 
 @dataclass(frozen=True)
 class FitJob:
-    code: SealedFile  # a Snapshot of the model, `preprocess` and the callbacks
+    code: SealedFile  # a Snapshot of the model, `preprocess`, the callbacks and pending gradients
     settings: settings.Settings
     adapted: Mapping[int, adaptable.State]
     probe: Probe
@@ -92,7 +92,9 @@ class FitJob:
         self, worker: Worker, collectives: Collectives
     ) -> tuple[keras.Model, Preprocess | None, dict[str, list[Any]]]:
         copies = Snapshot(self.code.copy_into).load(keras_internals.keras_device())
-        model, preprocess, callbacks = copies
+        model, preprocess, callbacks, gradients = copies
+        for parameter, gradient in gradients:
+            parameter.grad = gradient
         settings.adopt(self.settings)  # late, since the user's modules may have set their own
         if self.adapted:
             adaptable.give_states(model, self.adapted)
