@@ -125,8 +125,8 @@ UNCOMMON = {
         lambda: dense(*(layers.Dense(n, "tanh") for n in (3, 600, 600))), SHORT
     ),
     "xla": Case(lambda: classifier(jit_compile=True, metrics=["accuracy"]), SHORT),
-    "eager": Case(
-        lambda: classifier(run_eagerly=True, metrics=["accuracy"]), table(26), undivided=True
+    "eager, not exact": Case(
+        lambda: classifier(run_eagerly=True, metrics=["accuracy"]), table(26), {"exact": False}
     ),
     "two outputs": Case(two_outputs, table(96), {"label_cols": ["weight", "label"]}),
 }
