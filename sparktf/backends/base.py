@@ -86,6 +86,9 @@ class Steps(Protocol):
         must take the same number of steps in one call.
         """
 
+    def at_edge_of_pass(self) -> None:
+        """Draws what Keras does before the first step of a pass, and after its last."""
+
     def exchange_seconds(self) -> float:
         """Returns how long all steps so far have spent in the exchange."""
 
@@ -103,3 +106,6 @@ class StepGuard(Protocol):
 
     def check(self, is_first: bool) -> None:
         """Raises if the model no longer has the step that was compiled."""
+
+    def check_validation(self) -> None:
+        """Raises if Keras, which compiles its test step only now, would get another."""

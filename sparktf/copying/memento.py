@@ -1,11 +1,16 @@
 """Remembers what Python objects hold, to put that back or to tell whether it has changed."""
 
+import copy
 import functools
+import warnings
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from sparktf.copying import generators
 from sparktf.copying.keras_objects import (
@@ -19,6 +24,7 @@ from sparktf.model.users_code import closed_over_values, is_users, namespaces_re
 _PLAIN = (str, bytes, int, float, bool, type(None))
 _COLLECTIONS = (OrderedDict, dict, list, set, deque)
 _ABSENT = object()
+_MOST_BYTES = 16 << 20
 
 
 def objects_within(root: object, stop_at: Iterable[Any] = ()) -> Iterator[Any]:
@@ -89,7 +95,7 @@ def _held_by_function(function: FunctionType) -> list[Any]:
 class Memento:
     """A record of what an object holds at any depth, to restore it or to notice a change.
 
-    It copies nothing: it notes which objects each collection holds, and not what is in an array.
+    It notes which objects each collection holds, and copies only NumPy arrays of up to 16 MiB.
     """
 
     def __init__(self, root: object, stop_at: Iterable[Any] = ()) -> None:
@@ -98,6 +104,10 @@ class Memento:
             (each, generators.state_of(each))
             for each in filter(generators.is_generator, self.objects)
         ]
+        self._arrays = [(each, each.copy()) for each in self.objects if _is_small_array(each)]
+        self._iterators = {
+            id(each): self._copy_of(each) for each in self.objects if _is_stock_iterator(each)
+        }
         self._collections: list[tuple[Any, Any, list[Any]]] = []
         self._named: list[tuple[Any, str, Any]] = []  # globals or a class, a name and its value
         for value in self.objects:
@@ -111,19 +121,24 @@ class Memento:
 
     def is_current(self) -> bool:
         are_bound = all(_is_bound(*each) for each in self._named)
-        return are_bound and all(_holds(*each) for each in self._collections)
+        are_equal = all(array.tobytes() == values.tobytes() for array, values in self._arrays)
+        return are_bound and are_equal and all(_holds(*each) for each in self._collections)
 
     def restore(self) -> None:
-        """Puts back what the collections, globals, class attributes and random generators held.
+        """Puts back what the collections, arrays, globals, class attributes and generators held.
 
         It bypasses the methods of subclasses, by which Keras tracks what a collection gains.
         """
+        for array, values in self._arrays:
+            array[...] = values
         for generator, state in self._generators:
             generators.set_state(generator, state)
         for owner, name, value in self._named:
             if not _is_bound(owner, name, value):
                 (setattr if isinstance(owner, type) else dict.__setitem__)(owner, name, value)
+        rewound = {at: self._copy_of(each) for at, each in self._iterators.items()}
         for kind, collection, contents in self._collections:
+            contents = [rewound.get(id(each), each) for each in contents] if rewound else contents
             if _holds(kind, collection, contents):
                 continue
             kind.clear(collection)
@@ -134,6 +149,22 @@ class Memento:
                 set.update(collection, contents)
             else:
                 kind.extend(collection, contents)
+
+    def _copy_of(self, iterator: Any) -> Any:
+        """Copies an iterator with its position, which cannot be set back. Shares what it yields."""
+        shared = {id(each): each for each in self.objects if not _is_stock_iterator(each)}
+        with warnings.catch_warnings(), suppress(Exception):
+            warnings.simplefilter("ignore", DeprecationWarning)
+            return copy.deepcopy(iterator, shared)
+        return iterator
+
+
+def _is_small_array(value: Any) -> bool:
+    return type(value) is np.ndarray and value.flags.writeable and value.nbytes <= _MOST_BYTES
+
+
+def _is_stock_iterator(value: object) -> bool:
+    return type(value).__module__ in ("builtins", "itertools") and isinstance(value, Iterator)
 
 
 def _is_bound(owner: Any, name: str, value: Any) -> bool:

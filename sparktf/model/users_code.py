@@ -59,6 +59,16 @@ def names_in(code: CodeType) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+@functools.lru_cache(1024)
+def names_in_methods(kind: Any) -> frozenset[str]:
+    """Returns the names that a class's methods mention, but for those of Keras and its backends."""
+    frameworks = {"builtins", "torch", *_LIBRARIES}
+    own = [each for each in kind.__mro__ if each.__module__.partition(".")[0] not in frameworks]
+    members = [getattr(value, "fget", value) for each in own for value in vars(each).values()]
+    methods = [each for each in members if isinstance(each, FunctionType)]
+    return frozenset(name for method in methods for name in names_in(method.__code__))
+
+
 def closed_over_values(function: FunctionType) -> list[Any]:
     values = []
     for cell in function.__closure__ or ():

@@ -1,26 +1,20 @@
 """The user's callbacks on one worker: where they write, when they run, what they remember."""
 
-import io
-import pickle
-import zlib
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import keras
 from keras import callbacks as kinds
 
 from sparktf.model.keras_internals import tensorboard_profiles
 from sparktf.model.keras_versions import keep_best_value
 from sparktf.model.libraries import is_a, library_of
-from sparktf.model.state_access import is_variable
 from sparktf.training.checkpoints import Checkpoint
 from sparktf.training.metrics import jsonable
 from sparktf.training.outbox import Outbox
-from sparktf.training.plain_data import is_plain
 from sparktf.training.plans import FileTarget
+from sparktf.training.python_state import PythonState
 
 # The attribute that says where each of Keras's file-writing callbacks writes.
 PATH_ATTRIBUTES = {
@@ -32,9 +26,6 @@ _RANK_0_ONLY = (*PATH_ATTRIBUTES, "callbacks.RemoteMonitor")
 _REPLACED = ("callbacks.BackupAndRestore", "callbacks.ProgbarLogger", "callbacks.History")
 _TRAIN_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
 _TEST_HOOKS = ("on_test_batch_begin", "on_test_batch_end")
-# Keras works these out again, and flips the sign of min_delta when it does.
-_NOT_STATE = ("params", "_model", "monitor_op", "min_delta")
-_UNCOPIED_CLASSES = ("Layer", "Optimizer", "Metric", "callbacks.Callback")
 
 
 class Callbacks:
@@ -50,10 +41,9 @@ class Callbacks:
         used = {at: each for at, each in enumerate(given) if not is_a(each, *_REPLACED)}
         self.each_train_batch = any(_uses(each, _TRAIN_HOOKS) for each in used.values())
         self.each_test_batch = any(_uses(each, _TEST_HOOKS) for each in used.values())
+        named = {f"callback-{at}-{type(each).__name__}": each for at, each in used.items()}
         self._used = {
-            f"callback-{at}-{type(each).__name__}": each
-            for at, each in used.items()
-            if rank == 0 or not is_a(each, *_RANK_0_ONLY)
+            name: each for name, each in named.items() if rank == 0 or not is_a(each, *_RANK_0_ONLY)
         }
         if rank == 0:
             for at, target in files.items():
@@ -62,15 +52,15 @@ class Callbacks:
         self._history = own.History()
         everything = [*self._used.values(), self._history]
         self.list = own.CallbackList(everything, model=model, verbose=0, **params)
-        self._as_given = {
-            name: {key: zlib.crc32(value) for key, value in _attributes(each).items()}
-            for name, each in self._used.items()
-            if rank == 0
-        }
+        self._state = PythonState(model, named, self._history)
 
     @property
     def history(self) -> dict[str, list[Any]]:
         return jsonable(self._history.history)
+
+    def begin(self) -> None:
+        self.list.on_train_begin()
+        self._state.begin()
 
     def after_train_steps(self, last_step: int, logs: dict[str, Any]) -> None:
         if self.each_train_batch:
@@ -81,44 +71,29 @@ class Callbacks:
                 callback.on_train_batch_end(last_step, logs)
 
     def add_state(self, checkpoint: Checkpoint) -> None:
-        """Adds the callbacks' attributes, and what a CSVLogger has written, to a checkpoint.
-
-        It adds only attributes that have changed, so a resumed run may be given another patience.
-        """
+        """Adds their and the model's attributes, and what a CSVLogger wrote, to a checkpoint."""
+        self._state.add_to(checkpoint)
         for name, callback in self._used.items():
-            now, before = _attributes(callback), self._as_given[name]
-            changed = [key for key in now if zlib.crc32(now[key]) != before.get(key)]
-            values = vars(callback)
-            plain = checkpoint.values[name] = {
-                key: values[key] for key in changed if is_plain(values[key])
-            }
-            if others := {key: now[key] for key in changed if key not in plain}:
-                checkpoint.extras[name] = pickle.dumps(others)
             # tf_keras makes the file only with its first line.
             if is_a(callback, "callbacks.CSVLogger") and Path(callback.filename).exists():
                 checkpoint.extras[f"{name}.csv"] = Path(callback.filename).read_bytes()
 
     def restore_files(self, state: Mapping[str, bytes]) -> None:
-        """Restores the files of CSVLoggers. Call it before `on_train_begin`, which opens them."""
+        """Restores the files of CSVLoggers. Call it before `begin`, which opens them."""
         for name, callback in self._used.items():
             if f"{name}.csv" in state:
                 _redirect(callback, Path(callback.filename), state[f"{name}.csv"])
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        """Restores the history and the callbacks' attributes from a checkpoint.
+        """Restores the history, and their and the model's attributes, from a checkpoint.
 
-        Call it after `on_train_begin`, in which callbacks reset themselves.
+        Call it after `begin`, in which callbacks reset themselves.
         """
         history = self._history.history = checkpoint.state["history"]
         self._history.epoch = list(range(max(map(len, history.values()), default=0)))
-        for name, callback in self._used.items():
+        for callback in self._used.values():
             keep_best_value(callback)
-            values = dict(checkpoint.values.get(name, {}))
-            if name in checkpoint.pickles:
-                pickled = pickle.loads(checkpoint.pickles[name])
-                values |= {key: pickle.loads(value) for key, value in pickled.items()}
-            for key, value in values.items():
-                setattr(callback, key, value)
+        self._state.restore(checkpoint)
 
 
 def _redirect(callback: kinds.Callback, path: Path, start: bytes) -> None:
@@ -144,25 +119,3 @@ def _uses(callback: kinds.Callback, hooks: Sequence[str]) -> bool:
         getattr(getattr(callback, hook), "__func__", None) not in [getattr(k, hook) for k in idle]
         for hook in hooks
     )
-
-
-def _attributes(callback: kinds.Callback) -> dict[str, bytes]:
-    """Returns a callback's attributes, each pickled.
-
-    Open files and parts of the model are left out: a copy of those would be no use.
-    """
-    found = {}
-    for key, value in vars(callback).items():
-        if key not in _NOT_STATE and not callable(value):
-            with suppress(Exception):
-                buffer = io.BytesIO()
-                _StatePickler(buffer).dump(value)
-                found[key] = buffer.getvalue()
-    return found
-
-
-class _StatePickler(cloudpickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        if is_a(value, *_UNCOPIED_CLASSES) or is_variable(value) or isinstance(value, io.IOBase):
-            raise pickle.PicklingError
-        return super().reducer_override(value)

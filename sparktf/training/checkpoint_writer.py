@@ -30,7 +30,7 @@ class CheckpointWriter:
         self, plan: CheckpointPlan, size: int, frozen: FrozenWeights, on_first: Callable[[], None]
     ) -> None:
         """`size` is about that of a checkpoint, in bytes."""
-        self.is_failing = False
+        self.is_failing = self.has_given_up = False
         self._plan, self._frozen, self._on_first = plan, frozen, on_first
         self._cost, self._spent = size / _GUESSED_BYTES_PER_SECOND, 0.0
         self._taken = time.monotonic()
@@ -38,9 +38,14 @@ class CheckpointWriter:
         self._error: Exception | None = None
         self._has_written = False
 
+    def give_up(self, reason: str) -> None:
+        _LOG.warning("%s", reason)
+        self.is_failing = self.has_given_up = True
+
     def is_due(self) -> bool:
         seconds = min(max(self._cost / _SHARE_OF_TIME, _LEAST_SECONDS), self._plan.seconds)
-        return time.monotonic() - self._taken >= seconds and self.wait(0)
+        is_time = time.monotonic() - self._taken >= seconds
+        return is_time and not self.has_given_up and self.wait(0)
 
     def is_free(self) -> bool:
         began, left = time.monotonic(), _FREE_SECONDS - self._spent

@@ -11,7 +11,7 @@ state.json         the format version, how far training has come, the history, a
                    "values" for the arrays among those; "backlog" for the steps that the unused
                    rows of large tables are still to take: see backends/base.py
 extras/<name>.csv  what a CSVLogger has written
-extras/<name>      pickled: a callback's attributes that are not plain data. Format 1 has no
+extras/<name>      pickled: an object's attributes that are not plain data. Format 1 has no
                    "values", and pickles all attributes, and the random state as "random".
 """
 

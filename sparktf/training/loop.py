@@ -108,7 +108,7 @@ class Loop:
         checkpoint = self._recovery.find()
         if checkpoint is None:
             with self._on("callbacks"):
-                self._callbacks.list.on_train_begin()
+                self._callbacks.begin()
             return
         self._cursor = Cursor(*(checkpoint.state[name] for name in ("epoch", "step", "stopped")))
         begun = self._cursor.epoch + bool(self._cursor.step)
@@ -118,7 +118,7 @@ class Loop:
                 "epochs, or choose another run_id."
             )
         self._callbacks.restore_files(checkpoint.extras)
-        self._callbacks.list.on_train_begin()
+        self._callbacks.begin()
         if self._cursor.step:
             # What it does to the variables is in the checkpoint already, and is overwritten.
             self._callbacks.list.on_epoch_begin(self._cursor.epoch)
@@ -163,6 +163,8 @@ class Loop:
         if callbacks.each_train_batch:
             every = keras_versions.steps_per_execution(self._model)
             before = partial(self._between_steps, callbacks.list.on_train_batch_begin)
+        if self._collectives.any(self._model.stop_training):  # Keras then stops after one call
+            every = keras_versions.steps_per_execution(self._model)
         saved = cursor.step
         self._guard.check(is_first=not (cursor.epoch or cursor.step))
         for pause in self._training.run(
@@ -213,13 +215,23 @@ class Loop:
 
     def _validate(self, validation: StepRunner) -> dict[str, Any]:
         callbacks, each_batch = self._callbacks.list, self._callbacks.each_test_batch
+        model, reader = self._model, validation.reader
+        model.stop_evaluating, start = False, reader.position
         callbacks.on_test_begin()
-        self._model.reset_metrics()
-        arguments = (1, callbacks.on_test_batch_begin) if each_batch else ()
-        for pause in validation.run(0, validation.reader.schedule.steps, *arguments):
+        if not self._cursor.epoch:
+            self._guard.check_validation()
+        model.reset_metrics()
+        may_stop = each_batch or self._collectives.any(model.stop_evaluating)
+        every = keras_versions.steps_per_execution(model)
+        arguments = (every, callbacks.on_test_batch_begin) if may_stop else ()
+        for pause in validation.run(0, reader.schedule.steps, *arguments):
             self._stalls.note_step()
-            if each_batch:
+            if may_stop:
                 callbacks.on_test_batch_end(pause.step - 1, pause.logs)
+                if self._collectives.any(model.stop_evaluating):
+                    reader.seek(reader.schedule, start)
+                    validation.steps.at_edge_of_pass()
+                    break
         self._replica.rows_seen = 0
         logs = validation.logs()
         callbacks.on_test_end(logs)

@@ -25,7 +25,7 @@ from sparktf.training.checkpoint_writer import CheckpointWriter
 from sparktf.training.checkpoints import Checkpoint
 from sparktf.training.frozen import FrozenWeights
 from sparktf.training.plans import CheckpointPlan
-from sparktf.training.python_state import PythonState
+from sparktf.training.python_state import UnsavableError
 from sparktf.training.replica import Replica, assign, values_of
 
 _BYTES_PER_VALUE = 4
@@ -54,7 +54,6 @@ class Recovery:
         self._callbacks, self._collectives, self._worker = callbacks, collectives, worker
         size = sum(math.prod(each.shape) for each in replica.variables) * _BYTES_PER_VALUE
         self._frozen = FrozenWeights(weights_of(replica.model))
-        self._python_state = PythonState(replica.model)
         self._writer = CheckpointWriter(plan, size, self._frozen, worker.announce_advance)
 
     def is_due(self) -> bool:
@@ -100,7 +99,7 @@ class Recovery:
         replica = self._replica
         own = {"metrics": replica.metric_terms(), "statistics": values_of(replica.statistics)}
         ranks = self._collectives.gather_objects((own, replica.rows_seen))
-        if self._collectives.rank != 0:
+        if self._collectives.rank != 0 or self._writer.has_given_up:
             return None
         frozen = self._frozen.unchanged()
         state = asdict(cursor) | {
@@ -123,8 +122,15 @@ class Recovery:
             arrays |= {f"rank-{rank}/{kind}": values for kind, values in variables.items()}
         checkpoint = Checkpoint(state, arrays)
         checkpoint.values["random"] = random.getstate(), np.random.get_state()
-        checkpoint.values["model"] = self._python_state.changes()
-        self._callbacks.add_state(checkpoint)
+        try:
+            self._callbacks.add_state(checkpoint)
+        except UnsavableError as lacking:
+            self._writer.give_up(
+                f"A checkpoint cannot hold {lacking}, so no more are written, and a lost worker "
+                "repeats the steps since the last. Make layers, variables and optimizers in "
+                "__init__ or on_train_begin, and keep a number in place of an iterator."
+            )
+            return None
         checkpoint.values = copy.deepcopy(checkpoint.values)
         checkpoint_trust.sign(checkpoint, self._worker.key)
         return checkpoint
@@ -173,7 +179,6 @@ class Recovery:
         _assign(replica.seeds[: len(seeds)], seeds)  # formats 1 and 2 lack those of tf.random
         self._reader.seek(*_place_in_rows(state["schedule"], state["position"]))
         self._callbacks.restore(checkpoint)
-        self._python_state.restore(checkpoint.values.get("model", {}))  # not in formats 1 and 2
         randomness = checkpoint.values.get("random") or pickle.loads(checkpoint.pickles["random"])
         python_state, numpy_state = randomness
         random.setstate(python_state)

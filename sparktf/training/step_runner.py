@@ -53,6 +53,8 @@ class StepRunner:
         step = first
         self._replica.use(self.steps)
         exchanged = self.steps.exchange_seconds()
+        if not first:
+            self.steps.at_edge_of_pass()
         while step < end:
             count = min(every or self._stretch, end - step)
             if begin_hook:
@@ -79,6 +81,7 @@ class StepRunner:
                     )
             step += count
             yield Pause(step, rows, metrics.plain(self._averaged), bool(due))
+        self.steps.at_edge_of_pass()
 
     def logs(self) -> dict[str, Any]:
         """Merges the metrics, and returns the logs of all workers' rows since they were reset."""

@@ -1,5 +1,6 @@
 """Models and callbacks that keep or read state besides the weights, for either backend."""
 
+import itertools
 import random
 
 import numpy as np
@@ -113,7 +114,89 @@ def overflowing():
     return model
 
 
-CASES = {
+def after_each_epoch(act):
+    class Acts(keras.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs):
+            act(self.model)
+
+    return lambda _: [Acts()]
+
+
+class Averages(keras.callbacks.Callback):
+    """Keeps a variable, masks by layer, and a dict that it shares with a function."""
+
+    def __init__(self, shared):
+        super().__init__()
+        self.shared, self.masks = shared, {}
+
+    def on_train_begin(self, logs):
+        self.average = keras.Variable(self.model.get_weights()[0])
+
+    def on_epoch_end(self, epoch, logs):
+        self.average.assign((self.average + self.model.weights[0]) / 2)
+        self.shared["rate"] /= 2
+        for layer in self.model.layers:
+            layer.kernel.assign(layer.kernel * self.masks.get(layer, 1))
+            self.masks[layer] = (np.abs(layer.get_weights()[0]) > 0.3 + epoch).astype("float32")
+
+    def on_train_end(self, logs):
+        self.model.weights[0].assign(self.average)
+
+
+def remembering(_):
+    shared, calls = {"rate": 0.1}, 0
+
+    def schedule(epoch):
+        nonlocal calls
+        calls += 1
+        return shared["rate"] / calls
+
+    return [Averages(shared), keras.callbacks.LearningRateScheduler(schedule)]
+
+
+class KeepsCollections(keras.Layer):
+    def __init__(self):
+        super().__init__()
+        self.counts, self.seen, self.mean = {"steps": 0}, [], np.zeros(())
+        self.factors = itertools.cycle([1.0, 0.5, 0.2, 0.8])
+
+    def compute_output_shape(self, shape):
+        return shape
+
+    def call(self, x, training=False):
+        if not training:
+            return x
+        self.counts["steps"] += 1
+        self.seen = [*self.seen, next(self.factors)]
+        self.mean += 0.1
+        return x * float(self.counts["steps"] / 6 + np.mean(self.seen) - self.mean)
+
+
+def with_collections():
+    model = OwnStep([keras.Input((4,)), layers.Dense(3), KeepsCollections(), layers.Dense(1)])
+    model.compile(SGD(0.05, momentum=0.9), "mse", run_eagerly=True)
+    return model
+
+
+def change_settings(model):
+    model.optimizer.momentum, model.layers[0].trainable = 0.5, False
+
+
+class StopsEarly(keras.callbacks.Callback):
+    def on_epoch_begin(self, epoch, logs):
+        self.model.stop_training = epoch == 1
+
+    def on_test_batch_end(self, batch, logs):
+        self.model.stop_evaluating = True
+
+
+class Samples(keras.callbacks.Callback):
+    def on_epoch_end(self, epoch, logs):
+        logs["spread"] = float(ops.std(self.model(ROWS["features"], training=True)))
+
+
+# These have a state to lose at a checkpoint.
+RESUMED = {
     "state in Python": Case(warming_up, ROWS, undivided=True),
     "mixing that a callback switches on": Case(
         lambda: dense(CentresLater(), run_eagerly=True),
@@ -124,10 +207,23 @@ CASES = {
     "a callback reads the metrics": Case(
         with_metrics, VALIDATED, {"validation_col": "held"}, callbacks=lambda _: [ReadsMetrics()]
     ),
+    "callbacks with variables and closures": Case(dense, ROWS, callbacks=remembering),
+    "collections, and settings that change": Case(
+        with_collections, ROWS, callbacks=after_each_epoch(change_settings), undivided=True
+    ),
+}
+CASES = RESUMED | {
+    "a callback stops both passes": Case(
+        dense,
+        VALIDATED,
+        {"validation_col": "held", "batch_size": 8},
+        callbacks=lambda _: [StopsEarly()],
+    ),
+    "a callback draws dropout": Case(
+        lambda: dense(layers.Dropout(0.3)), ROWS, callbacks=lambda _: [Samples()]
+    ),
     "a callback evaluates and trains": Case(dense, ROWS, callbacks=lambda _: [UsesTheModel()]),
     "float16 overflows": Case(
         overflowing, ROWS | {"label": ROWS["label"] + 3}, {"batch_size": 13}, tolerance=2e-3
     ),
 }
-# Those that have a state to lose at a checkpoint.
-RESUMED = list(CASES)[:3]

@@ -62,7 +62,9 @@ def often(spark):
 
 def test_a_killed_worker_is_relaunched_and_nothing_shows(spark, tmp_path, caplog, request):
     frame, whole, broken = frame_of(spark, ROWS), tmp_path / "whole", tmp_path / "broken"
-    expected = eventful(whole, num_workers=2).fit(frame)
+    # With a batch hook, the workers add up their metrics after each step, which rounds otherwise.
+    idle = Fault(tmp_path / "never", crash, epoch=-1)
+    expected = eventful(whole, idle, num_workers=2).fit(frame)
     request.getfixturevalue("often")
     kill = Fault(tmp_path / "pid", lambda: os.kill(os.getpid(), signal.SIGKILL), 3, 4, rank=1)
     model = eventful(broken, kill, num_workers=2).fit(frame)

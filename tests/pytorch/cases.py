@@ -134,6 +134,16 @@ def with_closure(make_optimizer):
     return holding(lambda: nn.Linear(4, 1), WithClosure)
 
 
+class SchedulesAndClamps(keras.callbacks.Callback):
+    def on_train_begin(self, logs):
+        self.parameters = list(self.model.parameters())
+        self.schedule = torch.optim.lr_scheduler.StepLR(self.model.own_optimizer, 4, 0.5)
+
+    def on_train_batch_end(self, batch, logs):
+        self.schedule.step()
+        self.parameters[0].data.clamp_(-0.3, 0.3)
+
+
 def distilbert():
     import transformers
 
@@ -171,7 +181,12 @@ MODULES = {
     "state of its own": Case(holding(Remembers), SHORT),
     "optimizer of torch": Case(holding(lambda: nn.Linear(4, 1), OwnOptimizer), SHORT),
     "optimizer with hooks and attributes": Case(with_closure(hooked_optimizer), SHORT),
-    "state in Python": state_cases.CASES["state in Python"],
+    "a scheduler in a callback": Case(
+        with_closure(lambda each: torch.optim.SGD(each, 0.05, momentum=0.9)),
+        SHORT,
+        callbacks=lambda _: [SchedulesAndClamps()],
+    ),
+    **state_cases.RESUMED,
     "in a Sequential": Case(
         lambda: dense(layers.TorchModuleWrapper(nn.Sequential(nn.Linear(4, 5), nn.Dropout(0.3)))),
         everyday_cases.VALIDATED,

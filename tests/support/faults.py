@@ -49,9 +49,12 @@ class Stages(keras.callbacks.Callback):
         self.folder, self.stages = Path(folder), stages
 
     def on_train_begin(self, logs=None):
-        began, stage = time.monotonic(), self.reached
-        # As a function, which no checkpoint holds.
-        self.is_due = lambda reached: reached == stage and time.monotonic() - began > 3
+        # Where no checkpoint holds them.
+        os.environ.update(STAGE=str(self.reached), STAGE_BEGAN=str(time.monotonic()))
+
+    def is_due(self, reached):
+        seconds = time.monotonic() - float(os.environ["STAGE_BEGAN"])
+        return reached == int(os.environ["STAGE"]) and seconds > 3
 
     def on_train_batch_begin(self, batch, logs=None):
         if (reached := self.reached) == len(self.stages):

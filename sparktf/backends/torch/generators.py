@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import keras
 import numpy as np
 import torch
 
@@ -51,21 +50,9 @@ def is_program_seeded() -> bool:
     return bool(torch.initial_seed() < 1 << 32)
 
 
-class DrawsOfKeras(keras.callbacks.Callback):
+def draw_for_an_iterator() -> None:
     """Draws what Keras's own `fit` does, so that unseeded dropout gets the same numbers here.
 
     Keras makes a DataLoader's iterator before and after each pass, and each takes one number.
     """
-
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        draw_for_iterators(1)
-
-    def on_test_begin(self, logs: Any = None) -> None:
-        draw_for_iterators(2)
-
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        draw_for_iterators(1)
-
-
-def draw_for_iterators(count: int) -> None:
-    torch.empty(count, dtype=torch.int64).random_()
+    torch.empty(1, dtype=torch.int64).random_()

@@ -22,7 +22,7 @@ from sparktf.model import state_access
 from sparktf.model.keras_internals import is_keras_own, is_of_keras, is_seed_state, own_layers
 from sparktf.model.keras_versions import Variable
 from sparktf.model.libraries import is_a, library_of
-from sparktf.model.users_code import is_users, names_in
+from sparktf.model.users_code import is_users, names_in, names_in_methods
 
 # Keras numbers, draws or works these out by itself, or they hold what an earlier fit has left.
 _INCIDENTAL = {"name", "seed", "built", "history", "stop_training", "stop_evaluating", "backend"}
@@ -95,7 +95,8 @@ def _attributes(part: Any) -> Iterator[tuple[str, Any]]:
     if type(part).__name__ == "SerializableDict":  # the arguments of `compile`
         yield from ((name, x) for name, x in part.config.items() if name not in _INCIDENTAL)
         return
-    named = _names_in_own_methods(type(part)) | PRIVATE_SETTINGS
+    kind: Any = type(part)
+    named = names_in_methods(kind) | PRIVATE_SETTINGS
     for name, value in vars(part).items():
         is_wrapper = isinstance(value, FunctionType | MethodType) and _is_keras_wrapper(name, value)
         is_counted = name in named or not name.startswith("_")
@@ -147,16 +148,6 @@ def _summary(value: Any, sketches: list[Sketch], parts: list[Any]) -> Any:
     if is_part and hasattr(value, "__dict__") and not isinstance(value, type):
         parts += [] if _is_scaffolding(value) else [value]
     return getattr(value, "pattern", kind.__name__) if kind.__module__ == "re" else kind.__name__
-
-
-def _names_in_own_methods(kind: type) -> set[str]:
-    own = [
-        each for each in kind.__mro__ if not is_keras_own(each) and each.__module__ != "builtins"
-    ]
-    own = [each for each in own if not each.__module__.startswith("tensorflow.")]
-    members = [getattr(value, "fget", value) for each in own for value in vars(each).values()]
-    methods = [each for each in members if isinstance(each, FunctionType)]
-    return {name for method in methods for name in names_in(method.__code__)}
 
 
 def _is_keras_wrapper(name: str, value: Any) -> bool:

@@ -11,10 +11,10 @@ from sparktf.backends.tensorflow.patches import draws
 from sparktf.backends.tensorflow.patches import steps as patches
 from sparktf.backends.tensorflow.worker.snapshots import snapshot
 from sparktf.backends.tensorflow.worker.unlisted import unlisted_variables
+from sparktf.copying.trials import left_as_it_was
 from sparktf.model import state_access
 from sparktf.model.libraries import is_a, overrides
 from sparktf.model.reachable import reachable
-from sparktf.training.python_state import left_as_it_was
 from sparktf.training.replica import metrics_of
 
 

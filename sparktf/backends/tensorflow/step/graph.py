@@ -47,6 +47,9 @@ class StepGraph:
         arguments = tf.nest.map_structure(tf.convert_to_tensor, (tensors, sizes, totals))
         return {name: np.asarray(value) for name, value in self._run(*arguments).items()}
 
+    def at_edge_of_pass(self) -> None:
+        """Does nothing, since on TensorFlow Keras reads its batches without a draw."""
+
     def exchange_seconds(self) -> float:
         return self._share.collectives.tensors.seconds
 

@@ -82,7 +82,7 @@ class FitJob:
         parts = assembly.for_training(*open_readers(self.reading, collectives), auto_xla)
         try:
             loop = Loop(worker, self.loop, collectives, *parts, code.callbacks)
-            guard = TracedStepGuard(model, self.batches.only("train_step"), bool(code.callbacks))
+            guard = TracedStepGuard(model, self.batches, bool(code.callbacks))
             return model, preprocess, loop.run(guard)
         except NotFiniteError as error:
             untrained = self.code.open().model

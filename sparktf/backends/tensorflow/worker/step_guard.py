@@ -1,4 +1,4 @@
-"""Refuses a callback that changes the training step after it has been traced."""
+"""Refuses a callback that changes a step after it has been traced."""
 
 import keras
 
@@ -8,17 +8,16 @@ from sparktf.copying.memento import Memento
 from sparktf.errors import SparkTFError
 from sparktf.model import keras_internals
 
+_ADVICE = "Steer the step through a keras.Variable."
+
 
 class TracedStepGuard:
     def __init__(self, model: keras.Model, batches: BatchSpecs, has_callbacks: bool) -> None:
-        """Notes the model's state, once its step is traced. `batches` has what the step takes."""
+        """Notes the model's state, once its steps are traced. `batches` has what they take."""
         self._model, self._batches = model, batches
-        if (
-            has_callbacks
-        ):  # as Keras's fit does, so that `train_on_batch` does not look like a change
-            model.make_train_function()
-        self._as_traced = Memento(model) if has_callbacks else None
-        self._compiled = self._compilation()
+        self._as_traced = Memento(model) if has_callbacks and not model.run_eagerly else None
+        self._compilation = keras_internals.last_compilation(model)
+        self._train_function = model.train_function
         self._trained = set(map(id, model.trainable_weights))
 
     def check(self, is_first: bool) -> None:
@@ -26,30 +25,35 @@ class TracedStepGuard:
 
         Keras traces its step at the first batch, and again when it is told to.
         """
-        now = self._compilation()
-        stale = any(one is not other for one, other in zip(now, self._compiled, strict=True))
-        if is_first and not self._model.run_eagerly:
-            stale = stale or self._trained != set(map(id, self._model.trainable_weights))
-            stale = stale or self._has_another_step()
-        self._as_traced = None
+        model = self._model
+        stale = keras_internals.last_compilation(model) is not self._compilation
+        would_be_traced = is_first or model.train_function is not self._train_function
+        self._train_function = model.train_function
+        if would_be_traced and not (stale or model.run_eagerly):
+            stale = self._trained != set(map(id, model.trainable_weights))
+            stale = stale or self._has_another("train_step")
         if stale:
             raise SparkTFError(
                 "A callback has frozen, thawed or compiled the model, or set an attribute that its "
                 "step reads, but sparktf traces the training step once, before any callback runs. "
-                "Steer the step through a keras.Variable. Or train in stages: change the "
-                "keras_model of one fit, and give it to the next."
+                f"{_ADVICE} Or train in stages: change the keras_model of one fit, and give it to "
+                "the next."
             )
 
-    def _has_another_step(self) -> bool:
+    def check_validation(self) -> None:
+        if self._has_another("test_step"):
+            raise SparkTFError(
+                "A callback has set an attribute that validation reads, but sparktf traces the "
+                f"test step once, before any callback runs. {_ADVICE}"
+            )
+
+    def _has_another(self, step: str) -> bool:
         if self._as_traced is None or self._as_traced.is_current():
             return False
-        model, batches = self._model, self._batches
+        model, batches = self._model, self._batches.only(step)
         now, changed = Memento(model), steps.describe(model, batches).of_traces()
         self._as_traced.restore()
         try:
             return steps.describe(model, batches).difference(changed) is not None
         finally:
             now.restore()
-
-    def _compilation(self) -> tuple[object, object]:
-        return keras_internals.last_compilation(self._model), self._model.train_function

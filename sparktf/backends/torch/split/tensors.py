@@ -1,6 +1,7 @@
 """Tensors that stand for those of one process, and hold this worker's rows or its term of a sum."""
 
 import math
+import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -44,6 +45,9 @@ class Split(torch.Tensor):
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.detach().clone().requires_grad_(self.requires_grad)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        raise pickle.PicklingError("this tensor has only one worker's part")
 
     def tolist(self) -> Any:
         return self.whole().tolist()
@@ -139,6 +143,12 @@ class Term(Split):
         if not self.part_of.is_complete:
             self.share.complete(self.part_of)
         return self.own
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """Pickles a complete sum as a plain tensor. An optimizer may keep one as its momentum."""
+        if not self.part_of.is_complete:
+            return super().__reduce_ex__(protocol)
+        return self.own.detach().clone().__reduce_ex__(protocol)
 
 
 def whole(value: Any) -> Any:

@@ -11,7 +11,6 @@ import torch
 from sparktf.backends.torch import internals, keras_internals
 from sparktf.backends.torch.split.tensors import Split, Term
 from sparktf.copying.memento import objects_within
-from sparktf.errors import SparkTFError
 from sparktf.model.keras_versions import Variable
 from sparktf.model.libraries import overrides
 from sparktf.model.users_code import is_users
@@ -26,8 +25,13 @@ class ModuleState:
     and PyTorch's optimizers and generators.
     """
 
-    def __init__(self, model: keras.Model, listed: Collection[keras.Variable]) -> None:
-        self._model, found = model, list(objects_within(model))
+    def __init__(
+        self,
+        model: keras.Model,
+        listed: Collection[keras.Variable],
+        callbacks: Collection[Any] = (),
+    ) -> None:
+        self._roots, found = [model, *callbacks], list(objects_within(model))
         self._modules = [each for each in found if isinstance(each, torch.nn.Module)]
         self._generators = [each for each in found if isinstance(each, torch.Generator)]
         tensors = [each.value for each in found if isinstance(each, Variable)]
@@ -71,19 +75,14 @@ class ModuleState:
                 tensor.copy_(value)
         for at, gradient in content["gradients"].items():
             self._accumulating[at].grad = gradient
-        stateful = self._stateful()
-        if len(stateful) != len(content["stateful"]):
-            raise SparkTFError(
-                "The model makes one of PyTorch's optimizers, schedulers or scalers during a step, "
-                "so it cannot take up a checkpoint. Make that in __init__ or compile."
-            )
-        for each, state in zip(stateful, content["stateful"], strict=True):
+        for each, state in zip(self._stateful(), content["stateful"], strict=True):
             each.load_state_dict(state)
         for generator, state in zip(self._all_generators(), content["generators"], strict=False):
             generator.set_state(state.cpu())
 
     def _stateful(self) -> list[Any]:
-        return [each for each in objects_within(self._model) if isinstance(each, _STATEFUL)]
+        """Looks for them anew, since a callback may make one when training begins."""
+        return [each for each in objects_within(self._roots) if isinstance(each, _STATEFUL)]
 
     def _all_generators(self) -> list[torch.Generator]:
         on_gpus = torch.cuda.default_generators[:1] if torch.cuda.is_initialized() else ()

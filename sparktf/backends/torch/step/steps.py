@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from sparktf.backends.base import Logs, Tables
-from sparktf.backends.torch import arrays
+from sparktf.backends.torch import arrays, generators
 from sparktf.backends.torch.split.data_attribute import following_data
 from sparktf.backends.torch.step import padding
 from sparktf.backends.torch.step.batches import Batch, Batches
@@ -87,6 +87,9 @@ class Steps:
         for batch in self._each_batch(tensors, sizes, totals):
             logs = self._step(batch)
         return logs
+
+    def at_edge_of_pass(self) -> None:
+        generators.draw_for_an_iterator()
 
     def exchange_seconds(self) -> float:
         return self._transport.seconds

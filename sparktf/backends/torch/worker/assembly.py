@@ -1,6 +1,6 @@
 """Puts one worker's model, rows and steps together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +14,7 @@ from sparktf.backends.torch.step.batches import Batches
 from sparktf.backends.torch.step.module_state import ModuleState
 from sparktf.backends.torch.step.steps import Steps, TimedTransport
 from sparktf.batches.reader import Reader
+from sparktf.copying.trials import left_as_it_was
 from sparktf.exchange.collectives import Collectives
 from sparktf.model import state_access
 from sparktf.model.keras_internals import seed_states
@@ -21,7 +22,6 @@ from sparktf.model.libraries import is_a, overrides
 from sparktf.model.reachable import reachable
 from sparktf.model.signature import Signature
 from sparktf.model.signature.targets import Targets
-from sparktf.training.python_state import left_as_it_was
 from sparktf.training.replica import Replica, metric_state_of, restoring
 from sparktf.training.step_runner import StepRunner
 
@@ -36,6 +36,7 @@ class Assembly:
     targets: Targets
     collectives: Collectives
     exact: bool = True
+    callbacks: Sequence[Any] = ()
 
     def runners(self, readers: dict[bool, Reader]) -> tuple[Replica, dict[bool, StepRunner]]:
         """Builds the model, and returns its replica and a step runner for each reader.
@@ -53,7 +54,8 @@ class Assembly:
             self._build(training, sample, min(reader.schedule.batch_size, reader.schedule.rows))
         seeds += seed_states(model)
         replica = Replica(model, self.collectives, exact=True, seeds=seeds)
-        replica.packed = state = ModuleState(model, replica.variables + replica.metric_state)
+        listed = replica.variables + replica.metric_state
+        replica.packed = state = ModuleState(model, listed, self.callbacks)
         replica.align()
         steps = partial(Steps, state=state, transport=transport, metric_state=replica.metric_state)
         return replica, {
@@ -67,7 +69,7 @@ class Assembly:
         """Makes all variables, which a checkpoint must find."""
         model = self.model
         if keras_internals.has_unbuilt_parts(model):
-            generators.draw_for_iterators(1)
+            generators.draw_for_an_iterator()
         states = [(each, each.numpy().copy()) for each in seed_states(model)]
         data = sample(_SAMPLE_ROWS)
         try:

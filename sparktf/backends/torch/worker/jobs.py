@@ -61,6 +61,9 @@ class _NoGuard:
     def check(self, is_first: bool) -> None:
         """Does nothing, since there is nothing to refuse."""
 
+    def check_validation(self) -> None:
+        """Does nothing, likewise."""
+
 
 @dataclass(frozen=True)
 class FitJob:
@@ -105,13 +108,13 @@ class FitJob:
         self.randomness.adopt(model, preprocess)
         training, validation = self.reading.open(collectives.rank, collectives.size)
         assembly = Assembly(
-            model, preprocess, self.signature, self.targets, collectives, self.exact
+            model, preprocess, self.signature, self.targets, collectives, self.exact, callbacks
         )
         replica, runners = assembly.runners(
             {True: training} | ({False: validation} if validation else {})
         )
         parts = replica, runners[True], runners.get(False)
-        loop = Loop(worker, self.loop, collectives, *parts, [*callbacks, generators.DrawsOfKeras()])
+        loop = Loop(worker, self.loop, collectives, *parts, callbacks)
         try:
             return model, preprocess, loop.run(_NoGuard())
         except NotFiniteError as error:

@@ -1,0 +1,47 @@
+"""Lets a step be tried on a model without a trace in the user's own Python objects."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FunctionType
+from typing import Any
+
+import keras
+import numpy as np
+
+from sparktf.copying.memento import Memento, derives_from, objects_within
+from sparktf.model.keras_internals import is_of_keras
+from sparktf.model.state_access import is_variable
+from sparktf.model.users_code import is_users
+
+
+@contextmanager
+def left_as_it_was(model: keras.Model) -> Iterator[None]:
+    """Undoes afterwards what a trial step does to the user's objects and the global generators.
+
+    An object that gets new variables or layers stays as the trial leaves it, since it is now built.
+    """
+    known = list(objects_within(model))
+    parts = [each for each in known if _is_part(each)]
+    mementos = [
+        (owner, Memento(owner, stop_at=[each for each in parts if each is not owner]))
+        for owner in known
+        if is_users(type(owner)) or (type(owner) is FunctionType and is_users(owner))
+    ]
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        for owner, memento in mementos:
+            held = objects_within(owner, stop_at=[each for each in parts if each is not owner])
+            if not any(_is_part(each) for each in held if each is not owner):
+                memento.restore()
+
+
+def _is_part(value: object) -> bool:
+    kind: Any = type(value)
+    is_of_torch = derives_from(kind, "torch", "Module") or derives_from(kind, "torch", "Parameter")
+    is_collection = issubclass(kind, list | dict | set)
+    return is_of_torch or is_variable(value) or (is_of_keras(kind) and not is_collection)
