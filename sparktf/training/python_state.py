@@ -47,11 +47,13 @@ class PythonState:
         self._begun: dict[str, dict[str, Any]] = {}
         # As given, and at the beginning. Each is by the address of an object and an attribute.
         self._digests: list[dict[tuple[int, str], int | None]] = []
-        self._as_given = self._note_digests()  # kept, so that no other object gets their ids
+        self._as_given = self._name_objects()  # kept, so that no other object gets their ids
+        self._note_digests()
 
     def begin(self) -> None:
         """Notes the objects that exist now. Call it after `on_train_begin`, also to resume."""
-        if len(self._roots) > 1:
+        if len(self._roots) > 1:  # without callbacks, nothing can have changed
+            self._name_objects()
             self._note_digests()
         self._begun = {name: holder.read() for name, holder in self._holders.items()}
 
@@ -82,9 +84,8 @@ class PythonState:
         in_place, pickles = checkpoint.values.get(_IN_PLACE, []), checkpoint.pickles
         for name, holder in self._holders.items():
             values, begun = dict(checkpoint.values.get(name, {})), self._begun[name]
-            for attribute, content in (
-                pickle.loads(pickles[name]).items() if name in pickles else ()
-            ):
+            pickled = pickle.loads(pickles[name]) if name in pickles else {}
+            for attribute, content in pickled.items():
                 values[attribute] = _Unpickler(io.BytesIO(content), self._known).load()
             for attribute in begun.keys() - values.keys():
                 if np.isscalar(begun[attribute]):  # `on_epoch_begin` may have run once more
@@ -95,8 +96,8 @@ class PythonState:
                     value = begun[attribute]
                 holder.write(attribute, value)
 
-    def _note_digests(self) -> list[Any]:
-        """Names the objects that exist now, notes a digest of each attribute, and returns them."""
+    def _name_objects(self) -> list[Any]:
+        """Names the objects that exist now, as "model Dense 0" or the like, and returns them."""
         self._known, self._names, self._holders = {}, {}, {}
         seen: list[Any] = []
         for root_name, root in self._roots.items():
@@ -113,12 +114,14 @@ class PythonState:
                 self._known[name], self._names[id(each)] = each, name
                 if id(each) in by_id:
                     self._holders[name] = by_id[id(each)]
+        return seen
+
+    def _note_digests(self) -> None:
         digests = {}
         for holder in self._holders.values():
             for attribute, value in holder.read().items():
                 digests[id(holder.owner), attribute] = self._digest(value)
         self._digests.append(digests)
-        return seen
 
     def _changes(self, holder: Holder) -> Iterator[tuple[str, Any]]:
         """Yields the attributes that differ from those given, or from those at the beginning."""

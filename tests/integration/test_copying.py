@@ -184,12 +184,17 @@ def freeze(model):
     model.layers[0].trainable = False
 
 
+def freeze_and_trace_anew(model):
+    freeze(model)
+    model.make_train_function(force=True)
+
+
 @pytest.mark.parametrize(
     ("hook", "change"),
     [
         ("on_train_begin", freeze),
         ("on_epoch_end", compiled),
-        ("on_epoch_end", lambda model: model.make_train_function(force=True)),
+        ("on_epoch_end", freeze_and_trace_anew),
     ],
 )
 def test_a_callback_that_changes_the_step_is_not_ignored(spark, hook, change):
