@@ -159,14 +159,14 @@ def _writes(data):
 
 
 class Counts(keras.callbacks.Callback):
-    """A Counter is not plain data."""
+    """A new Counter is not plain data."""
 
     def __init__(self):
         super().__init__()
         self.seen = Counter()
 
     def on_epoch_end(self, epoch, logs=None):
-        self.seen["epochs"] += 1
+        self.seen = self.seen + Counter(epochs=1)
         logs["counted"] = self.seen["epochs"]
 
 
