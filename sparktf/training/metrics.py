@@ -9,7 +9,10 @@ import numpy as np
 from sparktf.backends.base import Logs
 from sparktf.exchange.collectives import Collectives
 from sparktf.model.keras_versions import reports_step_logs
+from sparktf.model.libraries import overrides
 from sparktf.training.replica import Replica
+
+_MAKING_LOGS = "train_step", "test_step", "compute_metrics"
 
 
 def global_logs(
@@ -32,6 +35,10 @@ def step_logs(replica: Replica, collectives: Collectives, own: Logs, averaged: L
 
     A custom step may return its metrics' results under any names. They are known by their values.
     """
+    if not any(overrides(replica.model, name) for name in _MAKING_LOGS):
+        replica.merge_metrics()
+        stock = flat_logs(replica.model.get_metrics_result())
+        return {name: np.asarray(value) for name, value in stock.items()}
     sources = collectives.gather_objects(_sources(replica, own) if collectives.rank == 0 else {})[0]
     replica.merge_metrics()
     results = _results(replica) if sources else {}
