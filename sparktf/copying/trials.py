@@ -1,4 +1,4 @@
-"""Lets a step be tried on a model without a trace in the user's own Python objects."""
+"""Undoes what a trial step does to the user's own Python objects."""
 
 import random
 from collections.abc import Iterator

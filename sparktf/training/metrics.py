@@ -12,7 +12,7 @@ from sparktf.model.keras_versions import reports_step_logs
 from sparktf.model.libraries import overrides
 from sparktf.training.replica import Replica
 
-_MAKING_LOGS = "train_step", "test_step", "compute_metrics"
+_MAKING_LOGS = "train_step", "test_step", "compute_metrics", "get_metrics_result"
 
 
 def global_logs(
@@ -35,7 +35,7 @@ def step_logs(replica: Replica, collectives: Collectives, own: Logs, averaged: L
 
     A custom step may return its metrics' results under any names. They are known by their values.
     """
-    if not any(overrides(replica.model, name) for name in _MAKING_LOGS):
+    if not makes_own_logs(replica.model):
         replica.merge_metrics()
         stock = flat_logs(replica.model.get_metrics_result())
         return {name: np.asarray(value) for name, value in stock.items()}
@@ -43,6 +43,11 @@ def step_logs(replica: Replica, collectives: Collectives, own: Logs, averaged: L
     replica.merge_metrics()
     results = _results(replica) if sources else {}
     return averaged | {name: results[source] for name, source in sources.items()}
+
+
+def makes_own_logs(model: Any) -> bool:
+    """Tells whether a model's steps may return something other than its metrics' results."""
+    return any(overrides(model, name) for name in _MAKING_LOGS)
 
 
 def flat_logs(logs: Any) -> dict[str, Any]:

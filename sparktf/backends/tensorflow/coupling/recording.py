@@ -27,15 +27,14 @@ from sparktf.backends.tensorflow.step.random_counters import RandomCounters
 from sparktf.backends.tensorflow.step.whole_batch import PartKeys
 from sparktf.model import keras_internals
 from sparktf.model.keras_internals import is_keras_own
-from sparktf.model.libraries import classes, is_a, overrides
+from sparktf.model.libraries import classes, is_a
 from sparktf.model.reachable import reachable
 from sparktf.model.state_access import backend_variable, is_variable
-from sparktf.training.metrics import flat_logs
+from sparktf.training.metrics import flat_logs, makes_own_logs
 from sparktf.training.replica import metric_state_of, metrics_of
 
 # Given a known number of rows, these repeat their operations for each, which takes minutes.
 _UNROLLING = "AugMix", "Equalization", "RandAugment", "RandomElasticTransform"
-_MAKING_LOGS = "train_step", "test_step", "compute_metrics", "get_metrics_result"
 
 # A function that runs before the step: its name, itself, and the spec of its argument.
 Preparation = tuple[str, Callable[[Any], Any], Any]
@@ -112,7 +111,7 @@ class Recording:
                     self._trace_preprocess(*each)
                 data = tf.nest.map_structure(self._placeholder, spec)
                 logs = patches.step_of(self._model, training)(data)
-            if any(overrides(self._model, name) for name in _MAKING_LOGS):
+            if makes_own_logs(self._model):
                 self._note_logs(logs)
 
         tf.function(run, autograph=False).get_concrete_function()
