@@ -52,11 +52,10 @@ def within_reach(spark: SparkSession, resources: Resources) -> Resources:
 
     This is for a job that keeps one size, but can do with fewer workers than it asks for.
     """
-    wanted = resources.num_workers
+    wanted, slots = resources.num_workers, allocation.slots_within_reach(spark)
     if allocation.is_dynamic(spark):
-        most = max(1, min(wanted, allocation.most_slots(spark) or wanted))
+        most = max(1, min(wanted, slots or wanted))
         return replace(resources, num_workers=most, min_workers=1, settle_seconds=_EXECUTOR_SECONDS)
-    slots = compat.slot_count(spark)
     if slots is None and wanted > 1:
         slots = _slots_found_by_trying(spark, wanted)
     return replace(resources, num_workers=max(1, min(wanted, slots or 1)), min_workers=None)

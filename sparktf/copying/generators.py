@@ -1,6 +1,8 @@
 """Reads and sets the state of Python's and NumPy's random generators, as plain data."""
 
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -23,3 +25,14 @@ def set_state(generator: Any, state: Any) -> None:
         generator.setstate(state)
     else:
         generator.set_state(state)
+
+
+@contextmanager
+def restoring_globals() -> Iterator[None]:
+    """Puts Python's and NumPy's global generators back afterwards."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)

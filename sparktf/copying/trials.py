@@ -1,14 +1,13 @@
 """Undoes what a trial step does to the user's own Python objects."""
 
-import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FunctionType
 from typing import Any
 
 import keras
-import numpy as np
 
+from sparktf.copying import generators
 from sparktf.copying.memento import Memento, derives_from, objects_within
 from sparktf.model.keras_internals import is_of_keras
 from sparktf.model.state_access import is_variable
@@ -22,25 +21,24 @@ def left_as_it_was(model: keras.Model) -> Iterator[None]:
     An object that gets new variables or layers stays as the trial leaves it, since it is now built.
     """
     known = list(objects_within(model))
-    parts = [each for each in known if _is_part(each)]
-    mementos = [
-        (owner, Memento(owner, stop_at=[each for each in parts if each is not owner]))
-        for owner in known
-        if is_users(type(owner)) or (type(owner) is FunctionType and is_users(owner))
-    ]
-    python_state, numpy_state = random.getstate(), np.random.get_state()
+    parts = list(filter(_is_own_unit, known))
+    noted = []
+    for owner in known:
+        if is_users(type(owner)) or (type(owner) is FunctionType and is_users(owner)):
+            others = [each for each in parts if each is not owner]
+            noted.append((owner, others, Memento(owner, stop_at=others)))
     try:
-        yield
+        with generators.restoring_globals():
+            yield
     finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
-        for owner, memento in mementos:
-            held = objects_within(owner, stop_at=[each for each in parts if each is not owner])
-            if not any(_is_part(each) for each in held if each is not owner):
+        for owner, others, memento in noted:
+            held = objects_within(owner, stop_at=others)
+            if not any(_is_own_unit(each) for each in held if each is not owner):
                 memento.restore()
 
 
-def _is_part(value: object) -> bool:
+def _is_own_unit(value: object) -> bool:
+    """Tells a variable, or an object of Keras or PyTorch, from the plain state of its holder."""
     kind: Any = type(value)
     is_of_torch = derives_from(kind, "torch", "Module") or derives_from(kind, "torch", "Parameter")
     is_collection = issubclass(kind, list | dict | set)

@@ -46,7 +46,8 @@ class Holder:
             found = _without(found, ["_buffers", *(x for x in found if _is_torch(found[x]))])
         if is_module or is_of_keras(kind):
             private = {name for name in found if name.startswith("_")}
-            found = _without(found, _NOT_STATE | private - _PRIVATE_STATE - names_in_methods(kind))
+            internal = private - _PRIVATE_STATE - names_in_methods(kind)
+            found = _without(found, _NOT_STATE | internal)
         return found
 
     def write(self, name: str, value: Any) -> None:

@@ -1,14 +1,13 @@
 """Reads and sets TensorFlow's global seed."""
 
-import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from sparktf.backends.tensorflow.internals import keeping_tensorflows_seed
+from sparktf.copying import generators
 from sparktf.model.libraries import import_legacy
 
 _UNSEEDED = 87654321  # TensorFlow's global seed until one is set
@@ -25,11 +24,6 @@ def seeded_for_a_while(seed: int, is_legacy: bool) -> Iterator[None]:
 
     Use it within `in_own_thread`, since Keras keeps the rest of its random state for each thread.
     """
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        with keeping_tensorflows_seed():
-            (import_legacy() if is_legacy else keras).utils.set_random_seed(seed)
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
+    with generators.restoring_globals(), keeping_tensorflows_seed():
+        (import_legacy() if is_legacy else keras).utils.set_random_seed(seed)
+        yield
